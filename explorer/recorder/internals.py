@@ -1,0 +1,148 @@
+"""Every private name of PyTorch that the recorder leans on."""
+
+import contextlib
+import functools
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+Node = Any  # An autograd node. Their classes are made in C++ and share no usable base.
+
+
+def _find(path: str) -> Any:
+    try:
+        return operator.attrgetter(path)(torch)
+    except AttributeError:
+        raise ImportError(
+            f"Autograd Explorer needs torch.{path}, which torch {torch.__version__} does not have. "
+            "Install a version of torch in the range that autograd-explorer declares."
+        ) from None
+
+
+def _patch_point(owner: str, name: str) -> tuple[Any, str]:
+    _find(f"{owner}.{name}")
+    return _find(owner), name
+
+
+ENGINE = _patch_point("autograd", "_engine_run_backward")  # backward() and grad() both end here.
+FUNCTION_APPLY = _patch_point("autograd.function._SingleLevelFunction", "apply")  # Function.apply's super().
+PythonNode = _find("autograd.function.BackwardCFunction")
+LeafNode = _find("_C._functions.AccumulateGrad")
+unobserved = _find("_C.DisableTorchFunction")
+next_sequence_number: Callable[[], int] = _find("_C._autograd._get_sequence_nr")
+inside_transform: Callable[[], bool] = _find("_C._are_functorch_transforms_active")
+outside_transforms = _find("_C._DisableFuncTorch")
+outside_dispatch_modes = _find("_C._DisableTorchDispatch")
+is_wrapped: Callable[[torch.Tensor], bool] = _find("_C._functorch.is_functorch_wrapped_tensor")
+_is_batched = _find("_C._functorch.is_legacy_batchedtensor")
+_unwrap = _find("_C._functorch.get_unwrapped")
+_graph_task = _find("_C._current_graph_task_id")
+_push_mode = _find("_C._push_on_torch_function_stack")
+_pop_mode = _find("_C._pop_torch_function_stack")
+_mode_count = _find("_C._len_torch_function_stack")
+_dispatch_mode = _find("_C._get_dispatch_mode")
+_frames = _find("_C._dynamo.eval_frame")
+_find("_C._autograd.SavedTensor.data")
+
+sequence_number: Callable[[Node], int] = operator.methodcaller("_sequence_nr")
+identity: Callable[[torch.Tensor], tuple[int, int]] = operator.attrgetter("_cdata", "_version")
+base_of: Callable[[torch.Tensor], torch.Tensor | None] = operator.attrgetter("_base")
+values_of: Callable[[torch.Tensor], torch.Tensor] = operator.methodcaller("_values")
+UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"
+
+
+def inside_backward() -> bool:
+    return bool(_graph_task() != -1)
+
+
+def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    while is_wrapped(tensor):
+        tensor = _unwrap(tensor)
+    return tensor
+
+
+def is_readable(tensor: torch.Tensor) -> bool:
+    """False for tensors with no values of their own, and for those whose every operation runs someone's code."""
+    plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    return plain and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized or _is_batched(tensor))
+
+
+@functools.cache
+def _saved_names(kind: type) -> list[str]:
+    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
+
+
+def saved_tensors(node: Node) -> Iterator[tuple[str, torch.Tensor]]:
+    """Reads round the unpack hooks and version checks, which would rerun a checkpoint or raise."""
+    for name in _saved_names(type(node)):
+        try:
+            slots = getattr(node, name)
+        except RuntimeError:  # A list of saved tensors that a pass has freed.
+            continue
+        for slot in slots if isinstance(slots, tuple) else (slots,):
+            if slot is not None and slot.unpack_hook is None and (tensor := slot.data) is not None:
+                yield name.removeprefix("_raw_saved_"), tensor
+
+
+def saved_setting(node: Node, name: str) -> Any:
+    """A saved value that is not a tensor, such as `reduction` or `training`."""
+    return getattr(node, f"_saved_{name}", None)
+
+
+def is_compiled(module: torch.nn.Module) -> bool:
+    return "_orig_mod" in module._modules or module._compiled_call_impl is not None
+
+
+def without_wrappers(module: torch.nn.Module) -> torch.nn.Module:
+    """The user's module inside torch.compile and DistributedDataParallel."""
+    if isinstance(module, torch.nn.parallel.DistributedDataParallel):
+        return without_wrappers(module.module)
+    inner = module._modules.get("_orig_mod")
+    return module if inner is None else without_wrappers(inner)
+
+
+def compiler_is_watching() -> bool:
+    """True anywhere inside a call of a compiled function, also in the parts that it runs eagerly."""
+    return "torch._dynamo" in sys.modules and _frames.get_eval_frame_callback() is not None
+
+
+def is_tracing() -> bool:
+    """True while the compiler runs code on stand-in tensors."""
+    return _dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
+def never_compile(function: Callable[..., Any], callees_too: bool) -> None:
+    skip, default = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
+    _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip if callees_too else default))
+
+
+def remove_mode(mode: object) -> None:
+    """Take `mode` off this thread's stack, wherever in it it is."""
+    for other in reversed([_pop_mode() for _ in range(_mode_count())]):
+        if other is not mode:
+            _push_mode(other)
+
+
+@contextlib.contextmanager
+def mode_lifted(mode: object) -> Iterator[None]:
+    before = _mode_count()
+    remove_mode(mode)
+    was_there = _mode_count() < before
+    try:
+        yield
+    finally:
+        if was_there:
+            _push_mode(mode)
+
+
+@contextlib.contextmanager
+def mode_added(mode: object) -> Iterator[None]:
+    with mode_lifted(mode):
+        _push_mode(mode)
+        try:
+            yield
+        finally:
+            remove_mode(mode)

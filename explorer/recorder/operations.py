@@ -1,0 +1,61 @@
+"""Sorts the functions that a TorchFunctionMode sees."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+
+_NO_VALUES = {
+    *("size", "dim", "ndimension", "numel", "nelement", "stride", "element_size", "data_ptr", "untyped_storage"),
+    *("storage_offset", "get_device", "has_names", "register_hook", "retain_grad", "backward", "grad"),
+    *("__len__", "__repr__", "__format__", "__hash__", "__bool__", "__reduce_ex__", "__dir__", "_set_grad_enabled"),
+}
+_PROPERTIES = {"grad", "data", "T", "mT", "H", "mH", "real", "imag"}
+_FIRST_INPUT_ONLY = {"to", "type_as", "view_as", "expand_as", "reshape_as"}
+ESCAPES = {"item", "tolist", "numpy", "__array__", "__float__", "__int__"}
+CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor", "from_numpy"}
+ADDITIONS = {"add", "add_", "__radd__", "sub", "sub_", "__rsub__"}
+EXPLICIT_CUTS = {
+    "detach": "detach()",
+    "detach_": "detach_()",
+    "data": ".data",
+    "__deepcopy__": "deepcopy",
+    "tensor": "torch.tensor()",
+    "__float__": "float()",
+    "__int__": "int()",
+    "__array__": "numpy()",
+}
+
+
+class Operation(NamedTuple):
+    name: str
+    writes: bool = False
+    inputs: int | None = None  # How many of its tensors lend their values to the result, if not all.
+
+
+def classify(function: Callable[..., Any]) -> Operation | None:
+    """None for those that neither compute nor change anything that autograd cares about."""
+    name = getattr(function, "__name__", "")
+    if name in ("__get__", "__set__", "__delete__"):
+        attribute = getattr(getattr(function, "__self__", None), "__name__", "")
+        if name == "__get__":
+            return Operation(attribute) if attribute in _PROPERTIES else None
+        return Operation(f"set {attribute}", writes=True) if attribute in ("grad", "data", "requires_grad") else None
+    if name in _NO_VALUES or name.startswith(("is_", "empty", "new_empty", "_record_function")):
+        return None
+    if name == "requires_grad_":
+        return Operation("set requires_grad", writes=True)
+    if name.endswith("_like") or (name.startswith("new_") and name != "new_tensor"):
+        return Operation(name, inputs=0)
+    writes = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+    return Operation(name, writes, 1 if name in _FIRST_INPUT_ONLY else None)
+
+
+def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, tuple | list) and value and (len(value) < 64 or not isinstance(value[0], int | float)):
+            found += tensors_in(value)
+    return found

@@ -1,0 +1,152 @@
+"""Finds the user's own line, expression and variable name on the call stack."""
+
+import bisect
+import dis
+import functools
+import linecache
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+from explorer.trace import ABSENT, NOWHERE, Place, Source
+
+_OURS = str(Path(__file__).parents[1]) + os.sep
+_LIBRARIES = (_OURS, sysconfig.get_path("stdlib") + os.sep, sysconfig.get_path("scripts") + os.sep)
+_MOST_CODE = 200
+
+
+class Site(NamedTuple):
+    """A call in the user's code, and what becomes of its value."""
+
+    place: int = NOWHERE
+    name: str = ""
+    returned: bool = False
+
+
+class Places:
+    def __init__(self) -> None:
+        self.sources: list[Source] = []
+        self.places = [Place(ABSENT, 0)]
+        self._place_ids: dict[Place, int] = {}
+        self._files: dict[str, int] = {}
+        self._sites: dict[tuple[int, int], Site] = {}
+        self._instructions: dict[int, tuple[CodeType, list[dis.Instruction]]] = {}  # The code is held for its id.
+
+    def add_source(self, filename: str, source: Source) -> int:
+        self._files[filename] = len(self.sources)
+        self.sources.append(source)
+        return self._files[filename]
+
+    def at_line(self, filename: str, line: int, code: str = "") -> int:
+        place = Place(self._source_id(filename), line, code)
+        if place not in self._place_ids:
+            self._place_ids[place] = len(self.places)
+            self.places.append(place)
+        return self._place_ids[place]
+
+    def is_users(self, filename: str) -> bool:
+        return self._source_id(filename) != ABSENT
+
+    def user_frames(self) -> Iterator[FrameType]:
+        frame: FrameType | None = sys._getframe(1)
+        while frame:
+            if self.is_users(frame.f_code.co_filename):
+                yield frame
+            frame = frame.f_back
+
+    def here(self) -> int:
+        return self.site()[0].place
+
+    def site(self, boundary: CodeType | None = None) -> tuple[Site, int]:
+        """The innermost call in the user's code, and how many frames running `boundary` lie below it."""
+        frame: FrameType | None = sys._getframe(1)
+        crossed, files = 0, self._files
+        while frame:
+            code = frame.f_code
+            if files.get(code.co_filename) != ABSENT and self.is_users(code.co_filename):
+                site = self._site_of(frame)
+                caller = frame.f_back
+                if site.returned and caller and self.is_users(caller.f_code.co_filename):
+                    site = site._replace(name=self._site_of(caller).name)
+                return site, crossed
+            crossed += code is boundary
+            frame = frame.f_back
+        return Site(), crossed
+
+    def called_directly(self) -> bool:
+        """Whether the recorder was entered from the user's code rather than from a library's."""
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
+            frame = frame.f_back
+        return self.is_users(frame.f_code.co_filename)
+
+    def same_line(self, first: int, second: int) -> bool:
+        one, other = self.places[first], self.places[second]
+        return (one.source, one.line) == (other.source, other.line)
+
+    def _source_id(self, filename: str) -> int:
+        if filename not in self._files:
+            installed = "site-packages" in filename or "dist-packages" in filename
+            generated = filename.startswith(("<frozen", "<eval_with_key")) or "torchinductor" in filename
+            text = "" if installed or generated or filename.startswith(_LIBRARIES) else _read(filename)
+            if text:
+                self.add_source(filename, Source(Path(filename).name, text, _cell_number(filename)))
+            else:
+                self._files[filename] = ABSENT
+        return self._files[filename]
+
+    def _site_of(self, frame: FrameType) -> Site:
+        code = frame.f_code
+        key = (id(code), frame.f_lasti)
+        if key not in self._sites:
+            if id(code) not in self._instructions:
+                steps = [step for step in dis.get_instructions(code) if step.opname not in ("PRECALL", "EXTENDED_ARG")]
+                self._instructions[id(code)] = code, steps
+            steps = self._instructions[id(code)][1]
+            # Once warm, Python 3.11 makes some calls from the PRECALL that stands before the CALL.
+            index = bisect.bisect_right(steps, frame.f_lasti, key=lambda step: step.offset) - 1
+            index += dis.opname[code.co_code[frame.f_lasti]] == "PRECALL"
+            following = steps[min(index + 1, len(steps) - 1)]
+            text = self.sources[self._files[code.co_filename]].text
+            place = self.at_line(code.co_filename, frame.f_lineno or 0, _expression(text, steps[index].positions))
+            self._sites[key] = Site(place, _stored_name(following), following.opname == "RETURN_VALUE")
+        return self._sites[key]
+
+
+def _read(filename: str) -> str:
+    linecache.checkcache(filename)
+    return "".join(linecache.getlines(filename))
+
+
+def _cell_number(filename: str) -> int:
+    """Which cell of a running notebook this is, or 0."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    label = shell.compile.format_code_name(filename) if shell else None
+    return int("".join(filter(str.isdigit, label[1])) or 0) if label else 0
+
+
+def _stored_name(instruction: dis.Instruction) -> str:
+    if not instruction.opname.startswith(("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")):
+        return ""
+    name = instruction.argval
+    return str(name[0] if isinstance(name, tuple) else name)
+
+
+@functools.lru_cache(8)
+def _encoded_lines(text: str) -> list[bytes]:
+    return text.encode(errors="replace").split(b"\n")
+
+
+def _expression(text: str, at: dis.Positions | None) -> str:
+    if not at or at.lineno is None or at.end_lineno is None:
+        return ""
+    lines = _encoded_lines(text)[at.lineno - 1 : at.end_lineno]
+    if not lines:
+        return ""
+    lines[-1] = lines[-1][: at.end_col_offset]
+    lines[0] = lines[0][at.col_offset :]
+    return " ".join(b" ".join(lines).decode(errors="replace").split())[:_MOST_CODE]

@@ -1,0 +1,168 @@
+"""Keeps a run of any length within bounds: its first passes, its latest, and each that differs from all before."""
+
+import math
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+import msgspec
+
+from explorer.trace import Change, Event, Gap, Graph, Pass, Repeated, Span, Term
+
+MB = 2**20
+MOST_SPANS = 256
+MOST_REPEATED = 64
+MOST_CHANGES = 200  # After any one pass.
+CONTEXT = 8  # Passes kept on each side of an unusual one, up to the edges of its accumulation window.
+
+
+@dataclass
+class Budget:
+    passes: int
+    bytes: int
+    least: int = 2  # Passes allowed whatever their size.
+
+    def take(self, unit: "Unit") -> bool:
+        if self.least <= 0 and (self.passes <= 0 or self.bytes < unit.bytes):
+            return False
+        self.passes, self.bytes, self.least = self.passes - 1, self.bytes - unit.bytes, self.least - 1
+        return True
+
+
+@dataclass(eq=False)
+class Unit:
+    """A pass and the changes that follow it."""
+
+    graph: Graph
+    event: Pass
+    changes: list[Change] = field(default_factory=list)
+    bytes: int = 0
+    keep: bool = False
+
+    @property
+    def steps(self) -> int:
+        return sum(change.kind == "step" for change in self.changes)
+
+    @property
+    def finite(self) -> bool:
+        return math.isfinite(self.event.loss or 0) and all(g.added.finite for g in self.event.leaves if g.added)
+
+    def signature(self) -> int:
+        """Equal for passes that no rule could tell apart."""
+        event = self.event
+        states = [g.added and (g.added.finite, g.added.norm == 0, g.before is None) for g in event.leaves]
+        norm = max((g.added.norm for g in event.leaves if g.added and g.added.finite), default=0.0)
+        scale = round(math.log10(norm) / 2) if 0 < norm < math.inf else None
+        cuts = frozenset((node.cuts, node.broadcast) for node in self.graph.nodes)
+        changes = frozenset((change.kind, change.place) for change in self.changes)
+        shares = frozenset(f"{term.weight * term.items:.1e}" for term in event.terms if term.mean)
+        return hash((event.place, event.failure, tuple(states), scale, cuts, changes, shares))
+
+
+class Retention:
+    def __init__(self) -> None:
+        self._opening: list[Change] = []
+        self._kept: list[Unit | Gap] = []
+        self._recent: deque[Unit] = deque()
+        self._first: Budget | None = Budget(64, 16 * MB)
+        self._unusual, self._non_finite = Budget(48, 12 * MB), Budget(24, 12 * MB, least=4)
+        self._seen: set[int] = set()
+        self._following = 0
+        self._graphs: deque[Graph] = deque(maxlen=8)
+        self.history: list[Span] = []
+        self._span_passes = 1
+
+    def add_pass(self, graph: Graph, event: Pass) -> None:
+        self._close_latest()
+        graph = next((known for known in self._graphs if known == graph), None) or graph
+        size = sum(len(tensor.data) + 100 for tensor in event.tensors)
+        size += sum(2 * len(gradient.after.data) for gradient in event.leaves if gradient.after)
+        if not any(known is graph for known in self._graphs):
+            self._graphs.append(graph)
+            size += 100 * len(graph.nodes)
+        self._recent.append(Unit(graph, event, bytes=size))
+        self._summarize(event)
+        while len(self._recent) > 32 or (len(self._recent) > 2 and sum(u.bytes for u in self._recent) > 8 * MB):
+            self._retire(self._recent.popleft())
+
+    def add_change(self, change: Change) -> None:
+        changes = self._recent[-1].changes if self._recent else self._opening
+        changes[MOST_CHANGES - 1 :] = [change]
+
+    def _close_latest(self) -> None:
+        if not self._recent:
+            return
+        unit = self._recent[-1]
+        signature = unit.signature()
+        new = signature not in self._seen and len(self._seen) < 4096
+        if new:
+            self._seen.add(signature)
+        if self._first and self._first.take(unit):
+            unit.keep = True
+            return
+        self._first = None
+        budget = self._unusual if unit.finite else self._non_finite
+        if new:
+            self._following = CONTEXT
+        if self._following and budget.take(unit):
+            unit.keep = True
+            self._following = 0 if unit.steps else self._following - 1
+        steps = 0
+        for earlier in list(self._recent)[-2 : -2 - CONTEXT : -1] if new and unit.keep else ():
+            steps += bool(earlier.steps)
+            if steps > 1:
+                break
+            earlier.keep = earlier.keep or budget.take(earlier)
+
+    def _retire(self, unit: Unit) -> None:
+        if unit.keep:
+            self._kept.append(unit)
+            return
+        last = self._kept[-1] if self._kept else None
+        gap = last if isinstance(last, Gap) else Gap(0, 0, False, ())
+        cleared = any(change.kind == "clear" for change in unit.changes)
+        pending = () if cleared or unit.steps else _with_pass(gap.pending, unit.event)
+        self._kept[len(self._kept) - (gap is last) :] = [
+            Gap(gap.passes + 1, gap.steps + unit.steps, gap.cleared or cleared, pending)
+        ]
+
+    def _summarize(self, event: Pass) -> None:
+        added = {g.leaf: g.added.norm for g in event.leaves if g.added and g.added.measured}
+        span = Span(event.number, 1, event.loss, tuple(added.get(leaf) for leaf in range(max(added, default=-1) + 1)))
+        if self.history and self.history[-1].passes < self._span_passes:
+            self.history[-1] = _merged(self.history[-1], span)
+            return
+        if len(self.history) == MOST_SPANS:
+            self.history = [_merged(one, other) for one, other in zip(self.history[::2], self.history[1::2])]
+            self._span_passes *= 2
+        self.history.append(span)
+
+    def finish(self) -> tuple[tuple[Graph, ...], tuple[Event, ...]]:
+        graphs: dict[Graph, int] = {}
+        events: list[Event] = [*self._opening]
+        for unit in (*self._kept, *self._recent):
+            if isinstance(unit, Gap):
+                events.append(unit)
+            else:
+                events += [msgspec.structs.replace(unit.event, graph=graphs.setdefault(unit.graph, len(graphs)))]
+                events += unit.changes
+        return tuple(graphs), tuple(events)
+
+
+def _with_pass(pending: tuple[Repeated, ...] | None, event: Pass) -> tuple[Repeated, ...] | None:
+    if pending is None or event.kind == "grad":
+        return pending
+    counts: Counter[tuple[int, tuple[Term, ...]]] = Counter({(r.place, r.terms): r.times for r in pending})
+    counts[event.place, event.terms] += 1
+    return tuple(Repeated(*key, times) for key, times in counts.items()) if len(counts) <= MOST_REPEATED else None
+
+
+def _worst(one: float | None, other: float | None) -> float | None:
+    if one is None or other is None:
+        return other if one is None else one
+    return math.nan if math.isnan(one) or math.isnan(other) else max(one, other)
+
+
+def _merged(one: Span, other: Span) -> Span:
+    width = max(len(one.norms), len(other.norms))
+    left, right = (span.norms + (None,) * (width - len(span.norms)) for span in (one, other))
+    return Span(one.first, one.passes + other.passes, _worst(one.loss, other.loss), tuple(map(_worst, left, right)))

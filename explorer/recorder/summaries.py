@@ -1,0 +1,206 @@
+"""Turns tensors into summaries without changing them or keeping them alive."""
+
+import contextlib
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from explorer.recorder import internals
+from explorer.trace import ABSENT, Summary, matrix_shape
+
+WHOLE = 4096  # A leaf with up to this many values is stored whole.
+BATCH_VALUES = 2**19
+CHUNK = 4096
+
+
+@contextlib.contextmanager
+def measuring() -> Iterator[None]:
+    """Hides the recorder's own arithmetic from autograd, torch.func and the program's modes."""
+    with internals.unobserved(), internals.outside_transforms(), internals.outside_dispatch_modes(), torch.no_grad():
+        yield
+
+
+def leaf_values(size: int) -> int:
+    """How many values to keep of a leaf. Only its size decides, so samples line up across passes and runs."""
+    return WHOLE if size <= 4 * WHOLE else 1024
+
+
+def summarize(tensor: torch.Tensor, most: int | None = None) -> Summary:
+    with measuring():
+        tensor = internals.unwrapped(tensor)
+        if not internals.is_readable(tensor):
+            return outline(tensor)
+        dtype = _dtype_name(tensor.dtype)
+        dense = tensor.layout == torch.strided
+        tensor = tensor.detach() if dense else _coalesced(tensor.detach())
+        if tensor.is_complex():
+            tensor = torch.view_as_real(tensor.resolve_conj())
+        shape = tuple(tensor.shape)
+        if not tensor.numel():
+            return Summary(shape, dtype, 0.0)
+        most = most or leaf_values(tensor.numel())
+        if dense and tensor.numel() <= WHOLE:
+            return _summarize_stack(tensor[None], most, dtype)[0]
+        rows, columns, positions = _grid(shape, most)
+        index = torch.from_numpy(positions).to(tensor.device)
+        sample = (tensor.take(index) if dense else _take_sparse(tensor, index)).cpu().double().numpy()
+        norm, nans, infs = _norm(tensor if dense else internals.values_of(tensor))
+        return Summary(shape, dtype, norm, nans, infs, rows, columns, sample.astype(_stored(tensor)).tobytes())
+
+
+def summarize_grad(leaf: torch.Tensor) -> Summary | None:
+    with internals.unobserved():
+        return None if leaf.grad is None else summarize(leaf.grad)
+
+
+def total(parts: list[Summary]) -> Summary | None:
+    """The sum of several additions to one leaf. Its norm is unknown if they are samples."""
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    first = parts[0]
+    with np.errstate(all="ignore"):
+        values = np.sum([part.values() for part in parts], axis=0)
+        norm = math.nan if first.sampled else float(np.linalg.norm(values))
+    nans, infs = max(part.nans for part in parts), max(part.infs for part in parts)
+    return Summary(first.shape, first.dtype, norm, nans, infs, first.rows, first.columns, values.tobytes())
+
+
+def outline(tensor: torch.Tensor) -> Summary:
+    """Shape and type alone."""
+    return Summary(() if tensor.is_nested else tuple(tensor.shape), _dtype_name(tensor.dtype))
+
+
+def count_non_finite(tensor: torch.Tensor) -> tuple[int, int] | None:
+    """(NaNs, infinities), or None if there are neither. Runs after every forward operation, so it must be cheap."""
+    if not tensor.is_floating_point() or tensor.layout != torch.strided or tensor.element_size() < 2:
+        return None
+    if internals.inside_transform() or internals.is_wrapped(tensor) or not internals.is_readable(tensor):
+        return None
+    with internals.outside_dispatch_modes():
+        tensor = tensor.detach()
+        if math.isfinite(tensor.sum().item()):
+            return None
+        counts = int(tensor.isnan().sum()), int(tensor.isinf().sum())
+    return counts if any(counts) else None
+
+
+class Table:
+    """The tensors of one pass. Small ones are copied and then measured together, which is several times faster."""
+
+    def __init__(self) -> None:
+        self._summaries: list[Summary | None] = []
+        self._waiting: dict[tuple[object, object, object, int], list[tuple[int, torch.Tensor]]] = defaultdict(list)
+        self._waiting_values = 0
+        self._outlines: dict[tuple[object, ...], int] = {}
+
+    def add(self, tensor: torch.Tensor | None, most: int) -> int:
+        if tensor is None:
+            return ABSENT
+        index, size = len(self._summaries), tensor.numel()
+        plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and tensor.is_floating_point()
+        if not (plain and 0 < size <= WHOLE and internals.is_readable(tensor)) or internals.inside_transform():
+            self._summaries.append(summarize(tensor, most))
+            return index
+        with internals.outside_dispatch_modes():
+            copy = (internals.unwrapped(tensor).detach() if tensor.requires_grad else tensor).clone()
+        self._waiting[copy.shape, copy.dtype, copy.device, most].append((index, copy))
+        self._summaries.append(None)
+        self._waiting_values += size
+        if self._waiting_values > BATCH_VALUES:
+            self._measure_waiting()
+        return index
+
+    def add_outline(self, tensor: torch.Tensor) -> int:
+        key = (() if tensor.is_nested else tensor.shape, tensor.dtype)
+        if key not in self._outlines:
+            self._outlines[key] = len(self._summaries)
+            self._summaries.append(outline(tensor))
+        return self._outlines[key]
+
+    def finish(self) -> tuple[Summary, ...]:
+        self._measure_waiting()
+        return tuple(summary for summary in self._summaries if summary)
+
+    def _measure_waiting(self) -> None:
+        with measuring():
+            for (_, _, _, most), group in self._waiting.items():
+                stack = torch.stack([tensor for _, tensor in group])
+                for (index, _), summary in zip(group, _summarize_stack(stack, most, _dtype_name(stack.dtype))):
+                    self._summaries[index] = summary
+        self._waiting.clear()
+        self._waiting_values = 0
+
+
+@functools.cache
+def _dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _stored(tensor: torch.Tensor) -> str:
+    return "<f8" if tensor.element_size() == 8 else "<f4"
+
+
+@functools.lru_cache(256)
+def _grid(shape: tuple[int, ...], most: int) -> tuple[int, int, np.ndarray]:
+    """Rows and columns to keep, and the flat position of each kept value."""
+    height, width = matrix_shape(shape)
+    rows = min(height, max(math.isqrt(most), most // width))
+    columns = min(width, most // rows)
+    positions = (np.arange(rows) * height // rows)[:, None] * width + np.arange(columns) * width // columns
+    return rows, columns, positions.ravel()
+
+
+def _summarize_stack(stack: torch.Tensor, most: int, dtype: str) -> list[Summary]:
+    shape = tuple(stack.shape[1:])
+    values = stack.resolve_neg().cpu().double().numpy(force=True).reshape(len(stack), -1)
+    with np.errstate(all="ignore"):
+        peaks = np.abs(values).max(axis=1)
+        scaled = values / np.where(peaks > 0, peaks, 1)[:, None]  # So that squares neither overflow nor vanish.
+        norms = np.where(np.isfinite(peaks), np.sqrt(np.einsum("ij,ij->i", scaled, scaled)) * peaks, peaks)
+    nans, infs = np.isnan(values).sum(axis=1), np.isinf(values).sum(axis=1)
+    rows, columns, positions = _grid(shape, most)
+    kept = np.ascontiguousarray(values[:, positions], _stored(stack))
+    return [
+        Summary(shape, dtype, norm, nan_count, inf_count, rows, columns, row.tobytes())
+        for norm, nan_count, inf_count, row in zip(norms.tolist(), nans.tolist(), infs.tolist(), kept)
+    ]
+
+
+def _norm(tensor: torch.Tensor) -> tuple[float, int, int]:
+    """The norm, NaN count and infinity count of a large tensor. One float32 sum would drift, so sum in chunks."""
+    flat = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True)).reshape(-1)
+    if flat.is_floating_point() and flat.element_size() >= 4 and len(flat) >= CHUNK:
+        body, rest = flat.split([len(flat) - len(flat) % CHUNK, len(flat) % CHUNK])
+        parts = torch.cat([torch.linalg.vector_norm(body.view(-1, CHUNK), dim=1), rest])
+        norm = float(parts.cpu().double().norm())
+        if 1e-12 < norm < math.inf:
+            return norm, 0, 0
+    norm, nans, infs = 0.0, 0, 0
+    for part in flat.split(256 * CHUNK) if len(flat) else ():
+        part = part.cpu().double() if part.is_mps else part.double()
+        peak = float(part.abs().max())
+        if not math.isfinite(peak):
+            nans, infs = nans + int(part.isnan().sum()), infs + int(part.isinf().sum())
+        elif peak:
+            norm = math.hypot(norm, peak * float((part / peak).norm()))
+    return math.nan if nans else math.inf if infs else norm, nans, infs
+
+
+def _coalesced(tensor: torch.Tensor) -> torch.Tensor:
+    return (tensor if tensor.is_sparse else tensor.to_sparse()).coalesce()
+
+
+def _take_sparse(tensor: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+    values = internals.values_of(tensor)
+    if not len(values):
+        return values.new_zeros(len(positions))
+    block = values[0].numel()
+    held = torch.zeros_like(tensor.indices()[0])
+    for length, coordinate in zip(tensor.shape, tensor.indices()):
+        held = held * length + coordinate
+    found = torch.searchsorted(held, positions // block).clamp(max=len(held) - 1)
+    return values.reshape(-1, block)[found, positions % block].where(held[found] == positions // block, 0)

@@ -1,0 +1,151 @@
+"""The trace file: a header line, then gzip-compressed MessagePack. See docs/your-code.md."""
+
+import gzip
+import math
+import os
+import re
+import secrets
+import zlib
+from collections.abc import Iterable, Sized
+from pathlib import Path
+
+import msgspec
+
+from explorer.trace import ABSENT, Change, Gap, Graph, Pass, Summary, Trace, matrix_shape
+
+VERSION = 1
+MOST_BYTES = 256 * 2**20
+MOST_NODES = 1_000_000
+MOST_NESTING = 100
+
+
+class TraceFileError(ValueError):
+    """A file is not a trace that this version can open. The message is one line."""
+
+
+def save(trace: Trace, path: str | os.PathLike[str]) -> None:
+    """Write a trace to `path`. A file that is already there is replaced whole, or not at all."""
+    write_atomically(Path(path), encode(trace))
+
+
+def load(path: str | os.PathLike[str]) -> Trace:
+    """Read a trace. Raises TraceFileError if the file is not one, and OSError if it cannot be read."""
+    with open(path, "rb") as file:
+        return decode(file.read(MOST_BYTES))
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{secrets.token_hex(6)}.part")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def encode(trace: Trace) -> bytes:
+    return b"gradtrace %d\n" % VERSION + gzip.compress(msgspec.msgpack.encode(trace), compresslevel=4, mtime=0)
+
+
+def decode(content: bytes, most_bytes: int = MOST_BYTES) -> Trace:
+    header = re.match(rb"gradtrace ([1-9]\d{0,8})\n", content)
+    if not header:
+        raise TraceFileError("This is not a trace file." if content else "The file is empty.")
+    if int(header[1]) > VERSION:
+        raise TraceFileError(f"This trace has format version {int(header[1])}: upgrade autograd-explorer to open it.")
+    unpacker = zlib.decompressobj(wbits=31)
+    try:
+        packed = unpacker.decompress(content[header.end() :], most_bytes + 1)
+        if len(packed) > most_bytes:
+            raise TraceFileError(f"The trace unpacks to more than the limit of {most_bytes // 2**20} MB.")
+        if not unpacker.eof:
+            raise TraceFileError("The trace file is cut short.")
+        trace = msgspec.msgpack.decode(packed, type=Trace)
+    except (zlib.error, msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        raise TraceFileError(f"The trace file is damaged: {str(error)[:120]!r}.") from None
+    _check(trace)
+    return trace
+
+
+def _require(condition: object, what: str) -> None:
+    if not condition:
+        raise TraceFileError(f"The trace is inconsistent: {what}.")
+
+
+def _refer(ids: Iterable[int], table: Sized, what: str, lowest: int = 0) -> None:
+    ids = list(ids)
+    _require(not ids or (min(ids) >= lowest and max(ids) < len(table)), f"it refers to a {what} that it does not have")
+
+
+def _check(trace: Trace) -> None:
+    """msgspec has checked the types. This checks that ids and sizes agree, so that later stages can trust them."""
+    if sum(len(graph.nodes) for graph in trace.graphs) > MOST_NODES:
+        raise TraceFileError(f"The trace has more than the limit of {MOST_NODES:,} nodes.")
+    _refer((place.source for place in trace.places), trace.sources, "source", ABSENT)
+    placed = (*trace.leaves, *trace.optimizers, *trace.cuts, *trace.broadcasts, *trace.non_leaf_uses, trace.error)
+    places = [trace.keeper, *(item.place for item in placed if item), *(use.made for use in trace.non_leaf_uses)]
+    _refer(places, trace.places, "place")
+    _refer((leaf for item in (*trace.optimizers, *trace.cuts) for leaf in item.leaves), trace.leaves, "leaf")
+    _require(all(len(span.norms) <= len(trace.leaves) and span.passes > 0 for span in trace.history), "bad history")
+    _check_summaries(leaf.value for leaf in trace.leaves)
+    for graph in trace.graphs:
+        _check_graph(trace, graph)
+    for event in trace.events:
+        if isinstance(event, Pass):
+            _check_pass(trace, event)
+        elif isinstance(event, Change):
+            _refer([event.place], trace.places, "place")
+            _refer((leaf for leaf, _ in event.grads), trace.leaves, "leaf")
+            _check_summaries(summary for _, summary in event.grads)
+        else:
+            _check_gap(trace, event)
+
+
+def _check_gap(trace: Trace, gap: Gap) -> None:
+    _refer((repeated.place for repeated in gap.pending or ()), trace.places, "place")
+    _require(all(repeated.times > 0 for repeated in gap.pending or ()), "a gap repeats a pass no times")
+
+
+def _check_graph(trace: Trace, graph: Graph) -> None:
+    _refer(graph.roots, graph.nodes, "node")
+    _refer((node.place for node in graph.nodes), trace.places, "place")
+    _refer((node.scope for node in graph.nodes), graph.scopes, "module", ABSENT)
+    _refer((node.leaf for node in graph.nodes), trace.leaves, "leaf", ABSENT)
+    _refer((node.broadcast for node in graph.nodes), trace.broadcasts, "broadcast", ABSENT)
+    _refer((cut for node in graph.nodes for cut in node.cuts), trace.cuts, "cut")
+    in_order = all(ABSENT <= edge < index for index, node in enumerate(graph.nodes) for edge in node.edges)
+    _require(in_order, "an edge does not lead to an earlier node")
+    _require(not any(node.edges for node in graph.nodes if node.leaf != ABSENT), "a leaf has inputs")
+    depths: list[int] = []
+    for scope in graph.scopes:
+        _require(ABSENT <= scope.parent < len(depths), "a module comes before its parent")
+        depths.append(1 if scope.parent == ABSENT else depths[scope.parent] + 1)
+    if max(depths, default=0) > MOST_NESTING:
+        raise TraceFileError(f"The trace nests modules deeper than the limit of {MOST_NESTING}.")
+
+
+def _check_pass(trace: Trace, event: Pass) -> None:
+    _refer([event.graph], trace.graphs, "graph")
+    nodes = trace.graphs[event.graph].nodes
+    at_nodes = (*event.firings, *event.saved, *event.terms, *event.bad_values, *event.links)
+    _refer((item.node for item in at_nodes), nodes, "node")
+    _refer([event.place, *(link.place for link in event.links)], trace.places, "place")
+    maybe_places = [*(saved.overwritten for saved in event.saved), *(bad.constant for bad in event.bad_values)]
+    _refer(maybe_places, trace.places, "place", ABSENT)
+    _refer(event.root_cuts, trace.cuts, "cut")
+    _refer((saved.tensor for saved in event.saved), event.tensors, "tensor")
+    _refer((i for firing in event.firings for i in firing.incoming + firing.outgoing), event.tensors, "tensor", ABSENT)
+    _require(all(len(f.outgoing) == len(nodes[f.node].edges) for f in event.firings), "gradients do not match edges")
+    _refer((gradient.leaf for gradient in event.leaves), trace.leaves, "leaf")
+    _check_summaries(event.tensors)
+    _check_summaries(s for g in event.leaves for s in (g.before, g.added, g.after, g.unrounded))
+
+
+def _check_summaries(summaries: Iterable[Summary | None]) -> None:
+    forms = {(s.shape, s.rows, s.columns, len(s.data), s.norm < 0) for s in summaries if s}
+    for shape, rows, columns, length, negative in forms:
+        _require(len(shape) <= 64 and min(shape, default=0) >= 0 and math.prod(shape) < 2**63, "an impossible shape")
+        most_rows, most_columns = matrix_shape(shape)
+        fits = 0 <= rows <= most_rows and 0 <= columns <= most_columns
+        _require(fits and length in (4 * rows * columns, 8 * rows * columns), "a tensor's values do not fit its shape")
+        _require(not negative, "a norm is negative")
