@@ -1,0 +1,124 @@
+"""One pass, indexed for following its gradients through the graph."""
+
+import functools
+from collections.abc import Iterable
+
+from explorer.analysis import words
+from explorer.trace import ABSENT, Pass, Summary, Trace
+
+RESHAPES = {
+    *("t", "transpose", "permute", "view", "unsafe_view", "reshape_alias", "squeeze", "unsqueeze", "expand"),
+    *("alias", "clone", "flatten", "unflatten"),
+}
+PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "linear", "convolution"}
+LINEAR = RESHAPES | {"add", "sub", "rsub", "neg", "mean", "sum", "stack", "cat", "to_copy", "select", "copy_slices"}
+
+
+class Flow:
+    def __init__(self, trace: Trace, event: Pass) -> None:
+        self.trace, self.event = trace, event
+        self.graph = trace.graphs[event.graph]
+        self.nodes = self.graph.nodes
+
+    @functools.cached_property
+    def ops(self) -> list[str]:
+        short = {op: words.operation(op) for op in {node.op for node in self.nodes}}
+        return [short[node.op] for node in self.nodes]
+
+    @functools.cached_property
+    def parents(self) -> list[list[tuple[int, int]]]:
+        """For each node, the (node, slot) of every edge that leads to it."""
+        parents: list[list[tuple[int, int]]] = [[] for _ in self.nodes]
+        for index, node in enumerate(self.nodes):
+            for slot, child in enumerate(node.edges):
+                if child != ABSENT:
+                    parents[child].append((index, slot))
+        return parents
+
+    @functools.cached_property
+    def leaf_nodes(self) -> dict[int, int]:
+        return {node.leaf: index for index, node in enumerate(self.nodes) if node.leaf != ABSENT}
+
+    @functools.cached_property
+    def fired(self) -> dict[int, int]:
+        """Each node's position in the firing order."""
+        return {firing.node: position for position, firing in enumerate(self.event.firings)}
+
+    def children(self, node: int) -> list[int]:
+        return [child for child in self.nodes[node].edges if child != ABSENT]
+
+    def incoming(self, node: int) -> list[Summary]:
+        ids = self.event.firings[self.fired[node]].incoming if node in self.fired else ()
+        return [self.event.tensors[index] for index in ids if index != ABSENT]
+
+    def sent(self, node: int, slot: int) -> Summary | None:
+        index = self.event.firings[self.fired[node]].outgoing[slot] if node in self.fired else ABSENT
+        return None if index == ABSENT else self.event.tensors[index]
+
+    def outgoing(self, node: int) -> list[Summary]:
+        return [sent for slot in range(len(self.nodes[node].edges)) if (sent := self.sent(node, slot))]
+
+    def arriving(self, node: int) -> float:
+        """The norm of the largest gradient that reached a node."""
+        return max((gradient.norm for gradient in self.incoming(node)), default=0.0)
+
+    def below(self, nodes: Iterable[int]) -> set[int]:
+        """These nodes, and all that their gradients flow on to."""
+        reached = set(nodes)
+        for index in range(max(reached, default=ABSENT), ABSENT, -1):
+            if index in reached:
+                reached.update(self.children(index))
+        return reached
+
+    def above(self, nodes: Iterable[int]) -> set[int]:
+        """These nodes, and all that were computed from them."""
+        reached = set(nodes)
+        for index in range(min(reached, default=len(self.nodes)), len(self.nodes)):
+            if not reached.isdisjoint(self.nodes[index].edges):
+                reached.add(index)
+        return reached
+
+    def leaves_in(self, nodes: Iterable[int]) -> list[int]:
+        return sorted(self.nodes[node].leaf for node in nodes if self.nodes[node].leaf != ABSENT)
+
+    def is_linear(self, node: int) -> bool:
+        """Whether its derivative is the same whatever its inputs are."""
+        op, edges = self.ops[node], self.nodes[node].edges
+        scales = op == "mul" or (op == "div" and edges[:1] != (ABSENT,))
+        return op in LINEAR or (scales and len(self.children(node)) == 1)
+
+    @functools.cached_property
+    def additive(self) -> set[int]:
+        """The nodes whose values reach the loss only through linear operations."""
+        found: set[int] = set()
+        for index in reversed(range(len(self.nodes))):
+            if all(parent in found and self.is_linear(parent) for parent, _ in self.parents[index]):
+                found.add(index)
+        return found
+
+    @functools.cached_property
+    def from_data(self) -> list[bool]:
+        """Whether each node depends on a layer that was fed a constant, rather than on parameters alone."""
+        found: list[bool] = []
+        for op, node in zip(self.ops, self.nodes):
+            operands = node.edges[1:] if op.startswith(("add", "badd")) else node.edges[:2]
+            fed = op == "embedding" or ((op in PRODUCTS or "rnn" in op) and ABSENT in operands)
+            found.append(fed or any(found[child] for child in node.edges if child != ABSENT))
+        return found
+
+    def main_path(self, node: int) -> list[int]:
+        """From the root down to `node`, along the largest gradients."""
+        path = [node]
+        while options := [(sent.norm, p) for p, slot in self.parents[path[-1]] if (sent := self.sent(p, slot))]:
+            path.append(max(options)[1])
+        return path[::-1]
+
+    def describe(self, node: int) -> str:
+        """The user's expression, or else the operation and its module."""
+        item = self.nodes[node]
+        if item.leaf != ABSENT:
+            return self.trace.leaves[item.leaf].name
+        code = self.trace.places[item.place].code
+        if item.role == "written" and 0 < len(code) <= 50:
+            return f"`{code}`"
+        return self.ops[node] + (f" in {self.graph.scopes[item.scope].name}" if item.scope != ABSENT else "")

@@ -1,0 +1,114 @@
+"""Steps that use an old gradient, and gradients that no step uses."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from explorer.analysis import words
+from explorer.analysis.run import Finding, Run, Severity
+from explorer.trace import Change, Gap, Pass
+
+
+@dataclass(eq=False)
+class Contribution:
+    """What one pass added to the leaves, and what became of it."""
+
+    event: Pass
+    stepped: set[int] = field(default_factory=set)
+    used: bool = False
+
+
+def _replay(run: Run) -> Iterator[tuple[Pass | Change, dict[int, list[Contribution]]]]:
+    """Each event, with the contributions that every .grad held just before it."""
+    held: dict[int, list[Contribution]] = defaultdict(list)
+    for event in run.trace.events:
+        if isinstance(event, Gap):
+            held.clear()
+            continue
+        yield event, held
+        if isinstance(event, Pass):
+            contribution = Contribution(event)
+            for gradient in event.leaves if event.kind == "backward" else ():
+                if gradient.before is None or gradient.before.norm == 0:
+                    held[gradient.leaf] = []
+                if gradient.added and gradient.added.norm != 0:
+                    held[gradient.leaf].append(contribution)
+            continue
+        for leaf, _ in event.grads:
+            for contribution in held[leaf]:
+                contribution.used |= event.kind in ("step", "read", "collect")
+                contribution.stepped.update([leaf] if event.kind == "step" else [])
+            decayed = event.kind == "edit" and all(leaf in contribution.stepped for contribution in held[leaf])
+            if event.kind == "clear" or decayed:
+                held[leaf] = []
+
+
+def stale_gradient(run: Run) -> Iterator[Finding]:
+    spilled: set[tuple[int, Contribution]] = set()  # In a leaf's .grad, though another model's step had used the pass.
+    stepped_at: dict[int, int] = {}
+    for event, held in _replay(run):
+        if isinstance(event, Pass):
+            for gradient in event.leaves if event.kind == "backward" else ():
+                old = [c for c in held[gradient.leaf] if c.stepped and c.event.place != event.place]
+                spilled.update((gradient.leaf, contribution) for contribution in old if gradient.added)
+            continue
+        if event.kind != "step":
+            continue
+        stale = {
+            leaf: old
+            for leaf, _ in event.grads
+            if (old := [c for c in held[leaf] if leaf in c.stepped or (leaf, c) in spilled])
+            and (len(old) < len(held[leaf]) or stepped_at.get(leaf) == event.place)
+        }
+        stepped_at.update((leaf, event.place) for leaf, _ in event.grads)
+        if not stale:
+            continue
+        leaf = max(stale, key=lambda leaf: run.trace.leaves[leaf].value.size)
+        old, latest = stale[leaf][0], held[leaf][-1].event
+        added = next(gradient.added for gradient in latest.leaves if gradient.leaf == leaf)
+        whose = "an earlier step already used" if leaf in old.stepped else "was meant for other parameters"
+        message = (
+            f"This step uses a gradient that still holds pass {old.event.number} ({run.trace.where(old.event.place)}), "
+            f"which {whose}. {run.trace.leaves[leaf].name}.grad has {words.size(dict(event.grads)[leaf])}; "
+            f"pass {latest.number} added {words.size(added)}."
+        )
+        fix = "Call zero_grad() on these parameters after each step, or just before their own backward()."
+        yield run.finding("stale-gradient", "warning", event.place, message, fix, latest, leaves=tuple(stale))
+        return
+
+
+def cleared_before_step(run: Run) -> Iterator[Finding]:
+    discarded: dict[int, tuple[Change, Contribution]] = {}
+    stepped_places = set()
+    found: list[tuple[Change, Contribution, Change, list[int], bool]] = []
+    for event, held in _replay(run):
+        if isinstance(event, Pass):
+            continue
+        if event.kind == "clear":
+            for leaf, _ in event.grads:
+                fresh = [c for c in held[leaf] if leaf not in c.stepped and _is_finite(c.event)]
+                if fresh and (leaf not in discarded or discarded[leaf][1].used):
+                    discarded[leaf] = event, fresh[0]
+        elif event.kind == "step":
+            stepped_places.update(c.event.place for leaf, _ in event.grads for c in held[leaf])
+            empty = all(grad is None or grad.norm == 0 for _, grad in event.grads)
+            lost = {leaf: discarded.pop(leaf) for leaf, _ in event.grads if leaf in discarded}
+            leaves = [leaf for leaf, (_, contribution) in lost.items() if empty or not contribution.used]
+            if leaves:
+                found.append((*lost[leaves[0]], event, leaves, empty))
+    for clear, contribution, step, leaves, empty in found:
+        added = next(gradient.added for gradient in contribution.event.leaves if gradient.leaf == leaves[0])
+        result = "has no gradient at all, and changes nothing" if empty else "never sees it"
+        message = (
+            f"This clears the gradient of pass {contribution.event.number} ({words.size(added)} for "
+            f"{run.trace.leaves[leaves[0]].name}) before any step has used it. "
+            f"The step at {run.trace.where(step.place)} {result}."
+        )
+        fix = "Clear right after step(), or before the first backward() that feeds it."
+        # A backward() line that never feeds a step is a trial run or a probe.
+        severity: Severity = "warning" if empty or contribution.event.place in stepped_places else "note"
+        yield run.finding("cleared-before-step", severity, clear.place, message, fix, contribution.event, (), tuple(leaves))
+
+
+def _is_finite(event: Pass) -> bool:
+    return all(gradient.added.finite for gradient in event.leaves if gradient.added)

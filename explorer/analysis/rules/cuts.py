@@ -1,0 +1,144 @@
+"""Values that left the graph and came back as constants."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from explorer.analysis import words
+from explorer.analysis.flow import Flow
+from explorer.analysis.run import Finding, Run, Severity
+from explorer.trace import ABSENT, Cut
+
+GRADIENT_CUTS = ("autograd.grad", ".grad")
+_FIXES = {
+    "no_grad": "Run this with gradients on (a reentrant checkpoint needs use_reentrant=False), "
+    "or freeze these parameters with requires_grad_(False) if that is meant.",
+    "torch.tensor()": "Combine tensors with torch.stack or torch.cat, and convert them with .to(): those keep the graph.",
+    "item()": "Keep the value as a tensor, and call .item() only for logging.",
+    "numpy()": "Do this computation with torch operations, or wrap it in an autograd.Function.",
+    "detach()": "Remove the detach() and stay in torch operations up to the loss.",
+    ".data": "Use the tensor itself, not its .data.",
+}
+_ANY_FIX = "Use a differentiable operation here (softmax for argmax, sigmoid for a comparison), on the tensor itself."
+_CREATE_GRAPH = "Take the gradient with torch.autograd.grad(..., create_graph=True)."
+
+
+def joins(flow: Flow) -> Iterator[tuple[int, int]]:
+    """Each (node, cut) where a value that had been cut enters this graph."""
+    return ((index, cut) for index, node in enumerate(flow.nodes) for cut in node.cuts)
+
+
+def starved(run: Run) -> set[int]:
+    """Leaves that should get a gradient and never did."""
+    if not run.backwards:
+        return set()
+    leaves = run.trace.leaves
+    expected = run.optimized or {index for index, leaf in enumerate(leaves) if leaf.parameter and run.matters(index)}
+    return {leaf for leaf in expected - run.fed if leaves[leaf].trainable}
+
+
+def cut_off(run: Run) -> dict[tuple[int, int], tuple[Flow, int, list[int]]]:
+    """Starved leaves by what stopped their gradient: (place, cut) to the pass, the node and the leaves."""
+    waiting, causes = starved(run), {}
+    for flow in run.distinct if waiting else ():
+        if flow.event.kind != "backward" or flow.event.failure:
+            continue
+        # The cut nearest the loss that hides the most leaves explains the others on its way.
+        for node, cut in sorted(joins(flow), key=lambda join: (-len(run.trace.cuts[join[1]].leaves), -join[1])):
+            behind = waiting.intersection(run.trace.cuts[cut].leaves)
+            if behind and run.trace.cuts[cut].how not in GRADIENT_CUTS:
+                causes[run.trace.cuts[cut].place, cut] = flow, node, sorted(behind)
+                waiting -= behind
+        for firing in flow.event.firings:
+            edges = flow.nodes[firing.node].edges
+            dropped = [child for child, sent in zip(edges, firing.outgoing) if child != ABSENT and sent == ABSENT]
+            ran = [child for child in dropped if child in flow.fired]
+            if ran and flow.incoming(firing.node) and (behind := waiting.intersection(flow.leaves_in(flow.below(ran)))):
+                causes[flow.nodes[firing.node].place, ABSENT] = flow, firing.node, sorted(behind)
+                waiting -= behind
+    return causes
+
+
+def cut_parameters(run: Run) -> Iterator[Finding]:
+    trace = run.trace
+    for (place, cut), (flow, node, leaves) in cut_off(run).items():
+        lost = f"{words.leaves(trace, leaves)} never got a gradient"
+        if cut == ABSENT:
+            message = f"{lost}: the backward of {flow.describe(node)} returned None for that input."
+            fix = "Return a gradient from backward() for every input that requires one."
+        else:
+            message = f"{lost}: {trace.cuts[cut].how} here turned the value that feeds the loss into a constant."
+            fix = _FIXES.get(trace.cuts[cut].how, _ANY_FIX)
+        meant = not run.optimized and cut != ABSENT and trace.cuts[cut].how == "no_grad"
+        yield run.finding("cut-graph", "note" if meant else "warning", place, message, fix, flow.event, (node,), tuple(leaves), cut)
+
+
+def loss_without_graph(run: Run) -> Iterator[Finding]:
+    for flow in run.flows:
+        if flow.event.failure != "no-graph":
+            continue
+        failed = f"The pass at {run.trace.where(flow.event.place)} raised because its tensor has no graph"
+        cuts = [run.trace.cuts[cut] for cut in flow.event.root_cuts]
+        cut = max(cuts, key=lambda cut: (cut.how in GRADIENT_CUTS, len(cut.leaves)), default=None)
+        if cut is None:
+            message, fix = f"{failed}: nothing it was made from requires grad.", "Check that the parameters are not all frozen."
+            yield run.finding("cut-graph", "error", flow.event.place, message, fix, flow.event)
+        elif cut.how in GRADIENT_CUTS:
+            message = f"{failed}: it was made from this gradient, which is a constant."
+            yield run.finding("missing-create-graph", "error", cut.place, message, _CREATE_GRAPH, flow.event)
+        else:
+            message, fix = f"{failed}: {cut.how} here made it a constant.", _FIXES.get(cut.how, _ANY_FIX)
+            yield run.finding("cut-graph", "error", cut.place, message, fix, flow.event, leaves=cut.leaves)
+
+
+def _adds_constant(flow: Flow, node: int) -> bool:
+    """A constant that is only added on the way to the loss changes no gradient at all."""
+    if flow.nodes[node].leaf != ABSENT:
+        return node in flow.additive
+    return flow.ops[node] in ("add", "sub", "rsub", "stack", "cat") and node in flow.additive
+
+
+def _by_cut(run: Run) -> Iterator[tuple[Flow, int, Cut, list[int]]]:
+    for flow in run.distinct:
+        nodes = defaultdict(list)
+        for node, cut in joins(flow) if flow.event.kind == "backward" else ():
+            nodes[cut].append(node)
+        yield from ((flow, cut, run.trace.cuts[cut], joined) for cut, joined in nodes.items())
+
+
+def dead_terms(run: Run) -> Iterator[Finding]:
+    for flow, index, cut, nodes in _by_cut(run):
+        if cut.how in GRADIENT_CUTS or not all(_adds_constant(flow, node) for node in nodes):
+            continue
+        leaves = tuple(leaf for leaf in cut.leaves if leaf in run.trained or leaf in flow.leaf_nodes)
+        single = all(gradient.size == 1 for gradient in flow.incoming(nodes[0]))
+        if not leaves or starved(run).intersection(leaves):
+            continue
+        if not single and not any(run.trace.leaves[leaf].parameter for leaf in leaves):
+            continue
+        message = (
+            f"{cut.how} here makes a term of the loss a constant. It is added at "
+            f"{run.trace.where(flow.nodes[nodes[0]].place or cut.place)}, so it changes the loss's value, "
+            f"but sends no gradient to {words.leaves(run.trace, leaves)}."
+        )
+        fix = _FIXES.get(cut.how, _ANY_FIX)
+        yield run.finding("cut-graph", "warning", cut.place, message, fix, flow.event, (nodes[0],), leaves, index)
+
+
+def missing_create_graph(run: Run) -> Iterator[Finding]:
+    for flow, index, cut, nodes in _by_cut(run):
+        if cut.how not in GRADIENT_CUTS:
+            continue
+        added = all(_adds_constant(flow, node) for node in nodes)
+        if not added and (cut.how == ".grad" or not set(cut.leaves) & set(flow.leaf_nodes)):
+            continue
+        later = flow.above(nodes)
+        through_model = any(flow.ops[node] in ("mm", "addmm", "mv", "convolution", "bmm") for node in later)
+        scales = all(flow.ops[node] in ("mul", "div") and node in flow.additive for node in nodes)
+        severity: Severity = "note" if not added and (through_model or scales) else "warning"
+        effect = "that term adds nothing to any gradient" if added else "the part that flows through it is left out"
+        message = (
+            f"The gradient taken here has no graph, but it enters the loss at "
+            f"{run.trace.where(flow.nodes[nodes[0]].place or flow.event.place)} as if it had: {effect}."
+        )
+        fix = _CREATE_GRAPH + (" If first order is meant, detach() it." if severity == "note" else "")
+        yield run.finding("missing-create-graph", severity, cut.place, message, fix, flow.event, (nodes[0],), cut=index)

@@ -1,0 +1,94 @@
+"""Graphs that are used after they were freed or changed, or that are never let go."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from explorer.analysis.flow import Flow
+from explorer.analysis.run import Finding, Run
+from explorer.trace import ABSENT
+
+GROWTH = 3  # Steps of steady growth that set a leak apart from an accumulation window.
+
+
+def _name(flow: Flow, node: int) -> str:
+    return flow.nodes[node].name or f"the result of {flow.describe(node)}"
+
+
+def second_backward(run: Run) -> Iterator[Finding]:
+    for flow in run.flows:
+        links = [link for link in flow.event.links if link.freed]
+        if flow.event.failure != "freed" or not links:
+            continue
+        link, where = max(links, key=lambda link: link.node), run.trace.where
+        made = flow.nodes[link.node].place
+        message = (
+            f"Pass {flow.event.number} ({where(flow.event.place)}) reaches {_name(flow, link.node)} ({where(made)}), "
+            f"whose graph pass {link.earlier} ({where(link.place)}) has already freed."
+        )
+        if link.place == flow.event.place:
+            place, fix = made, "detach() the tensor before the next step uses it, or compute it again in each step."
+        else:
+            place, fix = link.place, "detach() it for the pass that need not go through it, or add the losses and run one backward()."
+        yield run.finding("second-backward", "error", place or flow.event.place, message, fix, flow.event, (link.node,))
+
+
+def in_place(run: Run) -> Iterator[Finding]:
+    for flow in run.flows:
+        changed = [saved for saved in flow.event.saved if saved.overwritten != ABSENT]
+        raised = flow.event.failure == "overwritten"
+        if raised:
+            changed = [saved for saved in changed if saved.node not in flow.fired and not saved.unchecked]
+        elif changed:
+            old = flow.below(link.node for link in flow.event.links)  # That is growing-graph's to report.
+            changed = [s for s in changed if s.unchecked and s.node in flow.fired and s.node not in old]
+        saved = max(changed, key=lambda saved: saved.node, default=None)
+        fix = "Make the change out of place (x = x + y), on a clone(), or after the last backward() that needs the value."
+        if saved:
+            result = "backward() raised" if raised else "the write went through .data, so the gradient is silently wrong"
+            message = (
+                f"This line overwrote the tensor that {flow.describe(saved.node)} saved at "
+                f"{run.trace.where(flow.nodes[saved.node].place)} for its backward: {result}."
+            )
+            place = saved.overwritten or flow.event.place
+            yield run.finding("in-place", "error" if raised else "warning", place, message, fix, flow.event, (saved.node,))
+        elif raised:
+            message = "A tensor that this pass needs was overwritten, by a write that the recorder could not see."
+            yield run.finding("in-place", "error", flow.event.place, message, fix, flow.event)
+
+
+def _longest_rise(flows: list[Flow], sizes: list[int]) -> list[Flow]:
+    best, start = flows[:1], 0
+    for index in range(1, len(flows)):
+        start = start if sizes[index] > sizes[index - 1] else index
+        best = max(best, flows[start : index + 1], key=len)
+    return best
+
+
+def growing_graph(run: Run) -> Iterator[Finding]:
+    by_line = defaultdict(list)
+    for flow in run.backwards:
+        by_line[flow.event.place].append(flow)
+    for flows in by_line.values():
+        rise = _longest_rise(flows, [flow.event.carried for flow in flows])
+        if len(rise) > GROWTH and rise[-1].event.links:
+            first, last = rise[0], rise[-1]
+            node = max(link.node for link in last.event.links)
+            message = (
+                f"Each pass runs back through all the earlier steps by way of {_name(last, node)}: the graph grows from "
+                f"{len(first.nodes):,} to {len(last.nodes):,} nodes between passes {first.event.number} and {last.event.number}."
+            )
+            fix = "detach() the tensor that is carried from step to step, and drop retain_graph=True."
+            yield run.finding("growing-graph", "warning", last.nodes[node].place, message, fix, last.event, (node,))
+            return
+    for flows in by_line.values():
+        rise = _longest_rise(flows, [flow.event.alive for flow in flows])
+        first, last = rise[0], rise[-1]
+        steps = run.steps_before[last.event.number] - run.steps_before[first.event.number]
+        if len(rise) > GROWTH and steps >= GROWTH and last.event.alive >= GROWTH:
+            message = (
+                f"This keeps every step's graph in memory: by pass {last.event.number}, the graphs of "
+                f"{last.event.alive:,} earlier passes were still alive."
+            )
+            fix = "Keep loss.item() or tensor.detach(), not the tensor itself."
+            yield run.finding("growing-graph", "warning", run.trace.keeper or last.event.place, message, fix, last.event)
+            return

@@ -1,0 +1,110 @@
+"""Where the first NaN or infinity was born."""
+
+from collections.abc import Iterator
+
+from explorer.analysis import words
+from explorer.analysis.flow import Flow
+from explorer.analysis.run import Finding, Run
+from explorer.trace import ABSENT, BadValue, Change, Gap, Pass
+
+_ADD_EPSILON = "Keep its input away from 0: add a small epsilon, or clamp it."
+_FIXES = {
+    **dict.fromkeys(("sqrt", "rsqrt", "pow", "div", "reciprocal", "std", "linalg_vector_norm", "atan2"), _ADD_EPSILON),
+    **dict.fromkeys(("log", "log2", "log10"), "Use log_softmax or a loss that takes logits, or clamp the input above 0."),
+    **dict.fromkeys(("acos", "asin", "atanh"), "Clamp its input just inside the range, to ±(1 - 1e-6)."),
+    **dict.fromkeys(("softmax", "log_softmax"), "Make sure that no row is masked out entirely."),
+    "exp": "Subtract the maximum first, or use logsumexp, softmax or softplus.",
+}
+_ANY_FIX = "Check this operation's inputs for zeros, huge values or empty selections."
+_MASKS = ("masked_fill", "where", "add", "index_put", "copy_slices", "scatter")
+
+
+def non_finite(run: Run) -> Iterator[Finding]:
+    bad = [flow for flow in run.flows if _is_bad(flow.event)]
+    survived = _survived(run) if bad else set()
+    flow = next((flow for flow in bad if flow.event.number not in survived), None)
+    if flow:
+        yield _explain(run, flow, harmless=False)
+    elif bad:
+        yield _explain(run, bad[0], harmless=True)
+
+
+def _is_bad(event: Pass) -> bool:
+    bad_loss = event.loss is not None and event.loss - event.loss != 0
+    return bad_loss or any(not gradient.added.finite for gradient in event.leaves if gradient.added)
+
+
+def _survived(run: Run) -> set[int]:
+    """Bad passes whose gradients no step used, in a run whose steps otherwise went well: a GradScaler at work."""
+    waiting, skipped, good_steps = [], set(), 0
+    for event in run.trace.events:
+        if isinstance(event, Pass) and _is_bad(event):
+            waiting.append(event.number)
+        elif isinstance(event, Gap) or (isinstance(event, Change) and event.kind in ("clear", "unscale")):
+            skipped.update(waiting)
+        elif isinstance(event, Change) and event.kind == "step":
+            if all(grad.finite for _, grad in event.grads if grad):
+                good_steps += 1
+            else:
+                skipped.difference_update(waiting)
+            waiting = []
+    scaled = any(change.kind == "unscale" for change in run.changes)
+    finite_losses = all(flow.event.loss is None or flow.event.loss - flow.event.loss == 0 for flow in run.flows)
+    return skipped if good_steps or (scaled and finite_losses) else set()
+
+
+def _first_bad_gradient(flow: Flow) -> int | None:
+    for firing in flow.event.firings:
+        if not all(gradient.finite for gradient in flow.outgoing(firing.node) + flow.incoming(firing.node)):
+            return firing.node
+    return None
+
+
+def _forward_birth(flow: Flow, start: int) -> BadValue | None:
+    """Walk from `start` towards the inputs, for as long as the forward's values are not finite."""
+    bad = {value.node: value for value in flow.event.bad_values}
+    chain = {start}
+    for index in range(start, ABSENT, -1):
+        if index in chain and (index in bad or index == start or flow.nodes[index].role == "inner"):
+            chain.update(flow.children(index))
+    values = [bad[index] for index in sorted(chain) if index in bad]
+    masked = values and not values[0].nans and flow.ops[values[0].node] in _MASKS
+    return next((value for value in values if value.nans or not masked), values[0] if values else None)
+
+
+def _explain(run: Run, flow: Flow, harmless: bool) -> Finding:
+    trace, event = run.trace, flow.event
+    first = _first_bad_gradient(flow)
+    root = flow.graph.roots[0] if flow.graph.roots else None
+    bad_loss = event.loss is not None and event.loss - event.loss != 0
+    starts = [node for node in (root if bad_loss else None, first) if node is not None]
+    birth = next(filter(None, (_forward_birth(flow, start) for start in starts)), None)
+    node = birth.node if birth else first if first is not None else root
+    reached = tuple(g.leaf for g in event.leaves if g.added and not g.added.finite)
+    if node is None:
+        return run.finding("non-finite", "error", event.place, "The loss is not finite.", _ANY_FIX, event)
+    place, fix = flow.nodes[node].place or event.place, _FIXES.get(flow.ops[node], _ANY_FIX)
+    if birth and birth.constant != ABSENT:
+        what = f"a tensor made here held NaN or infinity before {flow.describe(node)} used it in the forward pass"
+        place, fix = birth.constant or place, "Clean the data, or guard the division or logarithm that made it."
+    elif birth:
+        what = f"the forward pass was already bad: {flow.describe(node)} gave {_counted(birth.nans, birth.infs)}"
+    else:
+        worst = next((g for g in flow.outgoing(node) + flow.incoming(node) if not g.finite), None)
+        what = (
+            f"the backward of {flow.describe(node)} gave {_counted(worst.nans, worst.infs) if worst else 'it'}, though "
+            f"the forward pass was finite" + ("" if event.loss is None else f" (loss {words.number(event.loss)})")
+        )
+    message = f"In pass {event.number}, {what}. "
+    message += f"It reached {words.leaves(trace, reached)}." if reached else "The gradients stayed finite."
+    if harmless:
+        message += " No step used these gradients."
+        fix = "Nothing, if a GradScaler or your own check skips such steps on purpose."
+    spread = flow.below([node]) | (flow.above([node]) if birth else set())
+    tainted = {value.node for value in event.bad_values}
+    path = [n for n in sorted(spread - {node}) if n in tainted or not all(g.finite for g in flow.incoming(n))]
+    return run.finding("non-finite", "note" if harmless else "error", place, message, fix, event, (node, *path), reached)
+
+
+def _counted(nans: int, infs: int) -> str:
+    return words.listing([words.count(n, noun) for n, noun in ((nans, "NaN"), (infs, "infinite value")) if n])

@@ -1,0 +1,95 @@
+"""Parameters that are not what the author took them for: not leaves, not used, or not trained."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from explorer.analysis import words
+from explorer.analysis.rules.cuts import cut_off, starved
+from explorer.analysis.run import Finding, Run, Severity
+from explorer.trace import Leaf
+
+
+def non_leaf_grad(run: Run) -> Iterator[Finding]:
+    for use in run.trace.non_leaf_uses:
+        refused = use.how == "optimizer"
+        result = "the optimizer at {} refuses it" if refused else "its .grad, read at {}, is None"
+        message = (
+            f"{use.name or 'A tensor'} is the result of {words.operation(use.op)} here, not a leaf, "
+            f"so {result.format(run.trace.where(use.place))}."
+        )
+        fix = "Finish making the tensor first, then call requires_grad_()."
+        fix += "" if refused else " For an intermediate value, call retain_grad() before backward()."
+        spots = ((flow, i) for flow in run.distinct for i, node in enumerate(flow.nodes) if node.place == use.made)
+        flow, node = next(spots, (None, 0))
+        at = (flow.event, (node,)) if flow else ()
+        yield run.finding("non-leaf-grad", "error" if refused else "warning", use.made or use.place, message, fix, *at)
+
+
+def _by_cause(run: Run, ids: set[int]) -> list[list[int]]:
+    """Leaves of one model, or made on one line, go together."""
+    groups = defaultdict(list)
+    for index in sorted(ids, key=lambda index: run.trace.leaves[index].born):
+        leaf = run.trace.leaves[index]
+        groups[leaf.owner or run.trace.places[leaf.place].line].append(index)
+    return list(groups.values())
+
+
+def unused_parameter(run: Run) -> Iterator[Finding]:
+    explained = {leaf for _, _, leaves in cut_off(run).values() for leaf in leaves}
+    in_graphs = {leaf for flow in run.distinct for leaf in flow.leaf_nodes}
+    if any(flow.event.failure for flow in run.flows):
+        return
+    for ids in _by_cause(run, starved(run) - explained - in_graphs):
+        message = (
+            f"{words.leaves(run.trace, ids)}, made here, got no gradient in "
+            f"{words.count(run.trace.pass_count, 'pass')}: no loss was computed from {'it' if len(ids) == 1 else 'them'}."
+        )
+        fix = "Call the layer in forward() and add its loss to the total, or remove it."
+        place, event = run.trace.leaves[ids[0]].place, run.backwards[0].event
+        yield run.finding("unused-parameter", "warning", place or event.place, message, fix, event, leaves=tuple(ids))
+
+
+def not_in_optimizer(run: Run) -> Iterator[Finding]:
+    if not run.steps:
+        return
+    trace, last_step = run.trace, max(run.steps_before.values(), default=0)
+    flows = [flow for flow in run.backwards if run.steps_before[flow.event.number] < last_step] or run.backwards
+    fed = Counter(g.leaf for flow in flows for g in flow.event.leaves if g.added)
+    piled_up = {g.leaf for flow in run.backwards for g in flow.event.leaves if g.added and g.before}
+    inputs = {g.leaf for flow in run.flows if flow.event.kind == "grad" for g in flow.event.leaves if g.added}
+    read = {leaf for change in run.changes if change.kind in ("read", "collect") for leaf, _ in change.grads}
+    left_out = {
+        index
+        for index in set(fed) - run.trained
+        if trace.leaves[index].parameter or (index in piled_up and index not in inputs | read)
+    }
+    for ids in _by_cause(run, left_out):
+        leaf = trace.leaves[ids[0]]
+        flow = next(flow for flow in flows if ids[0] in flow.leaf_nodes)
+        values = sum(trace.leaves[index].value.size for index in ids)
+        message = (
+            f"{words.leaves(trace, ids)} ({words.count(values, 'value')}, made here) got gradients in "
+            f"{words.count(fed[ids[0]], 'pass')}, but no step ever updated {'it' if len(ids) == 1 else 'them'}."
+        )
+        severity, fix = _judge(run, leaf, ids)
+        at = (flow.event, (flow.leaf_nodes[ids[0]],), tuple(ids))
+        yield run.finding("not-in-optimizer", severity, leaf.place or run.steps[0].place, message, fix, *at)
+
+
+def _judge(run: Run, leaf: Leaf, ids: list[int]) -> tuple[Severity, str]:
+    """Leaving a model's body or a whole second model out of the optimizer is a common way to freeze it."""
+    trained = [run.trace.leaves[index] for index in run.trained]
+    hand_over = "Pass it to the optimizer, or freeze it with requires_grad_(False) if it should not train."
+    if leaf.owner and not leaf.registered:
+        return "warning", "parameters() does not see it: hold it in an nn.ModuleList, or assign it as an nn.Parameter."
+    if not leaf.owner:
+        fix = "Pass it to the optimizer. In a module, call .to() or scale it before wrapping it in nn.Parameter."
+        return "warning" if leaf.parameter or len(leaf.value.shape) <= 1 else "note", fix
+    if not leaf.training or not any(other.owner for other in trained):
+        return "note", hand_over
+    if run.trace.optimizers and all(optimizer.born < leaf.born for optimizer in run.trace.optimizers):
+        return "warning", "It was made after the optimizer: build the optimizer once the model is complete."
+    flow = next(flow for flow in run.backwards if ids[0] in flow.leaf_nodes)
+    used = [flow.parents[node][0][0] for index, node in flow.leaf_nodes.items() if index in ids and flow.parents[node]]
+    head_only = run.trained.isdisjoint(flow.leaves_in(flow.below(used)))
+    return "note" if head_only else "warning", hand_over

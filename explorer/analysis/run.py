@@ -1,0 +1,89 @@
+"""A whole run, indexed for the rules."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Literal
+
+from explorer.analysis.flow import Flow
+from explorer.trace import ABSENT, Change, Gap, Pass, Trace
+
+Severity = Literal["error", "warning", "note"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something wrong with the gradients. The fields from `kind` to `fix` are public."""
+
+    kind: str
+    severity: Severity
+    file: str | None
+    cell: int | None
+    line: int | None
+    message: str
+    fix: str
+    place: int = field(repr=False)
+    event: Pass | None = field(repr=False)
+    nodes: tuple[int, ...] = field(repr=False)  # In that pass's graph, the culprit first.
+    leaves: tuple[int, ...] = field(repr=False)
+    cut: int = field(repr=False)
+
+
+class Run:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self._flows = {id(event): Flow(trace, event) for event in trace.passes}
+        self.flows = [flow for flow in self._flows.values() if not flow.event.transformed]
+        self.backwards = [flow for flow in self.flows if flow.event.kind == "backward" and not flow.event.failure]
+        self.changes = [event for event in trace.events if isinstance(event, Change)]
+        self.steps = [change for change in self.changes if change.kind == "step"]
+        self.optimized = {leaf for optimizer in trace.optimizers for leaf in optimizer.leaves}
+        self.trained = self.optimized | {leaf for step in self.steps for leaf, _ in step.grads}
+
+    def flow(self, event: Pass) -> Flow:
+        return self._flows[id(event)]
+
+    @functools.cached_property
+    def distinct(self) -> list[Flow]:
+        """The first pass over each different graph."""
+        first: dict[tuple[int, str], Flow] = {}
+        for flow in self.flows:
+            first.setdefault((flow.event.graph, flow.event.kind), flow)
+        return list(first.values())
+
+    @functools.cached_property
+    def fed(self) -> set[int]:
+        """Leaves that got a gradient at any time in the run."""
+        from_passes = {leaf for span in self.trace.history for leaf, norm in enumerate(span.norms) if norm is not None}
+        given = {leaf for change in self.changes for leaf, grad in change.grads if grad}
+        return from_passes | given | {g.leaf for event in self.trace.passes for g in event.leaves if g.added}
+
+    @functools.cached_property
+    def steps_before(self) -> dict[int, int]:
+        """By pass number, how many steps came earlier."""
+        counts, steps = {}, 0
+        for event in self.trace.events:
+            if isinstance(event, Pass):
+                counts[event.number] = steps
+            else:
+                steps += event.steps if isinstance(event, Gap) else event.kind == "step"
+        return counts
+
+    def matters(self, leaf: int) -> bool:
+        """Whether the program cares about this leaf's gradient: it is trained, or nothing is."""
+        return leaf in self.trained or not self.trained
+
+    def finding(
+        self,
+        kind: str,
+        severity: Severity,
+        place: int,
+        message: str,
+        fix: str,
+        event: Pass | None = None,
+        nodes: tuple[int, ...] = (),
+        leaves: tuple[int, ...] = (),
+        cut: int = ABSENT,
+    ) -> Finding:
+        source = self.trace.source_of(place)
+        at = (source.name, source.cell or None, self.trace.places[place].line) if source else (None, None, None)
+        return Finding(kind, severity, *at, message, fix, place, event, nodes, leaves, cut)

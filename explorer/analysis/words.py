@@ -1,0 +1,54 @@
+"""How numbers, shapes, operations and lists of leaves are put into words."""
+
+import math
+import re
+from collections.abc import Iterable
+
+from explorer.trace import Summary, Trace
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    if value is None:
+        return "None"
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "∞" if value > 0 else "-∞"
+    if value and not 1e-3 <= abs(value) < 1e4:
+        return re.sub(r"\.?0*e\+?(-?)0*", r"e\1", f"{value:.{max(digits - 2, 1)}e}")
+    return f"{value + 0.0:.{max(digits, len(str(int(abs(value)))))}g}"
+
+
+def size(summary: Summary | None) -> str:
+    """A single number as itself, anything larger by its norm."""
+    if summary is None:
+        return "None"
+    if not summary.measured:
+        return "not measured"
+    if summary.size == 1 and summary.data:
+        return number(summary.values()[0])
+    return f"norm {number(summary.norm)}"
+
+
+def shape(dimensions: tuple[int, ...]) -> str:
+    return "×".join(map(str, dimensions)) or "scalar"
+
+
+def count(amount: int, noun: str) -> str:
+    plural = noun.removesuffix("f") + "ves" if noun.endswith("leaf") else noun + ("es" if noun[-1] in "sh" else "s")
+    return f"{amount:,} {noun if amount == 1 else plural}"
+
+
+def listing(items: Iterable[str], most: int = 3) -> str:
+    names = list(items)
+    if len(names) > most + 1:
+        names[most:] = [f"{len(names) - most} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def leaves(trace: Trace, ids: Iterable[int]) -> str:
+    return listing(trace.leaves[leaf].name for leaf in sorted(set(ids)))
+
+
+def operation(op: str) -> str:
+    """ "NativeLayerNormBackward0" is "layer_norm"."""
+    name = re.sub(r"Backward\d*$", "", op).removeprefix("Native")
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
