@@ -22,6 +22,7 @@ RULES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
     sizes.exploding_with_depth,
     sizes.exploding_with_steps,
     clearing.stale_gradient,
+    clearing.spilled_probe,
     clearing.cleared_before_step,
     lifetime.growing_graph,
     shapes.broadcast_loss,

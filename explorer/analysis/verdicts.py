@@ -74,7 +74,9 @@ def _judge(run: Run, window: Window, usual: Window) -> Verdict:
     verdict, passes = Verdict(window), window.passes
     flows = [run.flow(event) for event in passes]
     losses = {tuple(flow.nodes[term.node].place for term in flow.event.terms) for flow in flows}
-    if len(losses) > 1 or (len({event.place for event in passes}) > 1 and len({event.graph for event in passes}) > 1):
+    unlike = len({event.graph for event in passes}) > 1 and len({event.place for event in passes}) > 1
+    heads = any(flow.from_data[link.node] for flow in flows for link in flow.event.links)  # One forward, many losses.
+    if len(losses) > 1 or unlike or heads:
         verdict.why = "Its passes are different losses, not micro-batches of one."
         return verdict
     if not all(gradient.added.finite for event in passes for gradient in event.leaves if gradient.added):
@@ -132,6 +134,10 @@ def _weigh(run: Run, verdict: Verdict, usual: Window) -> list[float] | None:
         excess = size / usual.size
         message = f"Step {window.number} has only {size} of the usual {usual.size} micro-batches, but each is still divided by {usual.size}."
         verdict.causes.append(Cause("short window", "warning", backward, message, "Divide by the number of micro-batches in this window."))
+    elif size > 2 and any(_close(t, 1 / size) for t in totals) and not any(_close(t, 1) for t in totals):
+        excess = 1 / size
+        message = f"Each of the {size} mean losses is divided by {size} twice, so the gradient is {size} times too small."
+        verdict.causes.append(Cause("1/N twice", "warning", backward, message, f"Divide by {size} in one place only."))
     elif totals and not any(_close(t, 1) for t in totals):
         verdict.why = f"Every item had the same weight; the loss as a whole is scaled by {words.number(totals[0], 3)}."
 

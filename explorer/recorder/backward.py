@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 
 from explorer.recorder import internals, summaries
-from explorer.recorder.changes import Changes, storage_address
+from explorer.recorder.changes import Changes
 from explorer.recorder.notes import Mark, Origin, bits
 from explorer.recorder.registry import Registry
 from explorer.recorder.walk import Found, Walk
@@ -95,7 +95,7 @@ class Backward:
     def _note_saved(self, item: Found) -> None:
         small = len(self.walk.found) <= SMALL_GRAPH
         for name, tensor in internals.saved_tensors(item.node):
-            address = storage_address(tensor)
+            address = internals.storage_address(tensor)
             if address and address not in self._saved_bytes:
                 self._saved_bytes[address] = tensor.untyped_storage().nbytes()
             when, place, unchecked = self._changes.writes.get(address, (ABSENT, ABSENT, False))

@@ -52,7 +52,7 @@ class Changes:
         self._stepped.clear()
 
     def wrote(self, tensor: torch.Tensor, sequence: int, place: int, unchecked: bool = False) -> None:
-        if address := storage_address(tensor):
+        if address := internals.storage_address(tensor):
             self.writes.pop(address, None)
             self.writes[address] = sequence, place, unchecked
             if len(self.writes) > MOST_WRITES:
@@ -125,14 +125,6 @@ class Changes:
         for tensor in tensors:
             if tensor.grad is not None:
                 self.wrote(tensor, internals.next_sequence_number(), place)
-
-
-def storage_address(tensor: torch.Tensor) -> int:
-    """0 for tensors with no storage of their own."""
-    try:
-        return tensor.untyped_storage().data_ptr() if internals.is_readable(tensor) else 0
-    except (RuntimeError, NotImplementedError):
-        return 0
 
 
 def _inside_clipping() -> bool:

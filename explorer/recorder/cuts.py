@@ -66,6 +66,14 @@ class Cuts:
         """Python numbers and arrays cannot be followed. A tensor made from them may hold the latest that escaped."""
         return self._escapes[-1][0] if self._escapes else 0
 
+    def from_arrays(self, tensors: list[torch.Tensor]) -> int:
+        """No mode sees torch.from_numpy, but its results give themselves away by borrowing their memory."""
+        if not self._escapes:
+            return 0
+        unknown = [t for t in tensors if not t.requires_grad and id(t) not in self._registry.tensors.by_id]
+        borrowed = any(internals.storage_address(t) and not t.untyped_storage().resizable() for t in unknown)
+        return self.wrapped_again() if borrowed else 0
+
     def added_number(self, name: str, args: tuple[Any, ...], place: int) -> int:
         """The cuts behind a float added to a loss: it equals one that escaped, shares its line, or varies."""
         if not self._escapes or name not in ADDITIONS or len(args) < 2 or not isinstance(args[1], float):

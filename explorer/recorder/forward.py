@@ -13,7 +13,7 @@ from explorer.recorder.notes import Origin, TensorNote
 from explorer.recorder.operations import CONSTRUCTORS, ESCAPES, Operation, tensors_in
 from explorer.recorder.places import Site
 from explorer.recorder.registry import Registry
-from explorer.trace import ABSENT
+from explorer.trace import ABSENT, NOWHERE
 
 _SUMS = {"add", "add_", "__radd__"}
 
@@ -25,7 +25,8 @@ class Forward:
         self._module_call = module_call
         self.cuts = Cuts(registry)
         self.broadcasts = Broadcasts(registry)
-        self.extends_old_graph = ABSENT  # The latest place that chained the graphs of two passes.
+        self.last_pass = 0  # On the registry's clock.
+        self.longest_chain = 0, NOWHERE  # The most passes that one graph has been carried across, and where.
 
     def observe(self, op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any, first: int) -> None:
         """Called after each operation. `first` was the next sequence number before it."""
@@ -50,6 +51,7 @@ class Forward:
         for note in notes:
             if note.cuts and not note.ref().requires_grad:
                 carried |= note.cuts
+        carried |= self.cuts.from_arrays(inputs)
         if written or any(note.alias for note in notes):
             self._touched(op, notes, written, outputs, site, first)
 
@@ -102,12 +104,19 @@ class Forward:
             if base is not None and base.grad_fn is not None:  # Writing to a view gives its base a new node too.
                 base.grad_fn.metadata.setdefault(registry.key, origin.inner())
             if counts := summaries.count_non_finite(tensor):
-                origin.bad = (*counts, self._bad_constant(inputs, ABSENT))
+                origin.bad = (*counts, self._bad_constant(inputs, tensor, ABSENT))
             origin.broadcast = self.broadcasts.follow(op.name, inputs, tensor, site.place)
-        if outputs[0].dim() <= 1 or op.name == "cat":
-            children = (registry.origin(child) for child, _ in getattr(outputs[0].grad_fn, "next_functions", ()))
-            if any(child and child.mark for child in children) and self.extends_old_graph == ABSENT:
-                self.extends_old_graph = site.place
+            origin.steps = self._steps_chained(node, inputs, site.place) if self.last_pass else 0
+
+    def _steps_chained(self, node: internals.Node, inputs: list[torch.Tensor], place: int) -> int:
+        """How many passes lie along this node's history. An in-place operation's input is behind its own node."""
+        steps = 0
+        for child in (*(tensor.grad_fn for tensor in inputs), *(child for child, _ in node.next_functions)):
+            if origin := self._registry.origin(child):
+                steps = max(steps, origin.steps + (origin.serial < self.last_pass))
+        if steps > self.longest_chain[0]:
+            self.longest_chain = steps, place
+        return steps
 
     def _made_constants(
         self,
@@ -128,7 +137,7 @@ class Forward:
             return self.cuts.escape(cuts, result)
         if op.name in CONSTRUCTORS and not inputs:
             cuts = self.cuts.wrapped_again()
-        if op.name in ("detach", "data", "sign") or not torch.is_grad_enabled():
+        if not torch.is_grad_enabled() or (op.name in ("detach", "data", "sign") and registry.places.called_directly()):
             cuts &= ~self.cuts.of_gradients  # The author knows that this gradient is a constant.
         for tensor in outputs:
             if tensor.requires_grad and tensor.is_leaf and internals.base_of(tensor) is None:
@@ -138,15 +147,15 @@ class Forward:
             if inputs and (op.name in ("detach", "data") or internals.base_of(tensor) is not None):
                 self._aliased(op.name, inputs[0], tensor)
             elif summaries.count_non_finite(tensor):
-                registry.tensors.of(tensor).bad_since = self._bad_constant(inputs, place)
+                registry.tensors.of(tensor).bad_since = self._bad_constant(inputs, tensor, place)
             self.broadcasts.follow(op.name, inputs, tensor, place)
         return None
 
-    def _bad_constant(self, inputs: list[torch.Tensor], otherwise: int) -> int:
+    def _bad_constant(self, inputs: list[torch.Tensor], output: torch.Tensor, otherwise: int) -> int:
+        """Where a non-finite constant among the inputs came from; NOWHERE if it was loaded like that."""
         for tensor in inputs:
-            note = self._registry.tensors.by_id.get(id(tensor))
-            if note and note.bad_since != ABSENT and summaries.count_non_finite(tensor):
-                return note.bad_since
+            if not tensor.requires_grad and tensor is not output and summaries.count_non_finite(tensor):
+                return max(self._registry.tensors.of(tensor).bad_since, NOWHERE)
         return otherwise
 
     def _aliased(self, name: str, source: torch.Tensor, view: torch.Tensor) -> None:

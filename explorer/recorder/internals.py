@@ -70,6 +70,14 @@ def is_readable(tensor: torch.Tensor) -> bool:
     return plain and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized or _is_batched(tensor))
 
 
+def storage_address(tensor: torch.Tensor) -> int:
+    """0 for tensors with no storage of their own."""
+    try:
+        return tensor.untyped_storage().data_ptr() if is_readable(tensor) else 0
+    except (RuntimeError, NotImplementedError):
+        return 0
+
+
 @functools.cache
 def _saved_names(kind: type) -> list[str]:
     return [name for name in dir(kind) if name.startswith("_raw_saved_")]

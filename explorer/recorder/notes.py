@@ -99,6 +99,7 @@ class Origin:
     cuts: int = 0
     bad: tuple[int, int, int] | None = None
     broadcast: int = ABSENT
+    steps: int = 0  # Passes that its history has been carried across.
     mark: Mark | None = None
 
     def inner(self) -> "Origin":

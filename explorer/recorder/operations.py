@@ -13,7 +13,7 @@ _NO_VALUES = {
 _PROPERTIES = {"grad", "data", "T", "mT", "H", "mH", "real", "imag"}
 _FIRST_INPUT_ONLY = {"to", "type_as", "view_as", "expand_as", "reshape_as"}
 ESCAPES = {"item", "tolist", "numpy", "__array__", "__float__", "__int__"}
-CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor", "from_numpy"}
+CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 ADDITIONS = {"add", "add_", "__radd__", "sub", "sub_", "__rsub__"}
 EXPLICIT_CUTS = {
     "detach": "detach()",

@@ -106,8 +106,11 @@ class Passes:
                 notes.of(gradient).cuts = self.forward.cuts.gradient(event.place, "autograd.grad", leaves)
 
     def _look_for_keeper(self, mark: Mark, accumulates: bool) -> None:
-        if self._alive >= SUSPICIOUS_GRAPHS and not self.keeper.searched and self._marks:
-            if self.forward.extends_old_graph == ABSENT:
-                self.keeper.search(min(old.number for old in self._marks))
+        steps, place = self.forward.longest_chain
+        if steps >= SUSPICIOUS_GRAPHS:
+            self.keeper.place = place
+        elif len(self._marks) > SUSPICIOUS_GRAPHS and not self.keeper.searched:
+            self.keeper.search(min(old.number for old in self._marks))
         if accumulates and not internals.inside_transform():
             self._marks.add(mark)
+            self.forward.last_pass = next(self._registry.clock)

@@ -12,7 +12,7 @@ from explorer.recorder import internals
 from explorer.recorder.hooks import Hooks
 from explorer.recorder.registry import Registry
 from explorer.recorder.walk import Walk
-from explorer.trace import ABSENT, NOWHERE, Failure, Pass, Source, Trace
+from explorer.trace import NOWHERE, Failure, Pass, Source, Trace
 
 # Seeds, the default dtype and the hooks are shared by all threads, so recordings take turns.
 _turn = threading.Lock()
@@ -57,7 +57,6 @@ class Recording:
         passes.changes.flush()
         graphs, events = passes.retention.finish()
         failure = _failure(registry, error)
-        chained = passes.forward.extends_old_graph
         with internals.unobserved():
             leaves = registry.finish()
         self._trace = Trace(
@@ -73,7 +72,7 @@ class Recording:
             passes.forward.cuts.finish(),
             tuple(passes.forward.broadcasts.found),
             tuple(passes.changes.non_leaf_uses.values()),
-            passes.keeper.place or (NOWHERE if chained == ABSENT else chained),
+            passes.keeper.place,
             tuple(registry.notices),
             failure,
         )

@@ -77,6 +77,24 @@ def stale_gradient(run: Run) -> Iterator[Finding]:
         return
 
 
+def spilled_probe(run: Run) -> Iterator[Finding]:
+    """A backward() run for an input's gradient, as in an adversarial attack, also fills the weights' .grad."""
+    probes: set[Contribution] = set()
+    for event, held in _replay(run):
+        if isinstance(event, Change) and event.kind == "read":
+            probes.update(c for leaf, _ in event.grads if leaf not in run.trained for c in held[leaf])
+        elif isinstance(event, Change) and event.kind == "step":
+            for leaf, _ in event.grads:
+                if old := [c for c in held[leaf] if c in probes and c.event.place != held[leaf][-1].event.place]:
+                    message = (
+                        f"This step also uses the gradient of pass {old[0].event.number} "
+                        f"({run.trace.where(old[0].event.place)}), which was run to get an input's gradient."
+                    )
+                    fix = "If only the input's gradient was wanted, take it with torch.autograd.grad."
+                    yield run.finding("stale-gradient", "note", event.place, message, fix, old[0].event)
+                    return
+
+
 def cleared_before_step(run: Run) -> Iterator[Finding]:
     discarded: dict[int, tuple[Change, Contribution]] = {}
     stepped_places = set()

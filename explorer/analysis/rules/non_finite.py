@@ -85,7 +85,8 @@ def _explain(run: Run, flow: Flow, harmless: bool) -> Finding:
         return run.finding("non-finite", "error", event.place, "The loss is not finite.", _ANY_FIX, event)
     place, fix = flow.nodes[node].place or event.place, _FIXES.get(flow.ops[node], _ANY_FIX)
     if birth and birth.constant != ABSENT:
-        what = f"a tensor made here held NaN or infinity before {flow.describe(node)} used it in the forward pass"
+        tensor = "a tensor made here" if birth.constant else "the data"
+        what = f"{tensor} already held NaN or infinity when {flow.describe(node)} used it in the forward pass"
         place, fix = birth.constant or place, "Clean the data, or guard the division or logarithm that made it."
     elif birth:
         what = f"the forward pass was already bad: {flow.describe(node)} gave {_counted(birth.nans, birth.infs)}"

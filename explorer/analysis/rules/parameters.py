@@ -1,12 +1,12 @@
 """Parameters that are not what the author took them for: not leaves, not used, or not trained."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 from explorer.analysis import words
 from explorer.analysis.rules.cuts import cut_off, starved
 from explorer.analysis.run import Finding, Run, Severity
-from explorer.trace import Leaf
+from explorer.trace import Gap, Leaf
 
 
 def non_leaf_grad(run: Run) -> Iterator[Finding]:
@@ -52,24 +52,24 @@ def unused_parameter(run: Run) -> Iterator[Finding]:
 def not_in_optimizer(run: Run) -> Iterator[Finding]:
     if not run.steps:
         return
-    trace, last_step = run.trace, max(run.steps_before.values(), default=0)
-    flows = [flow for flow in run.backwards if run.steps_before[flow.event.number] < last_step] or run.backwards
-    fed = Counter(g.leaf for flow in flows for g in flow.event.leaves if g.added)
+    trace, last_step = run.trace, len(run.steps) + sum(e.steps for e in run.trace.events if isinstance(e, Gap))
+    flows = [flow for flow in run.backwards if run.steps_before[flow.event.number] < last_step]
+    fed = {g.leaf for flow in flows for g in flow.event.leaves if g.added}
     piled_up = {g.leaf for flow in run.backwards for g in flow.event.leaves if g.added and g.before}
     inputs = {g.leaf for flow in run.flows if flow.event.kind == "grad" for g in flow.event.leaves if g.added}
     read = {leaf for change in run.changes if change.kind in ("read", "collect") for leaf, _ in change.grads}
     left_out = {
         index
-        for index in set(fed) - run.trained
-        if trace.leaves[index].parameter or (index in piled_up and index not in inputs | read)
+        for index in fed - run.trained
+        if (trace.leaves[index].parameter and not trace.error) or (index in piled_up and index not in inputs | read)
     }
     for ids in _by_cause(run, left_out):
         leaf = trace.leaves[ids[0]]
         flow = next(flow for flow in flows if ids[0] in flow.leaf_nodes)
         values = sum(trace.leaves[index].value.size for index in ids)
         message = (
-            f"{words.leaves(trace, ids)} ({words.count(values, 'value')}, made here) got gradients in "
-            f"{words.count(fed[ids[0]], 'pass')}, but no step ever updated {'it' if len(ids) == 1 else 'them'}."
+            f"{words.leaves(trace, ids)} ({words.count(values, 'value')}, made here) got gradients, "
+            f"but no step ever updated {'it' if len(ids) == 1 else 'them'}."
         )
         severity, fix = _judge(run, leaf, ids)
         at = (flow.event, (flow.leaf_nodes[ids[0]],), tuple(ids))

@@ -76,8 +76,17 @@ def zero_gradient(run: Run) -> Iterator[Finding]:
 def _course(flow: Flow, leaf: int) -> list[tuple[int, float]]:
     """The size of the gradient on its way to a leaf, up to the leaf's own layer."""
     path = flow.main_path(flow.leaf_nodes[leaf])[:-1] if leaf in flow.leaf_nodes else []
+    return _sizes_along(flow, _before_layer(flow, path))
+
+
+def _before_layer(flow: Flow, path: list[int]) -> list[int]:
+    """Without the transposes and casts between a weight and its use, which see the weight's own gradient."""
     while len(path) > 1 and len(flow.children(path[-1])) == 1 and flow.is_linear(path[-1]):
         path.pop()
+    return path
+
+
+def _sizes_along(flow: Flow, path: list[int]) -> list[tuple[int, float]]:
     return [(node, norm) for node in path if 0 < (norm := flow.arriving(node)) < math.inf]
 
 
@@ -107,8 +116,7 @@ def _fading(flow: Flow, leaf: int) -> tuple[float, list[tuple[int, float]]]:
 def vanishing(run: Run) -> Iterator[Finding]:
     """Judged by what reaches a leaf's layer, not by the leaf's own gradient, which may cancel for good reasons."""
     norms = _norms(run)
-    smallest = sorted(norms, key=lambda leaf: norms[leaf][-1][1])[:8]
-    faded = [(*_fading(norms[leaf][-1][0], leaf), leaf) for leaf in smallest]
+    faded = [(*_fading(passes[-1][0], leaf), leaf) for leaf, passes in norms.items()]
     for ratio, course, leaf in sorted(faded):
         flow, norm = norms[leaf][-1]
         largest = max((g.added.norm for g in flow.event.leaves if g.added and g.added.finite), default=0.0)
@@ -134,8 +142,11 @@ def exploding_with_depth(run: Run) -> Iterator[Finding]:
     for flow in run.backwards:
         finite = [(g.added.norm, g.leaf) for g in flow.event.leaves if g.added and g.added.finite]
         norm, leaf = max(finite, default=(0.0, 0))
-        course = _course(flow, leaf) if norm > math.sqrt(BLOWN_UP) else []
-        course = course[: course.index(max(course, key=lambda item: item[1])) + 1] if course else []
+        if norm <= math.sqrt(BLOWN_UP):
+            continue
+        operations = [n for n in flow.fired if flow.children(n) and not flow.is_linear(n) and flow.arriving(n) < math.inf]
+        peak = max(operations, key=flow.arriving, default=None)
+        course = _sizes_along(flow, [] if peak is None else flow.main_path(peak))
         course = course[course.index(min(course, key=lambda item: item[1])) :] if course else []
         if len(course) < 3 or course[-1][1] < BLOWN_UP * course[0][1]:
             continue

@@ -1,0 +1,56 @@
+"""Says in one sentence what a run did."""
+
+from explorer.analysis import words
+from explorer.analysis.run import Finding, Run
+from explorer.analysis.tracks import Frame
+from explorer.analysis.verdicts import Verdict
+from explorer.trace import Gap, Summary
+
+
+def main_leaf(run: Run, tracks: dict[int, list[Frame]]) -> int | None:
+    """The leaf to show first: the first weight that gets a gradient."""
+    fed = [leaf for leaf, frames in tracks.items() if any(frame.added for frame in frames)] or list(tracks)
+    leaves = run.trace.leaves
+    return min(fed, key=lambda leaf: (not run.matters(leaf), len(leaves[leaf].value.shape) < 2, leaves[leaf].born), default=None)
+
+
+def _is(name: str, summary: Summary | None) -> str:
+    return f"{name} = {words.size(summary)}" if not summary or summary.size == 1 else f"{name} with {words.size(summary)}"
+
+
+def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], verdicts: list[Verdict]) -> str:
+    trace = run.trace
+    if trace.error:
+        return f"{trace.error.type} at {trace.where(trace.error.place)}, with {words.count(trace.pass_count, 'pass')} recorded"
+    if not trace.passes:
+        return "this program never called backward() or autograd.grad(), so there are no gradients to show"
+    only_grad = all(event.kind == "grad" for event in trace.passes)
+    calls = words.count(trace.pass_count, "autograd.grad call" if only_grad else "backward call")
+    if run.steps:
+        steps = len(run.steps) + sum(event.steps for event in trace.events if isinstance(event, Gap))
+        return f"{calls} fed {words.count(steps, 'optimizer step')}{_outcome(findings, verdicts)}"
+    leaf = main_leaf(run, tracks)
+    if leaf is None or not tracks[leaf]:
+        return f"{calls} reached no leaf"
+    name, frames = trace.leaves[leaf].name, tracks[leaf]
+    if collected := [frame for frame in frames if frame.buffer]:
+        rest = "stays None" if only_grad else "holds only the last"
+        return f"{calls} added up to {_is(collected[-1].buffer, collected[-1].after)}; {name}.grad {rest}"
+    if only_grad:
+        last = {g.leaf: g.added for event in trace.passes for g in event.leaves if g.added}
+        returned = words.listing(f"{words.size(added)} for {trace.leaves[leaf].name}" for leaf, added in last.items())
+        return f"{calls} returned {returned or 'gradients'}, and wrote no .grad"
+    last_frame = next((frame for frame in reversed(frames) if frame.added), frames[-1])
+    if last_frame.kind == "share":
+        return f"{calls} added {sum(f.kind == 'share' for f in frames)} shares up to {_is(f'{name}.grad', last_frame.after)}"
+    return f"{calls} {'added up to' if last_frame.before else 'gave'} {_is(f'{name}.grad', last_frame.after)}"
+
+
+def _outcome(findings: list[Finding], verdicts: list[Verdict]) -> str:
+    if differing := [verdict for verdict in verdicts if verdict.answer == "differs"]:
+        figures = differing[0].figures
+        amount = f"{figures.relative_error:.0%} off" if figures else "not"
+        return f"; step {differing[0].window.number} is {amount} the full batch's gradient"
+    if alarms := [finding for finding in findings if finding.severity != "note"]:
+        return f", with {words.count(len(alarms), 'fault')}"
+    return ", equal to the full batch" if verdicts and all(verdict.answer == "equal" for verdict in verdicts) else ""

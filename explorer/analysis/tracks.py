@@ -1,0 +1,97 @@
+"""The life of each leaf's gradient, as frames of before + this = now."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from explorer.analysis.flow import Flow
+from explorer.analysis.run import Run
+from explorer.trace import Change, Event, Gap, Pass, Summary
+
+CHANGE_VERBS = {
+    "clear": "cleared",
+    "edit": "edited",
+    "clip": "clipped",
+    "unscale": "unscaled",
+    "all-reduce": "averaged over ranks",
+    "step": "used by the step",
+}
+
+
+@dataclass(frozen=True)
+class Frame:
+    stop: int  # Its event's position on the timeline.
+    tick: int  # Within a pass, how many nodes have fired when it shows.
+    kind: str  # "backward", "grad", "share", or the kind of a change.
+    before: Summary | None
+    added: Summary | None
+    after: Summary | None
+    buffer: str = ""  # The user's own tensor, if the frame is about that and not about .grad.
+
+
+def timeline(run: Run) -> list[Event]:
+    return [event for event in run.trace.events if not (isinstance(event, Change) and event.kind == "read")]
+
+
+def tracks(run: Run) -> dict[int, list[Frame]]:
+    frames: dict[int, list[Frame]] = defaultdict(list)
+    buffers: dict[tuple[int, str], Summary | None] = {}
+    for stop, event in enumerate(timeline(run)):
+        if isinstance(event, Gap):
+            buffers.clear()
+        elif isinstance(event, Pass):
+            flow = run.flow(event)
+            for g in event.leaves:
+                tick = flow.fired.get(flow.leaf_nodes.get(g.leaf, -1), len(event.firings) - 1) + 1
+                whole = Frame(stop, tick, event.kind, g.before, g.added, g.after)
+                only_pass = len(run.trace.passes) == 1 and event.kind == "backward"
+                frames[g.leaf] += (only_pass and _shares(flow, g.leaf, whole)) or [whole]
+        else:
+            for leaf, grad in event.grads:
+                last = next((frame for frame in reversed(frames[leaf]) if not frame.buffer), None)
+                if event.kind == "collect":
+                    added = last and (last.added if last.kind == "grad" else last.after)
+                    before = buffers.get((leaf, event.name)) or _difference(grad, added)
+                    buffers[leaf, event.name] = grad
+                    frames[leaf].append(Frame(stop, 0, event.kind, before, added, grad, event.name))
+                else:
+                    frames[leaf].append(Frame(stop, 0, event.kind, last and last.after, None, grad))
+    return frames
+
+
+def _shares(flow: Flow, leaf: int, whole: Frame) -> list[Frame]:
+    """One frame for each use of a leaf, where its values are all known and they add up to what it was given."""
+    uses = sorted((flow.fired[p], slot, p) for p, slot in flow.parents[flow.leaf_nodes[leaf]] if p in flow.fired) if leaf in flow.leaf_nodes else []
+    shares = [(position + 1, share) for position, slot, parent in uses if (share := flow.sent(parent, slot))]
+    if len(shares) < 2 or whole.before or not whole.added or not whole.added.data or whole.added.sampled:
+        return []
+    if any(share.sampled or share.shape != whole.added.shape for _, share in shares):
+        return []
+    frames, total = [], None
+    for tick, share in shares:
+        before, total = total, _like(share, total.values() + share.values()) if total else share
+        frames.append(Frame(whole.stop, tick, "share", before, share, total))
+    if not total or not np.allclose(total.values(), whole.added.values(), atol=1e-4 * total.norm):
+        return []
+    return [*frames[:-1], replace(frames[-1], after=whole.after)]
+
+
+def _difference(total: Summary | None, added: Summary | None) -> Summary | None:
+    """What a buffer held before its first addition, where that is evidently nothing."""
+    return _like(total, total.values() * 0) if total and added and total.finite and total.data == added.data else None
+
+
+def _like(summary: Summary, values: np.ndarray) -> Summary:
+    counts = int(np.isnan(values).sum()), int(np.isinf(values).sum())
+    grid = summary.rows, summary.columns
+    return Summary(summary.shape, summary.dtype, float(np.linalg.norm(values)), *counts, *grid, values.tobytes())
+
+
+def totals(run: Run) -> dict[int, Summary]:
+    """Where each leaf's gradient ended up: in the user's buffer if there is one, else in .grad."""
+    found = {}
+    for leaf, frames in tracks(run).items():
+        if frames and (total := ([f for f in frames if f.buffer] or frames)[-1].after):
+            found[leaf] = total
+    return found

@@ -1,0 +1,1 @@
+"""Turns a trace and its analysis into pictures, pages and text."""

@@ -1,0 +1,60 @@
+"""The viewer's extra tabs: the verdicts on accumulation, and the strategies side by side."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from explorer.analysis import words
+from explorer.analysis.headline import main_leaf
+from explorer.analysis.run import Run
+from explorer.analysis.tracks import totals, tracks
+from explorer.analysis.verdicts import Verdict
+from explorer.draw import text
+from explorer.trace import Trace
+
+MOST_VERDICTS, MOST_BATCHES = 20, 16
+
+
+def full_batch(verdicts: list[Verdict], stop_of: dict[int, int]) -> list[dict[str, Any]]:
+    sections = []
+    for verdict in sorted(verdicts, key=lambda verdict: verdict.answer != "differs")[:MOST_VERDICTS]:
+        rows = [
+            [batch.label, words.number(batch.items), words.number(batch.weight), words.number(batch.right_weight)]
+            for batch in verdict.batches[:MOST_BATCHES]
+        ]
+        rows += [[f"{more} more", "", "", ""]] if (more := len(verdict.batches) - len(rows)) else []
+        sections.append(
+            {
+                "title": text.verdict_title(verdict),
+                "tone": verdict.answer,
+                "stop": stop_of[id(verdict.window.step)],
+                "texts": list(filter(None, [verdict.why, verdict.figures_in_words()])),
+                "rows": [["micro-batch", "items", "weight of each item", "in a full batch"], *rows] if rows else [],
+            }
+        )
+    return [{"key": "full-batch", "title": "Full batch?", "sections": sections}] if sections else []
+
+
+def strategies(traces: Mapping[str, Trace]) -> list[dict[str, Any]]:
+    runs = {name: Run(trace) for name, trace in traces.items()}
+    if not runs:
+        return []
+    first = next(iter(runs.values()))
+    leaf = main_leaf(first, tracks(first)) or 0
+    results = {name: {run.trace.leaves[i].name: total for i, total in totals(run).items()} for name, run in runs.items()}
+    shown = first.trace.leaves[leaf].name
+    rows = [["strategy", "result", "passes", "nodes alive", "saved bytes"]]
+    for name, trace in traces.items():
+        nodes = max(len(trace.graphs[event.graph].nodes) for event in trace.passes)
+        saved = max(event.saved_bytes for event in trace.passes)
+        rows.append([name, words.size(results[name][shown]), f"{trace.pass_count}", f"{nodes:,}", f"{saved:,}"])
+    values = [np.concatenate([total.values() for _, total in sorted(result.items())]) for result in results.values()]
+    difference = float(np.ptp(values, axis=0).max())
+    texts = [
+        f"The result is the total gradient of {shown}. Between any two runs, the largest difference in any value of "
+        f"any gradient is {words.number(difference, 2)}.",
+        "Nodes and saved tensors are counted as a pass starts: a summed loss must keep every step's graph until then.",
+    ]
+    section = {"title": "Four real runs, on the same weights and inputs", "tone": "", "stop": -1, "texts": texts, "rows": rows}
+    return [{"key": "strategies", "title": "Strategies", "sections": [section]}]
