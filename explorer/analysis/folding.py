@@ -129,7 +129,9 @@ class _Folder:
                 items += parts
             else:
                 inner = self._repeats(parts) if len(parts) > COMFORTABLE else parts
-                items.append(Group("step", f"{name} {number:,}", self._narrowed(inner), modules[0].detail if modules else ""))
+                items.append(
+                    Group("step", f"{name} {number:,}", self._narrowed(inner), modules[0].detail if modules else "")
+                )
         detail = "" if layers or not modules else modules[0].detail
         parts = _in_ranges(items, COMFORTABLE, lambda low, high: f"{name} {low:,}–{high:,}")
         return Group("repeat", f"{name} ×{len(rounds):,}", parts, detail, repeats=items)

@@ -11,11 +11,17 @@ def main_leaf(run: Run, tracks: dict[int, list[Frame]]) -> int | None:
     """The leaf to show first: the first weight that gets a gradient."""
     fed = [leaf for leaf, frames in tracks.items() if any(frame.added for frame in frames)] or list(tracks)
     leaves = run.trace.leaves
-    return min(fed, key=lambda leaf: (not run.matters(leaf), len(leaves[leaf].value.shape) < 2, leaves[leaf].born), default=None)
+    return min(
+        fed,
+        key=lambda leaf: (not run.matters(leaf), len(leaves[leaf].value.shape) < 2, leaves[leaf].born),
+        default=None,
+    )
 
 
 def _is(name: str, summary: Summary | None) -> str:
-    return f"{name} = {words.size(summary)}" if not summary or summary.size == 1 else f"{name} with {words.size(summary)}"
+    return (
+        f"{name} = {words.size(summary)}" if not summary or summary.size == 1 else f"{name} with {words.size(summary)}"
+    )
 
 
 def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], verdicts: list[Verdict]) -> str:

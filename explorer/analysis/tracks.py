@@ -62,7 +62,11 @@ def tracks(run: Run) -> dict[int, list[Frame]]:
 
 def _shares(flow: Flow, leaf: int, whole: Frame) -> list[Frame]:
     """One frame for each use of a leaf, where its values are all known and they add up to what it was given."""
-    uses = sorted((flow.fired[p], slot, p) for p, slot in flow.parents[flow.leaf_nodes[leaf]] if p in flow.fired) if leaf in flow.leaf_nodes else []
+    uses = (
+        sorted((flow.fired[p], slot, p) for p, slot in flow.parents[flow.leaf_nodes[leaf]] if p in flow.fired)
+        if leaf in flow.leaf_nodes
+        else []
+    )
     shares = [(position + 1, share) for position, slot, parent in uses if (share := flow.sent(parent, slot))]
     if len(shares) < 2 or whole.before or not whole.added or not whole.added.data or whole.added.sampled:
         return []

@@ -110,7 +110,11 @@ def _columns(window: Window) -> list[list[tuple[Term, int]]]:
 
 def _per_example(term: Term) -> float | None:
     """The count that the loss is averaged over: its items, or for a sum that is divided by hand, items or rows."""
-    return term.items if term.mean else next((n for n in (term.items, term.rows) if n > 1 and _close(term.weight * n, 1)), None)
+    return (
+        term.items
+        if term.mean
+        else next((n for n in (term.items, term.rows) if n > 1 and _close(term.weight * n, 1)), None)
+    )
 
 
 def _weigh(run: Run, verdict: Verdict, usual: Window) -> list[float] | None:
@@ -128,15 +132,25 @@ def _weigh(run: Run, verdict: Verdict, usual: Window) -> list[float] | None:
     totals, excess = [total(column, window) for column in means], 1.0
     if size > 1 and any(_close(t, size) for t in totals) and not any(_close(t, 1) for t in totals):
         excess = size
-        message = f"{size} mean losses are added up without dividing by {size}, so the gradient is {size} times too large."
+        message = (
+            f"{size} mean losses are added up without dividing by {size}, so the gradient is {size} times too large."
+        )
         verdict.causes.append(Cause("no 1/N", "note", backward, message, f"Call (loss / {size}).backward()."))
-    elif size < usual.size and any(_close(t, size / usual.size) for t in totals) and not any(_close(t, 1) for t in totals):
+    elif (
+        size < usual.size
+        and any(_close(t, size / usual.size) for t in totals)
+        and not any(_close(t, 1) for t in totals)
+    ):
         excess = size / usual.size
         message = f"Step {window.number} has only {size} of the usual {usual.size} micro-batches, but each is still divided by {usual.size}."
-        verdict.causes.append(Cause("short window", "warning", backward, message, "Divide by the number of micro-batches in this window."))
+        verdict.causes.append(
+            Cause("short window", "warning", backward, message, "Divide by the number of micro-batches in this window.")
+        )
     elif size > 2 and any(_close(t, 1 / size) for t in totals) and not any(_close(t, 1) for t in totals):
         excess = 1 / size
-        message = f"Each of the {size} mean losses is divided by {size} twice, so the gradient is {size} times too small."
+        message = (
+            f"Each of the {size} mean losses is divided by {size} twice, so the gradient is {size} times too small."
+        )
         verdict.causes.append(Cause("1/N twice", "warning", backward, message, f"Divide by {size} in one place only."))
     elif totals and not any(_close(t, 1) for t in totals):
         verdict.why = f"Every item had the same weight; the loss as a whole is scaled by {words.number(totals[0], 3)}."
@@ -217,7 +231,9 @@ def _coupling(flows: list[Flow]) -> Cause | None:
 
 def _compares_examples(flow: Flow) -> int | None:
     """An n by n result of two activations, after the model's last layer. Attention always has a product above it."""
-    below_a_product = flow.below(c for i, op in enumerate(flow.ops) if op in PRODUCTS or "attention" in op for c in flow.children(i))
+    below_a_product = flow.below(
+        c for i, op in enumerate(flow.ops) if op in PRODUCTS or "attention" in op for c in flow.children(i)
+    )
     for index, op in enumerate(flow.ops):
         operands = [child for child in flow.children(index) if flow.from_data[child]]
         if op not in _PAIRWISE or len(operands) < 2 or index in below_a_product or not flow.incoming(index):
@@ -248,7 +264,9 @@ def _clipping(window: Window) -> Cause | None:
         f"The gradient is {'clipped' if edit.kind == 'clip' else 'edited'} inside the window, so the early "
         f"micro-batches are changed up to {words.count(len(window.edits_inside) + 1, 'time')} and the last at most once."
     )
-    return Cause("clipping", "warning", edit.place, message, "Clip or scale once, after the last backward() and before step().")
+    return Cause(
+        "clipping", "warning", edit.place, message, "Clip or scale once, after the last backward() and before step()."
+    )
 
 
 def _rounding(run: Run, window: Window) -> Cause | None:
@@ -257,5 +275,7 @@ def _rounding(run: Run, window: Window) -> Cause | None:
     got, exact = vector([after for after, _ in pairs]), vector([total for _, total in pairs])
     if not pairs or len(got) != len(exact) or (error := agreement(got, exact, False).relative_error) < 2 * TOLERANCE:
         return None
-    message = f"Adding {window.size:,} gradients into a {pairs[0][0].dtype} .grad lost {error:.0%} of their sum to rounding."
+    message = (
+        f"Adding {window.size:,} gradients into a {pairs[0][0].dtype} .grad lost {error:.0%} of their sum to rounding."
+    )
     return Cause("rounding", "warning", last.place, message, "Keep the parameters in float32 and use autocast.")

@@ -42,14 +42,45 @@ def _equation(as_bars: bool) -> Figure:
     for panel, suffix in enumerate(("", "2", "3")):
         on = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"}
         if as_bars:
-            marker = {"colorscale": [[0, _C["negative"]], [0.5, _C["negative"]], [0.5, _C["positive"]], [1, _C["positive"]]]}
-            traces.append(go.Bar(marker=marker, hovertemplate="[%{x}] %{y:.5g}<extra></extra>", cliponaxis=False, textposition="outside", textfont={"color": _C["text"], "size": 12}, **on))
+            marker = {
+                "colorscale": [[0, _C["negative"]], [0.5, _C["negative"]], [0.5, _C["positive"]], [1, _C["positive"]]]
+            }
+            traces.append(
+                go.Bar(
+                    marker=marker,
+                    hovertemplate="[%{x}] %{y:.5g}<extra></extra>",
+                    cliponaxis=False,
+                    textposition="outside",
+                    textfont={"color": _C["text"], "size": 12},
+                    **on,
+                )
+            )
         else:
-            bar = {"thickness": 8, "outlinewidth": 0, "x": 0, "xref": "container", "xanchor": "left", "xpad": 4, "ypad": 4, "nticks": 5}
-            traces.append(go.Heatmap(colorscale=_SIGN, showscale=panel == 2, colorbar=bar, hovertemplate="%{z:.5g}<extra></extra>", textfont={"size": 11, "color": _C["text"]}, **on))
+            bar = {
+                "thickness": 8,
+                "outlinewidth": 0,
+                "x": 0,
+                "xref": "container",
+                "xanchor": "left",
+                "xpad": 4,
+                "ypad": 4,
+                "nticks": 5,
+            }
+            traces.append(
+                go.Heatmap(
+                    colorscale=_SIGN,
+                    showscale=panel == 2,
+                    colorbar=bar,
+                    hovertemplate="%{z:.5g}<extra></extra>",
+                    textfont={"size": 11, "color": _C["text"]},
+                    **on,
+                )
+            )
         traces.append(go.Scatter(mode="markers", marker=_CROSS, hovertemplate="NaN or ∞<extra></extra>", **on))
         axes[f"xaxis{suffix}"] = _BARE | {"domain": [panel * 0.355, panel * 0.355 + 0.29], "anchor": f"y{suffix}"}
-        axes[f"yaxis{suffix}"] = (_AXIS | {"showticklabels": not panel, "nticks": 5} if as_bars else _BARE) | {"anchor": f"x{suffix}"}
+        axes[f"yaxis{suffix}"] = (_AXIS | {"showticklabels": not panel, "nticks": 5} if as_bars else _BARE) | {
+            "anchor": f"x{suffix}"
+        }
     return _figure(traces, margin={"l": 52, "r": 8, "t": 6, "b": 6, "autoexpand": False}, bargap=0.18, **axes)
 
 
@@ -60,10 +91,36 @@ def _course() -> Figure:
     traces = [
         go.Scatter(name="positive", mode="lines", line={"width": 1.4, "color": _C["positive"]}, hovertemplate=hover),
         go.Scatter(name="negative", mode="lines", line={"width": 1.4, "color": _C["negative"]}, hovertemplate=hover),
-        go.Scatter(name="grad", mode="lines+markers", line={"width": 2.2, "color": _C["accent"]}, marker={"size": 5}, hovertemplate=hover, **right),
-        go.Scatter(name="buffer", mode="lines+markers", line={"width": 2.2, "color": _C["second"]}, marker={"size": 6, "symbol": "square"}, hovertemplate=hover, **right),
-        go.Scatter(name="clear", mode="markers", marker={"symbol": "circle-open", "size": 9, "color": _C["text"]}, hovertemplate="cleared<extra></extra>", **right),
-        go.Scatter(name="step", mode="markers", marker={"symbol": "diamond", "size": 9, "color": _C["text"]}, hovertemplate="step<extra></extra>", **right),
+        go.Scatter(
+            name="grad",
+            mode="lines+markers",
+            line={"width": 2.2, "color": _C["accent"]},
+            marker={"size": 5},
+            hovertemplate=hover,
+            **right,
+        ),
+        go.Scatter(
+            name="buffer",
+            mode="lines+markers",
+            line={"width": 2.2, "color": _C["second"]},
+            marker={"size": 6, "symbol": "square"},
+            hovertemplate=hover,
+            **right,
+        ),
+        go.Scatter(
+            name="clear",
+            mode="markers",
+            marker={"symbol": "circle-open", "size": 9, "color": _C["text"]},
+            hovertemplate="cleared<extra></extra>",
+            **right,
+        ),
+        go.Scatter(
+            name="step",
+            mode="markers",
+            marker={"symbol": "diamond", "size": 9, "color": _C["text"]},
+            hovertemplate="step<extra></extra>",
+            **right,
+        ),
         go.Scatter(name="bad", mode="markers", marker=_CROSS, hovertemplate="NaN or ∞<extra></extra>", **right),
     ]
     across = _AXIS | {"showgrid": False, "zeroline": False}
@@ -91,7 +148,10 @@ def _overview_template() -> Figure:
     return _figure(
         [
             go.Heatmap(colorscale=scale, colorbar=bar, hovertemplate="%{text}<extra></extra>"),
-            *(go.Scatter(name=name, mode="markers", marker=marker, hoverinfo="skip", showlegend=True) for name, marker in marks.items()),
+            *(
+                go.Scatter(name=name, mode="markers", marker=marker, hoverinfo="skip", showlegend=True)
+                for name, marker in marks.items()
+            ),
         ],
         margin={"l": 10, "r": 10, "t": 26, "b": 36},
         showlegend=True,
@@ -119,7 +179,11 @@ def overview(trace: Trace, leaves: list[int]) -> Figure:
         data.append(marks | {"x": [x for x, _ in cells] or [None], "y": [y for _, y in cells] or [None]})
     columns = range(0, len(spans), math.ceil(len(spans) / 10) or 1)
     rows = range(0, len(leaves), math.ceil(len(leaves) / 24) or 1)
-    x_axis = {"tickvals": list(columns), "ticktext": [f"{spans[x].first:,}" for x in columns], "range": [-0.5, len(spans) - 0.5]}
+    x_axis = {
+        "tickvals": list(columns),
+        "ticktext": [f"{spans[x].first:,}" for x in columns],
+        "range": [-0.5, len(spans) - 0.5],
+    }
     y_axis = {"tickvals": list(rows), "ticktext": [names[y] for y in rows], "range": [len(leaves) - 0.5, -0.5]}
     layout = template["layout"]
     return {"data": data, "layout": layout | {"xaxis": layout["xaxis"] | x_axis, "yaxis": layout["yaxis"] | y_axis}}

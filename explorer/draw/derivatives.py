@@ -3,7 +3,9 @@
 _UNDO_SHAPE = "Only the shape changes: g is reshaped back to the input's shape."
 _SCATTER = "g goes back to the positions that were picked; all others get 0."
 _TO_WINNER = "Only the element that won gets g; the others get 0."
-_NORMALISED = "g·γ, minus its mean and its component along the normalised input, divided by σ. γ gets Σ g·x̂ and β gets Σ g."
+_NORMALISED = (
+    "g·γ, minus its mean and its component along the normalised input, divided by σ. γ gets Σ g·x̂ and β gets Σ g."
+)
 _RULES = {
     "accumulate_grad": "A leaf: what arrives is added to .grad. It is never overwritten.",
     "add": "y = a + b  →  ∂a = g,  ∂b = g  (summed over any broadcast dimension)",

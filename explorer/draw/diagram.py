@@ -91,7 +91,9 @@ class Diagram:
         for _, index in self.ends:
             cut = trace.cuts[index]
             behind = f"from {words.listing((trace.leaves[leaf].name for leaf in cut.leaves), 1)}" if cut.leaves else ""
-            labels.append(Label("cut", short(f"{cut.how}, {trace.where(cut.place)}"), short(f"cut off {behind}".strip())))
+            labels.append(
+                Label("cut", short(f"{cut.how}, {trace.where(cut.place)}"), short(f"cut off {behind}".strip()))
+            )
         return labels
 
     @functools.cached_property

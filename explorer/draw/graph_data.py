@@ -65,7 +65,9 @@ def _view(diagram: Diagram, layouts: Layouts) -> dict[str, Any]:
     labels = {group: diagram.label(group) for group in groups}
     for route, group in at_route.items():
         sizes = [
-            (max(labels[part].width + 10, 215), GROUP_HEIGHT) if isinstance(part, Group) else (diagram.labels[part].width, BOX_HEIGHT)
+            (max(labels[part].width + 10, 215), GROUP_HEIGHT)
+            if isinstance(part, Group)
+            else (diagram.labels[part].width, BOX_HEIGHT)
             for part in group.parts
         ]
         shape = Shape(tuple((-(-width // 8) * 8, height) for width, height in sizes), tuple(sorted(links[route])))

@@ -33,7 +33,9 @@ def page_data(trace: Trace, title: str = "", lesson: str = "", strategies: Mappi
     stop_of = {id(event): stop for stop, event in enumerate(events)}
     severed = frozenset(finding.cut for finding in findings)
     flows = {event.graph: run.flow(event) for event in trace.passes}
-    listed = sorted({*frames, *(leaf for f in findings for leaf in f.leaves)}, key=lambda leaf: (trace.leaves[leaf].born, leaf))
+    listed = sorted(
+        {*frames, *(leaf for f in findings for leaf in f.leaves)}, key=lambda leaf: (trace.leaves[leaf].born, leaf)
+    )
     data = {
         "title": title or trace.title,
         "headline": headline(run, frames, findings, judged),
@@ -54,7 +56,11 @@ def page_data(trace: Trace, title: str = "", lesson: str = "", strategies: Mappi
         "overviewStops": _nearest_stops(trace, events),
         "tabs": [*tables.full_batch(judged, stop_of), *tables.strategies(strategies or {})],
         "notices": text.notices(trace)
-        + (["Laying out this graph took too long, so parts of it are drawn as plain columns."] if layouts.ran_out else []),
+        + (
+            ["Laying out this graph took too long, so parts of it are drawn as plain columns."]
+            if layouts.ran_out
+            else []
+        ),
         "tensors": tensors.rows,
         "forms": tensors.forms(),
         "blobs": [base64.b64encode(blob).decode() for blob in tensors.blobs],
@@ -115,7 +121,10 @@ def _stop(trace: Trace, event: Event, tensors: _Tensors) -> dict[str, Any]:
 
 
 def _finding(trace: Trace, finding: Finding, stop_of: dict[int, int]) -> dict[str, Any]:
-    shown = {name: getattr(finding, name) for name in ("kind", "severity", "message", "fix", "place", "nodes", "leaves", "cut")}
+    shown = {
+        name: getattr(finding, name)
+        for name in ("kind", "severity", "message", "fix", "place", "nodes", "leaves", "cut")
+    }
     return shown | {"stop": stop_of.get(id(finding.event), -1)}
 
 
@@ -146,7 +155,10 @@ def _leaf(
         shown = (frame.before, frame.added, frame.after)
         rows.append(
             {"stop": frame.stop, "tick": frame.tick, "kind": frame.kind, "x": x, "buffer": frame.buffer}
-            | {"tensors": [tensors.add(summary) for summary in shown], "sizes": [words.size(summary) for summary in shown]}
+            | {
+                "tensors": [tensors.add(summary) for summary in shown],
+                "sizes": [words.size(summary) for summary in shown],
+            }
             | {"headings": _headings(frame, position), "verb": CHANGE_VERBS.get(frame.kind, "")}
         )
     distinct = {summary.data: summary for f in frames for summary in (f.before, f.added, f.after) if summary}
@@ -190,7 +202,11 @@ def _nearest_stops(trace: Trace, events: Sequence[Event]) -> list[int]:
 def _source(source: Source) -> dict[str, Any]:
     """Lines of [class, text] pieces."""
     lines: list[list[list[str]]] = [[]]
-    lexed = PythonLexer(stripnl=False).get_tokens(source.text) if len(source.text) < MOST_HIGHLIGHTED else [(None, source.text)]
+    lexed = (
+        PythonLexer(stripnl=False).get_tokens(source.text)
+        if len(source.text) < MOST_HIGHLIGHTED
+        else [(None, source.text)]
+    )
     for token, piece in lexed:
         name = next((name for name, kind in _TOKENS.items() if token in kind), "") if token else ""
         for index, part in enumerate(piece.split("\n")):
@@ -199,4 +215,7 @@ def _source(source: Source) -> dict[str, Any]:
                 lines[-1][-1][1] += part
             elif part:
                 lines[-1].append([name, part])
-    return {"name": f"{source.name}, cell {source.cell}" if source.cell else source.name, "lines": lines[:-1] if not lines[-1] else lines}
+    return {
+        "name": f"{source.name}, cell {source.cell}" if source.cell else source.name,
+        "lines": lines[:-1] if not lines[-1] else lines,
+    }

@@ -15,7 +15,6 @@ from explorer.draw.diagram import Diagram, Label
 from explorer.draw.theme import PALETTES, THICKEST, THINNEST, Theme
 from explorer.trace import ABSENT, Summary
 
-FORMATS = ("svg", "png", "pdf", "dot")
 SECONDS = 10
 FONT = "DejaVu Sans Mono,Menlo,Consolas,monospace"
 _COLOURS = {  # Fill and outline.
@@ -29,7 +28,11 @@ _COLOURS = {  # Fill and outline.
 
 def picture(flow: Flow, findings: Sequence[Finding], file_format: str, theme: Theme = "light") -> bytes:
     diagram = Diagram(flow, frozenset(finding.cut for finding in findings))
-    culprits = {f.nodes[0] for f in findings if f.nodes and f.event and f.event.graph == flow.event.graph and f.severity != "note"}
+    culprits = {
+        f.nodes[0]
+        for f in findings
+        if f.nodes and f.event and f.event.graph == flow.event.graph and f.severity != "note"
+    }
     dot = _Drawing(diagram, culprits, PALETTES[theme]).dot
     if file_format == "dot":
         return str(dot.source).encode()
@@ -82,7 +85,12 @@ class _Drawing:
 
     def _add_box(self, part: Part, label: Label, ran: bool, blamed: bool) -> None:
         palette, (fill, outline) = self._palette, _COLOURS[label.kind]
-        meanings = {"op": "operation", "second": "made by create_graph", "cut": "where the graph was cut", "group": "folded group"}
+        meanings = {
+            "op": "operation",
+            "second": "made by create_graph",
+            "cut": "where the graph was cut",
+            "group": "folded group",
+        }
         self._explain("□" if label.kind in ("op", "group") else "■", outline, meanings.get(label.kind, "leaf"))
         dimmed = not ran and label.kind != "cut"
         if dimmed:
@@ -120,7 +128,12 @@ class _Drawing:
                 style |= {"style": "dotted", "arrowhead": "none"}
             elif gradient and not gradient.finite:
                 self._explain("━━", "alarm", "NaN or infinity")
-                style |= {"penwidth": "3", "color": palette["alarm"], "fontcolor": palette["alarm"], "arrowhead": "diamond"}
+                style |= {
+                    "penwidth": "3",
+                    "color": palette["alarm"],
+                    "fontcolor": palette["alarm"],
+                    "arrowhead": "diamond",
+                }
             elif gradient and gradient.norm == 0:
                 self._explain("╌╌", "flow", "zero gradient")
                 style |= {"style": "dashed", "arrowhead": "odot"}
@@ -129,5 +142,7 @@ class _Drawing:
                 share = max(0.0, (math.log10(gradient.norm) - low) / (high - low))
                 style |= {"penwidth": f"{THINNEST + share * (THICKEST - THINNEST) * 0.7:.2f}", "arrowsize": "0.45"}
             if gradient:
-                style["label"] = f"  {'≤' if len(gradients) > 1 and gradient.finite else ''}{words.number(gradient.norm, 3)}"
+                style["label"] = (
+                    f"  {'≤' if len(gradients) > 1 and gradient.finite else ''}{words.number(gradient.norm, 3)}"
+                )
             self.dot.edge(self._names[source], self._names[target], **style)

@@ -42,7 +42,9 @@ def strategies(traces: Mapping[str, Trace]) -> list[dict[str, Any]]:
         return []
     first = next(iter(runs.values()))
     leaf = main_leaf(first, tracks(first)) or 0
-    results = {name: {run.trace.leaves[i].name: total for i, total in totals(run).items()} for name, run in runs.items()}
+    results = {
+        name: {run.trace.leaves[i].name: total for i, total in totals(run).items()} for name, run in runs.items()
+    }
     shown = first.trace.leaves[leaf].name
     rows = [["strategy", "result", "passes", "nodes alive", "saved bytes"]]
     for name, trace in traces.items():
@@ -56,5 +58,11 @@ def strategies(traces: Mapping[str, Trace]) -> list[dict[str, Any]]:
         f"any gradient is {words.number(difference, 2)}.",
         "Nodes and saved tensors are counted as a pass starts: a summed loss must keep every step's graph until then.",
     ]
-    section = {"title": "Four real runs, on the same weights and inputs", "tone": "", "stop": -1, "texts": texts, "rows": rows}
+    section = {
+        "title": "Four real runs, on the same weights and inputs",
+        "tone": "",
+        "stop": -1,
+        "texts": texts,
+        "rows": rows,
+    }
     return [{"key": "strategies", "title": "Strategies", "sections": [section]}]

@@ -26,7 +26,11 @@ def describe(trace: Trace, event: Event) -> str:
     if isinstance(event, Pass):
         call = "backward()" if event.kind == "backward" else "autograd.grad()"
         remarks = [
-            *([f"{'loss' if event.kind == 'backward' else 'output'} {words.number(event.loss)}"] if event.loss is not None else []),
+            *(
+                [f"{'loss' if event.kind == 'backward' else 'output'} {words.number(event.loss)}"]
+                if event.loss is not None
+                else []
+            ),
             *(["create_graph"] if event.create_graph else []),
             *(["no_sync"] if event.no_sync else []),
             *(["raised"] if event.failure else []),
@@ -84,7 +88,11 @@ def verdict_title(verdict: Verdict) -> str:
 
 def _some(lines: list[str], noun: str) -> list[str]:
     half = MOST_ROWS // 2
-    return lines if len(lines) <= MOST_ROWS + 1 else [*lines[:half], f"  … {len(lines) - MOST_ROWS:,} more {noun}", *lines[-half:]]
+    return (
+        lines
+        if len(lines) <= MOST_ROWS + 1
+        else [*lines[:half], f"  … {len(lines) - MOST_ROWS:,} more {noun}", *lines[-half:]]
+    )
 
 
 def report(run: Run, findings: list[Finding], with_tree: bool) -> str:
@@ -93,14 +101,18 @@ def report(run: Run, findings: list[Finding], with_tree: bool) -> str:
     if not trace.passes and not trace.error:
         lines.append(NO_PASSES)
     if trace.passes:
-        rows = [f"  {describe(trace, e)} · {words.count(len(trace.graphs[e.graph].nodes), 'node')}" for e in trace.passes]
+        rows = [
+            f"  {describe(trace, e)} · {words.count(len(trace.graphs[e.graph].nodes), 'node')}" for e in trace.passes
+        ]
         lines += ["", "Passes", *_some(rows, "passes")]
     if last := {gradient.leaf: gradient for event in trace.passes for gradient in event.leaves}:
         width = max(len(leaf.name) for leaf in trace.leaves)
         lines += ["", f"{'Leaves':{width + 2}}  {'shape':12} {'last added':16} .grad after it"]
         for index, leaf in enumerate(trace.leaves):
             added, after = (last[index].added, last[index].after) if index in last else (None, None)
-            lines.append(f"  {leaf.name:{width}}  {words.shape(leaf.value.shape):12} {words.size(added):16} {words.size(after)}")
+            lines.append(
+                f"  {leaf.name:{width}}  {words.shape(leaf.value.shape):12} {words.size(added):16} {words.size(after)}"
+            )
     first_of_graph = {event.graph: event for event in reversed(trace.passes)}
     for graph, event in {event.graph: event for event in trace.passes}.items() if with_tree else ():
         shared = "" if first_of_graph[graph] is event else ", the last with this graph"
@@ -115,7 +127,10 @@ def report(run: Run, findings: list[Finding], with_tree: bool) -> str:
     lines += [f"  None. Checked: {CHECKED}."] if trace.passes and not findings else []
     lines += [f"\nNotice: {notice}" for notice in notices(trace)]
     if trace.error:
-        lines += ["", f"The program failed at {trace.where(trace.error.place)}: {trace.error.type}: {trace.error.message}"]
+        lines += [
+            "",
+            f"The program failed at {trace.where(trace.error.place)}: {trace.error.type}: {trace.error.message}",
+        ]
     return "".join(c if c.isprintable() or c == "\n" else "�" for c in "\n".join(lines))  # No escape codes from a file.
 
 
@@ -128,12 +143,16 @@ def _json_figures(figures: Agreement | None) -> dict[str, Any]:
     return numbers | {"sampled": bool(figures and figures.sampled)}
 
 
-def report_json(run: Run, findings: list[Finding]) -> dict[str, Any]:
+def report_json(run: Run, findings: list[Finding], with_tree: bool) -> dict[str, Any]:
     trace = run.trace
 
     def at(place: int) -> dict[str, Any]:
         source = trace.source_of(place)
-        return {"file": source and source.name, "cell": source and source.cell or None, "line": trace.places[place].line or None}
+        return {
+            "file": source and source.name,
+            "cell": source and source.cell or None,
+            "line": trace.places[place].line or None,
+        }
 
     def norm(summary: Summary | None) -> float | str | None:
         return _json_number(summary.norm) if summary and summary.measured else None
@@ -149,15 +168,23 @@ def report_json(run: Run, findings: list[Finding]) -> dict[str, Any]:
                     {"name": trace.leaves[g.leaf].name, "added_norm": norm(g.added), "grad_norm": norm(g.after)}
                     for g in event.leaves
                 ],
+                **({"tree": list(tree_lines(run.flow(event)))} if with_tree else {}),
             }
             for event in trace.passes
         ],
         "pass_count": trace.pass_count,
         "findings": [
-            {"kind": f.kind, "severity": f.severity, **at(f.place), "message": f.message, "fix": f.fix} for f in findings
+            {"kind": f.kind, "severity": f.severity, **at(f.place), "message": f.message, "fix": f.fix}
+            for f in findings
         ],
         "accumulation": [
-            {"step": v.window.number, "passes": v.window.size, "verdict": v.answer, "why": v.why, **_json_figures(v.figures)}
+            {
+                "step": v.window.number,
+                "passes": v.window.size,
+                "verdict": v.answer,
+                "why": v.why,
+                **_json_figures(v.figures),
+            }
             for v in verdicts(run)
         ],
         "notices": notices(trace) + ([] if trace.passes or trace.error else [NO_PASSES]),
@@ -175,7 +202,11 @@ def comparison_report(comparison: Comparison, tolerance: float) -> str:
         a, b, error, cosine = map(words.number, (*row.norms, *figures))
         sample = "  (from a sample)" if row.figures and row.figures.sampled else ""
         rows.append(f"{row.step or 'end':<6}{row.name:{max(width, 11)}}{a:11}{b:11}{error:12}{cosine}{sample}")
-    outcome = f"Match: all {len(comparison.rows):,} gradients agree" if comparison.match else f"Mismatch: {len(wrong):,} of {len(comparison.rows):,} gradients differ"
+    outcome = (
+        f"Match: all {len(comparison.rows):,} gradients agree"
+        if comparison.match
+        else f"Mismatch: {len(wrong):,} of {len(comparison.rows):,} gradients differ"
+    )
     outcome += f" (tolerance {tolerance:g})."
     return "\n".join([*lines, *_some(rows, "rows"), "", *comparison.remarks, *comparison.problems, outcome])
 

@@ -7,7 +7,12 @@ from explorer.presets.preset import SEED, Control, Preset, Settings, choice, ste
 STRATEGY = choice(
     "strategy",
     "Strategy",
-    {"in-place": "In place", "buffer": "External buffer", "summed-loss": "Summed loss", "autograd-grad": "autograd.grad"},
+    {
+        "in-place": "In place",
+        "buffer": "External buffer",
+        "summed-loss": "Summed loss",
+        "autograd-grad": "autograd.grad",
+    },
 )
 _BUFFERS = "params = list(model.parameters())\nbuffers = [torch.zeros_like(p) for p in params]\n"
 _LOOPS = {
@@ -127,28 +132,34 @@ LINEAR = Preset(
     "Linear",
     (choice("experiment", "Experiment", {"norm": "Norm loss", "sum": "Sum loss"}), STRATEGY, steps(5), SEED),
     _linear,
-    lambda settings: "Every forward call builds a new graph, and backward() walks it from the loss down to the leaves. "
-    + _STRATEGY_LESSONS[settings["strategy"]],
+    lambda settings: (
+        "Every forward call builds a new graph, and backward() walks it from the loss down to the leaves. "
+        + _STRATEGY_LESSONS[settings["strategy"]]
+    ),
 )
 SIGMOID = Preset(
     "sigmoid-chain",
     "Sigmoid chain",
     (STRATEGY, Control("depth", "Depth", range(1, 13), 1), steps(2), SEED),
     _sigmoid,
-    lambda settings: "Each node multiplies the gradient by its own derivative. A sigmoid's is at most 0.25, so the "
-    "gradient shrinks as you raise the depth. " + _STRATEGY_LESSONS[settings["strategy"]],
+    lambda settings: (
+        "Each node multiplies the gradient by its own derivative. A sigmoid's is at most 0.25, so the "
+        "gradient shrinks as you raise the depth. " + _STRATEGY_LESSONS[settings["strategy"]]
+    ),
 )
 COSINE = Preset(
     "cosine-similarity",
     "CosineSimilarity",
     (choice("experiment", "Experiment", {"cosine": "Cosine", "by-eye": "Check by eye"}), steps(1), SEED),
     _cosine,
-    lambda settings: "A graph is what you get by following grad_fn.next_functions down to the leaves: choose Tree to "
-    "read it that way. "
-    + (
-        "Here you can check it by eye: x.grad is 3·y and y.grad is 3·x, for each step."
-        if settings["experiment"] == "by-eye"
-        else "One call hides many nodes, and each input is reached twice: directly, and through its norm."
+    lambda settings: (
+        "A graph is what you get by following grad_fn.next_functions down to the leaves: choose Tree to "
+        "read it that way. "
+        + (
+            "Here you can check it by eye: x.grad is 3·y and y.grad is 3·x, for each step."
+            if settings["experiment"] == "by-eye"
+            else "One call hides many nodes, and each input is reached twice: directly, and through its norm."
+        )
     ),
 )
 MATMUL = Preset(
@@ -156,7 +167,11 @@ MATMUL = Preset(
     "matmul/deepcopy chain",
     (choice("d", "d is", {**_COPIES, "same": "b itself"}), steps(1), SEED),
     _matmul,
-    lambda settings: "With create_graph=True a backward pass builds a graph of its own (the violet nodes), so its "
-    "result can be differentiated again. "
-    + _COPY_LESSONS.get(settings["d"], "This copy makes d a new leaf, cut off from b, so no gradient flows through d to b."),
+    lambda settings: (
+        "With create_graph=True a backward pass builds a graph of its own (the violet nodes), so its "
+        "result can be differentiated again. "
+        + _COPY_LESSONS.get(
+            settings["d"], "This copy makes d a new leaf, cut off from b, so no gradient flows through d to b."
+        )
+    ),
 )

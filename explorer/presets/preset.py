@@ -15,6 +15,10 @@ class Control:
     values: Mapping[str, str] | range  # Choices with their labels, or whole numbers.
     default: str | int
 
+    @property
+    def choices(self) -> Mapping[str, str]:
+        return {} if isinstance(self.values, range) else self.values
+
     def parse(self, text: str) -> str | int | None:
         value = int(text) if isinstance(self.values, range) and text.isdecimal() and len(text) < 12 else text
         return value if isinstance(value, type(self.default)) and value in self.values else None
@@ -49,7 +53,7 @@ class Preset:
     def variants(self) -> Iterator[Settings]:
         """The main variants, the default first: every combination of choices, or else each choice alone."""
         defaults = self.settings()[0]
-        choices = {c.key: list(c.values) for c in self.controls if not isinstance(c.values, range)}
+        choices = {control.key: list(control.choices) for control in self.controls if control.choices}
         if self.combine_variants:
             yield from (defaults | dict(zip(choices, values)) for values in itertools.product(*choices.values()))
         else:

@@ -103,8 +103,10 @@ FULL_BATCH = Preset(
     "Accumulation vs full batch",
     (*(choice(key, label, {"off": "Off", "on": "On", "fixed": "Fixed"}) for key, label in _CAUSES.items()), SEED),
     _full_batch,
-    lambda _: "Micro-batches add up to the full batch's gradient only if every example ends up with the same weight, "
-    "and nothing else looks at one micro-batch alone. Turn on a cause to see how far off it gets, then fix it.",
+    lambda _: (
+        "Micro-batches add up to the full batch's gradient only if every example ends up with the same weight, "
+        "and nothing else looks at one micro-batch alone. Turn on a cause to see how far off it gets, then fix it."
+    ),
     combine_variants=False,
 )
 TRANSFORMER = Preset(
@@ -117,6 +119,8 @@ TRANSFORMER = Preset(
         SEED,
     ),
     _transformer,
-    lambda _: "A large graph is folded by module, and repeats become one box: open any box marked + in place, or "
-    "search inside them. Put the mask off by one to chase a NaN to where it is born.",
+    lambda _: (
+        "A large graph is folded by module, and repeats become one box: open any box marked + in place, or "
+        "search inside them. Put the mask off by one to chase a NaN to where it is born."
+    ),
 )

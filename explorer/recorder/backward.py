@@ -134,7 +134,9 @@ class Backward:
             if not shared and len(incoming) == 1 and gradient is incoming[0]:
                 sent.append(arrived[0])
             else:
-                sent.append(self._table.add(gradient, summaries.leaf_values(gradient.numel()) if shared else self._edge_values))
+                sent.append(
+                    self._table.add(gradient, summaries.leaf_values(gradient.numel()) if shared else self._edge_values)
+                )
             if child.uses == 1:
                 self._sent[child] = internals.identity(gradient), sent[-1]
             if self._create_graph:
@@ -218,7 +220,9 @@ class Backward:
         arrived = {item: incoming for item, incoming, _ in self._firings}
         for position, (item, incoming, outgoing) in enumerate(self._firings):
             if len(outgoing) < len(item.children):
-                extra = [(arrived.get(root) or (ABSENT,))[0] if root else ABSENT for root in item.children[len(outgoing) :]]
+                extra = [
+                    (arrived.get(root) or (ABSENT,))[0] if root else ABSENT for root in item.children[len(outgoing) :]
+                ]
                 self._firings[position] = item, incoming, (*outgoing, *extra)
 
     def _leaf_gradients(self, tensors: tuple[Summary, ...]) -> tuple[LeafGradient, ...]:
@@ -233,7 +237,9 @@ class Backward:
         return tuple(gradients[leaf] for leaf in sorted(gradients))
 
     def all_reduced(self) -> list[torch.Tensor]:
-        return [item.tensor for item in self.walk.leaves() if item.tensor is not None and id(item.tensor) in self._local]
+        return [
+            item.tensor for item in self.walk.leaves() if item.tensor is not None and id(item.tensor) in self._local
+        ]
 
     def _terms(self, tensors: tuple[Summary, ...]) -> tuple[Term, ...]:
         """The reductions that the root reaches through single numbers alone."""

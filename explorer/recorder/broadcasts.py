@@ -24,7 +24,11 @@ class Broadcasts:
         if len(inputs) == 1 and output.dim() == inputs[0].dim() + 1 and output.shape[-1] == 1:
             notes.of(output).unsqueezed = place
         index = self._inherited(inputs) if self.found else ABSENT
-        if index == ABSENT and len(inputs) > 1 and (name in _ELEMENTWISE or name.endswith(("_loss", "broadcast_tensors"))):
+        if (
+            index == ABSENT
+            and len(inputs) > 1
+            and (name in _ELEMENTWISE or name.endswith(("_loss", "broadcast_tensors")))
+        ):
             index = self._new(inputs[0], inputs[1], place)
         if index != ABSENT and output.numel() == math.prod(self.found[index].result):
             notes.of(output).broadcast = index

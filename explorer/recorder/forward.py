@@ -58,6 +58,8 @@ class Forward:
         tracked = [tensor for tensor in outputs if tensor.grad_fn is not None]
         if tracked and internals.next_sequence_number() > first:
             carried |= self.cuts.added_number(op.name, args, site.place)
+            for constant in (tensor for tensor in outputs if tensor.grad_fn is None):
+                self.broadcasts.follow(op.name, inputs, constant, site.place)
             return self._made_nodes(op, inputs, tracked, carried, site, depth == 0, first)
         return self._made_constants(op, inputs, outputs, carried, site.place, result)
 
@@ -143,7 +145,9 @@ class Forward:
             if tensor.requires_grad and tensor.is_leaf and internals.base_of(tensor) is None:
                 registry.made(tensor)
             if cuts or (op.writes and id(tensor) in registry.tensors.by_id):
-                registry.tensors.of(tensor).cuts = cuts if tensor.is_floating_point() else cuts & ~self.cuts.of_gradients
+                registry.tensors.of(tensor).cuts = (
+                    cuts if tensor.is_floating_point() else cuts & ~self.cuts.of_gradients
+                )
             if inputs and (op.name in ("detach", "data") or internals.base_of(tensor) is not None):
                 self._aliased(op.name, inputs[0], tensor)
             elif summaries.count_non_finite(tensor):

@@ -124,7 +124,9 @@ def is_tracing() -> bool:
 
 def never_compile(function: Callable[..., Any], callees_too: bool) -> None:
     skip, default = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
-    _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip if callees_too else default))
+    _frames.set_code_exec_strategy(
+        function.__code__, _frames._FrameExecStrategy(skip, skip if callees_too else default)
+    )
 
 
 def remove_mode(mode: object) -> None:

@@ -37,7 +37,9 @@ class Keeper:
         level: list[Any] = [held[0]]
         self.place, held = held[1].place if held[1] else NOWHERE, None
         for _ in range(2):  # The tensor may sit in a tuple or a dict inside the container.
-            level = [item for item in gc.get_referrers(*level) if type(item) in (list, tuple, dict) and item is not level]
+            level = [
+                item for item in gc.get_referrers(*level) if type(item) in (list, tuple, dict) and item is not level
+            ]
             self._containers += [item for item in level if len(item) > 2 and "__builtins__" not in _keys(item)]
         self._containers = [item for item in self._containers if item is not self._containers]
         if self._containers and sys.gettrace() is None:  # A debugger or a coverage tool comes first.

@@ -61,7 +61,9 @@ class Passes:
             self.retention.add_change(change)
         self._during.clear()
         for tensor in backward.all_reduced():
-            self.changes.add("all-reduce", event.place, self._registry.leaf_id(tensor), summaries.summarize_grad(tensor))
+            self.changes.add(
+                "all-reduce", event.place, self._registry.leaf_id(tensor), summaries.summarize_grad(tensor)
+            )
         if event.transformed:
             self._registry.notice("Inside torch.func, gradients carry vmap's batch dimension and are not diagnosed.")
         elif accumulates:

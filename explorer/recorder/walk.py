@@ -80,7 +80,9 @@ class Walk:
         ordered = self._in_order()
         leaves = [item for item in ordered if item.tensor is not None]
         lasting = set(self.leaves())
-        registry.find_names([item.tensor for item in leaves if item in lasting and item.tensor is not None], self.calls())
+        registry.find_names(
+            [item.tensor for item in leaves if item in lasting and item.tensor is not None], self.calls()
+        )
         scopes: list[Scope] = []
         scope_ids: dict[Call | None, int] = {None: ABSENT}
 

@@ -125,7 +125,9 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
         fix = "Clear right after step(), or before the first backward() that feeds it."
         # A backward() line that never feeds a step is a trial run or a probe.
         severity: Severity = "warning" if empty or contribution.event.place in stepped_places else "note"
-        yield run.finding("cleared-before-step", severity, clear.place, message, fix, contribution.event, (), tuple(leaves))
+        yield run.finding(
+            "cleared-before-step", severity, clear.place, message, fix, contribution.event, (), tuple(leaves)
+        )
 
 
 def _is_finite(event: Pass) -> bool:

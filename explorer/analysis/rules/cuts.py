@@ -69,7 +69,9 @@ def cut_parameters(run: Run) -> Iterator[Finding]:
             message = f"{lost}: {trace.cuts[cut].how} here turned the value that feeds the loss into a constant."
             fix = _FIXES.get(trace.cuts[cut].how, _ANY_FIX)
         meant = not run.optimized and cut != ABSENT and trace.cuts[cut].how == "no_grad"
-        yield run.finding("cut-graph", "note" if meant else "warning", place, message, fix, flow.event, (node,), tuple(leaves), cut)
+        yield run.finding(
+            "cut-graph", "note" if meant else "warning", place, message, fix, flow.event, (node,), tuple(leaves), cut
+        )
 
 
 def loss_without_graph(run: Run) -> Iterator[Finding]:
@@ -80,7 +82,10 @@ def loss_without_graph(run: Run) -> Iterator[Finding]:
         cuts = [run.trace.cuts[cut] for cut in flow.event.root_cuts]
         cut = max(cuts, key=lambda cut: (cut.how in GRADIENT_CUTS, len(cut.leaves)), default=None)
         if cut is None:
-            message, fix = f"{failed}: nothing it was made from requires grad.", "Check that the parameters are not all frozen."
+            message, fix = (
+                f"{failed}: nothing it was made from requires grad.",
+                "Check that the parameters are not all frozen.",
+            )
             yield run.finding("cut-graph", "error", flow.event.place, message, fix, flow.event)
         elif cut.how in GRADIENT_CUTS:
             message = f"{failed}: it was made from this gradient, which is a constant."

@@ -28,7 +28,10 @@ def second_backward(run: Run) -> Iterator[Finding]:
         if link.place == flow.event.place:
             place, fix = made, "detach() the tensor before the next step uses it, or compute it again in each step."
         else:
-            place, fix = link.place, "detach() it for the pass that need not go through it, or add the losses and run one backward()."
+            place, fix = (
+                link.place,
+                "detach() it for the pass that need not go through it, or add the losses and run one backward().",
+            )
         yield run.finding("second-backward", "error", place or flow.event.place, message, fix, flow.event, (link.node,))
 
 
@@ -42,15 +45,21 @@ def in_place(run: Run) -> Iterator[Finding]:
             old = flow.below(link.node for link in flow.event.links)  # That is growing-graph's to report.
             changed = [s for s in changed if s.unchecked and s.node in flow.fired and s.node not in old]
         saved = max(changed, key=lambda saved: saved.node, default=None)
-        fix = "Make the change out of place (x = x + y), on a clone(), or after the last backward() that needs the value."
+        fix = (
+            "Make the change out of place (x = x + y), on a clone(), or after the last backward() that needs the value."
+        )
         if saved:
-            result = "backward() raised" if raised else "the write went through .data, so the gradient is silently wrong"
+            result = (
+                "backward() raised" if raised else "the write went through .data, so the gradient is silently wrong"
+            )
             message = (
                 f"This line overwrote the tensor that {flow.describe(saved.node)} saved at "
                 f"{run.trace.where(flow.nodes[saved.node].place)} for its backward: {result}."
             )
             place = saved.overwritten or flow.event.place
-            yield run.finding("in-place", "error" if raised else "warning", place, message, fix, flow.event, (saved.node,))
+            yield run.finding(
+                "in-place", "error" if raised else "warning", place, message, fix, flow.event, (saved.node,)
+            )
         elif raised:
             message = "A tensor that this pass needs was overwritten, by a write that the recorder could not see."
             yield run.finding("in-place", "error", flow.event.place, message, fix, flow.event)
@@ -90,5 +99,7 @@ def growing_graph(run: Run) -> Iterator[Finding]:
                 f"{last.event.alive:,} earlier passes were still alive."
             )
             fix = "Keep loss.item() or tensor.detach(), not the tensor itself."
-            yield run.finding("growing-graph", "warning", run.trace.keeper or last.event.place, message, fix, last.event)
+            yield run.finding(
+                "growing-graph", "warning", run.trace.keeper or last.event.place, message, fix, last.event
+            )
             return

@@ -10,7 +10,9 @@ from explorer.trace import ABSENT, BadValue, Change, Gap, Pass
 _ADD_EPSILON = "Keep its input away from 0: add a small epsilon, or clamp it."
 _FIXES = {
     **dict.fromkeys(("sqrt", "rsqrt", "pow", "div", "reciprocal", "std", "linalg_vector_norm", "atan2"), _ADD_EPSILON),
-    **dict.fromkeys(("log", "log2", "log10"), "Use log_softmax or a loss that takes logits, or clamp the input above 0."),
+    **dict.fromkeys(
+        ("log", "log2", "log10"), "Use log_softmax or a loss that takes logits, or clamp the input above 0."
+    ),
     **dict.fromkeys(("acos", "asin", "atanh"), "Clamp its input just inside the range, to ±(1 - 1e-6)."),
     **dict.fromkeys(("softmax", "log_softmax"), "Make sure that no row is masked out entirely."),
     "exp": "Subtract the maximum first, or use logsumexp, softmax or softplus.",
@@ -104,7 +106,9 @@ def _explain(run: Run, flow: Flow, harmless: bool) -> Finding:
     spread = flow.below([node]) | (flow.above([node]) if birth else set())
     tainted = {value.node for value in event.bad_values}
     path = [n for n in sorted(spread - {node}) if n in tainted or not all(g.finite for g in flow.incoming(n))]
-    return run.finding("non-finite", "note" if harmless else "error", place, message, fix, event, (node, *path), reached)
+    return run.finding(
+        "non-finite", "note" if harmless else "error", place, message, fix, event, (node, *path), reached
+    )
 
 
 def _counted(nans: int, infs: int) -> str:

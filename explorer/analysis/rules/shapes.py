@@ -18,4 +18,12 @@ def broadcast_loss(run: Run) -> Iterator[Finding]:
             )
             fix = "Give both the same shape, with squeeze(-1) on one or unsqueeze(-1) on the other."
             culprit = next((i for i, other in enumerate(flow.nodes) if other.place == found.place), index)
-            yield run.finding("broadcast-loss", "note" if found.spelled_out else "warning", found.place, message, fix, flow.event, (culprit,))
+            yield run.finding(
+                "broadcast-loss",
+                "note" if found.spelled_out else "warning",
+                found.place,
+                message,
+                fix,
+                flow.event,
+                (culprit,),
+            )

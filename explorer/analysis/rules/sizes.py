@@ -92,7 +92,9 @@ def _sizes_along(flow: Flow, path: list[int]) -> list[tuple[int, float]]:
 
 def _culprit(flow: Flow, course: list[tuple[int, float]], sign: int) -> tuple[int, bool]:
     """A node on the line that changes the size most, and whether the change is spread over many nodes."""
-    changes = [(node, sign * (math.log(after) - math.log(norm))) for (node, norm), (_, after) in zip(course, course[1:])]
+    changes = [
+        (node, sign * (math.log(after) - math.log(norm))) for (node, norm), (_, after) in zip(course, course[1:])
+    ]
     by_place: dict[int, float] = defaultdict(float)
     for node, change in changes:
         by_place[flow.nodes[node].place] += change
@@ -144,7 +146,9 @@ def exploding_with_depth(run: Run) -> Iterator[Finding]:
         norm, leaf = max(finite, default=(0.0, 0))
         if norm <= math.sqrt(BLOWN_UP):
             continue
-        operations = [n for n in flow.fired if flow.children(n) and not flow.is_linear(n) and flow.arriving(n) < math.inf]
+        operations = [
+            n for n in flow.fired if flow.children(n) and not flow.is_linear(n) and flow.arriving(n) < math.inf
+        ]
         peak = max(operations, key=flow.arriving, default=None)
         course = _sizes_along(flow, [] if peak is None else flow.main_path(peak))
         course = course[course.index(min(course, key=lambda item: item[1])) :] if course else []
@@ -190,4 +194,11 @@ def exploding_with_steps(run: Run) -> Iterator[Finding]:
             f"from {words.number(low, 2)} to {words.number(high, 2)}, and the loss from "
             f"{words.number(first.event.loss, 2)} to {words.number(last.event.loss, 2)}."
         )
-        yield run.finding("exploding", "warning", run.steps[0].place, message, "Lower the learning rate, or scale the inputs.", last.event)
+        yield run.finding(
+            "exploding",
+            "warning",
+            run.steps[0].place,
+            message,
+            "Lower the learning rate, or scale the inputs.",
+            last.event,
+        )

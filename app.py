@@ -1,0 +1,5 @@
+"""Autograd Explorer. Start it with `streamlit run app.py`."""
+
+from explorer.ui.app import main
+
+main()

@@ -1,0 +1,4 @@
+from explorer.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="autograd-explorer")

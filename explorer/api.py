@@ -1,0 +1,71 @@
+"""The Python API's functions that wire several stages together."""
+
+import html
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from explorer import exports
+from explorer.storage import write_atomically
+from explorer.trace import Trace
+
+if TYPE_CHECKING:
+    import torch
+
+    from explorer.recorder.recording import Recording
+
+
+def record() -> "Recording":
+    """Watch the PyTorch code in a `with` block. Afterwards, also after an exception, `.trace` is what it saw."""
+    from explorer.recorder.recording import Recording
+
+    return Recording()
+
+
+class Viewer:
+    """The interactive viewer, as Jupyter displays it."""
+
+    def __init__(self, trace: Trace, height: int) -> None:
+        self._trace, self._height = trace, height
+
+    def _repr_html_(self) -> str:
+        document = html.escape(exports.export(self._trace, "html").decode())
+        style = f"width:100%;height:{self._height:d}px;border:0"
+        return f'<iframe title="Autograd Explorer" sandbox="allow-scripts allow-downloads" style="{style}" srcdoc="{document}"></iframe>'
+
+
+def show(trace: Trace, height: int = 960) -> Viewer:
+    """The viewer for a trace. In Jupyter, end a cell with this call, or pass it to `display`."""
+    if not isinstance(trace, Trace):
+        raise TypeError(f"show() takes a trace, such as recording.trace, not {type(trace).__name__}.")
+    return Viewer(trace, height)
+
+
+class Picture:
+    """A picture of a graph. Jupyter displays it, and `print` gives its text tree."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it as .svg, .png, .pdf or .dot."""
+        file_format = Path(path).suffix.lower().removeprefix(".")
+        if file_format not in exports.GRAPH_FORMATS:
+            raise ValueError(f"A graph is saved as .svg, .png, .pdf or .dot, not as {Path(path).name!r}.")
+        write_atomically(Path(path), exports.export(self._trace, file_format))
+
+    def _repr_svg_(self) -> str:
+        return exports.export(self._trace, "svg").decode()
+
+    def __str__(self) -> str:
+        from explorer.analysis.flow import Flow
+        from explorer.draw.text import tree_lines
+
+        return "\n".join(tree_lines(Flow(self._trace, self._trace.passes[0])))
+
+
+def graph(tensor: "torch.Tensor") -> Picture:
+    """A picture of a tensor's backward graph. It needs no recording, and runs no backward."""
+    from explorer.recorder.recording import structure
+
+    return Picture(structure(tensor))

@@ -1,0 +1,82 @@
+"""Makes the viewer's data for a preset or a trace, and keeps the latest few within a memory limit."""
+
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from explorer import storage, targets
+from explorer.draw.page_data import page_data
+from explorer.presets.basics import STRATEGY
+from explorer.presets.preset import Preset, Settings
+from explorer.trace import Trace
+
+MOST_CACHED_BYTES, MOST_CACHED = 48 * 2**20, 64
+MOST_UPLOAD_BYTES = 64 * 2**20  # Unpacked, on a server that strangers may use.
+
+
+@dataclass(frozen=True)
+class Page:
+    id: str
+    title: str
+    data: str
+    file: bytes  # The trace, packed: a fraction of its size in memory.
+    has_graph: bool = True
+
+
+class _Cache:
+    """Streamlit's caches count entries, not bytes."""
+
+    def __init__(self) -> None:
+        self._pages: OrderedDict[str, Page] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: str, make: Callable[[], Page]) -> Page:
+        page = self._pages.get(key) or make()
+        with self._lock:
+            self._pages[key] = page
+            self._pages.move_to_end(key)
+            while len(self._pages) > MOST_CACHED or (len(self._pages) > 1 and self._bytes() > MOST_CACHED_BYTES):
+                self._pages.popitem(last=False)
+        return page
+
+    def _bytes(self) -> int:
+        return sum(2 * len(page.data) + len(page.file) for page in self._pages.values())
+
+
+_cache = _Cache()
+_uploads = threading.Semaphore(2)  # Bounds the memory of uploads that are being unpacked at once.
+
+
+def preset_page(preset: Preset, settings: Settings) -> Page:
+    def make() -> Page:
+        trace, strategies = targets.run_preset(preset, settings), {}
+        for key, label in STRATEGY.choices.items() if STRATEGY in preset.controls else ():
+            own = key == settings[STRATEGY.key]
+            strategies[label] = trace if own else targets.run_preset(preset, settings | {STRATEGY.key: key})
+        data = page_data(trace, preset.title, preset.lesson(settings), strategies)
+        return Page(page_id, preset.key, data, storage.encode(trace))
+
+    page_id = f"{preset.key} {sorted(settings.items())}"
+    return _cache.get(page_id, make)
+
+
+def trace_page(page_id: str, trace: Callable[[], Trace]) -> Page:
+    def make() -> Page:
+        loaded = trace()
+        return Page(page_id, loaded.title, page_data(loaded), storage.encode(loaded), bool(loaded.passes))
+
+    return _cache.get(page_id, make)
+
+
+def file_page(content: bytes, most_bytes: int) -> Page:
+    """Raises TraceFileError."""
+
+    def make() -> Page:
+        with _uploads:
+            trace = storage.decode(content, most_bytes)
+            return Page(page_id, trace.title, page_data(trace), content, bool(trace.passes))
+
+    page_id = hashlib.sha256(content).hexdigest()
+    return _cache.get(page_id, make)

@@ -1,0 +1,50 @@
+"""Starts the Streamlit server for `autograd-explorer view`."""
+
+import os
+import sys
+from pathlib import Path
+
+import msgspec
+
+_VARIABLE = "AUTOGRAD_EXPLORER_LAUNCH"
+# The same as .streamlit/config.toml, which an installed package does not have.
+OPTIONS = {
+    "browser.gatherUsageStats": "false",
+    "client.toolbarMode": "viewer",
+    "client.showErrorLinks": "false",
+    "server.maxUploadSize": "25",
+    "server.fileWatcherType": "none",
+    "server.showEmailPrompt": "false",
+    "server.disconnectedSessionTTL": "30",
+    "runner.magicEnabled": "false",
+    "runner.postScriptGC": "false",
+}
+
+
+class Launch(msgspec.Struct, frozen=True):
+    """What the command line named. It reaches the page through the environment, never through a browser."""
+
+    target: str | None = None
+    arguments: list[str] = []
+    stop_after: int | None = None
+
+
+def launch() -> Launch | None:
+    """None under a plain `streamlit run app.py`."""
+    return msgspec.json.decode(os.environ[_VARIABLE], type=Launch) if _VARIABLE in os.environ else None
+
+
+def serve(what: Launch, host: str | None, port: int | None, open_browser: bool) -> None:
+    from streamlit.web import cli
+
+    here = Path(__file__).parent
+    options = OPTIONS | {"theme.base": str(here / "theme.toml"), "server.address": host or "127.0.0.1"}
+    options |= {
+        "browser.serverAddress": host or "127.0.0.1"
+    }  # Or Streamlit would look up this machine's public address.
+    options |= {"server.port": str(port)} if port else {}
+    options |= {} if open_browser else {"server.headless": "true"}
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    flags += [] if host else [f"--server.allowedHosts={name}" for name in ("localhost", "127.0.0.1")]
+    os.environ[_VARIABLE] = msgspec.json.encode(what).decode()
+    sys.exit(cli.main(["run", str(here / "entry.py"), *flags], prog_name="streamlit"))

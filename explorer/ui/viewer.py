@@ -1,0 +1,54 @@
+"""Mounts the viewer as a Streamlit component, and keeps its moment in the URL."""
+
+import re
+
+import streamlit as st
+
+from explorer.draw import page as documents
+from explorer.ui.pages import Page
+
+MOMENT = ("at", "node", "leaf")
+_PAGE_STYLE = """
+[data-testid="stMainBlockContainer"] { padding: 16px 44px 24px 24px; max-width: none; }
+[data-testid="stHeader"] { background: none; pointer-events: none; }
+[data-testid="stHeader"] button { pointer-events: auto; }
+[data-testid="stToolbar"] { pointer-events: none; padding-right: 0; }
+[data-testid="stSidebarHeader"] { height: 0; min-height: 0; margin: 0; position: relative; top: 28px; z-index: 1; }
+[data-testid="stSidebarUserContent"] { padding-bottom: 16px; }
+[data-testid="stSidebarUserContent"] [data-testid="stVerticalBlock"] { gap: 0.75rem; }
+[data-testid="stSidebar"][aria-expanded="false"] ~ div [data-testid="stMainBlockContainer"] { padding-left: 48px; }
+.st-key-plotly { position: absolute; }
+@media (width < 640px) { [data-testid="stMainBlockContainer"] { padding: 48px 8px 16px !important; } }
+"""
+
+
+def load_libraries() -> None:
+    """Plotly travels in a component that never changes, so the browser is sent it once."""
+    script = documents.plotly_script() + "\nexport default () => {};"
+    style = documents.viewer_style() + _PAGE_STYLE
+    st.components.v2.component("libraries", js=script, css=style, isolate_styles=False)(key="plotly")
+
+
+def show(page: Page) -> None:
+    state = st.session_state
+    if state.get("page id") != page.id:
+        if "page id" in state:  # The moment in the URL belonged to the page before.
+            _remember({})
+        state["page id"], state["start"] = page.id, {name: st.query_params.get(name, "") for name in MOMENT}
+    component = st.components.v2.component("viewer", js=documents.viewer_script(), isolate_styles=False)
+    data = {"id": page.id, "page": page.data, "start": state["start"]}
+    component(key="viewer", data=data, on_moment_change=lambda: _remember(state["viewer"].get("moment")))
+
+
+def _remember(moment: object) -> None:
+    for name in MOMENT if isinstance(moment, dict) else ():
+        value = moment.get(name) if isinstance(moment, dict) else None
+        if isinstance(value, str) and re.fullmatch(r"-?\d{1,9}(\.\d{1,9})?", value):
+            st.query_params[name] = value
+        elif name in st.query_params:
+            del st.query_params[name]
+
+
+def current_stop() -> int | None:
+    stop = st.query_params.get("at", "").partition(".")[0]
+    return int(stop) if stop.isdecimal() and len(stop) < 10 else None

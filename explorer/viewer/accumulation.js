@@ -1,0 +1,136 @@
+// The chosen leaf's gradient: before + this step = now, and its course over the run.
+import { h, prose, show } from "./dom.js";
+import { plot, themed } from "./plots.js";
+import { inRows, number, tensor, valuesOf } from "./tensors.js";
+
+/** @typedef {import("./types.js").Leaf} Leaf */
+
+const MOST_BARS = 64;
+const MOST_LINES = 16;
+
+/** @param {import("./store.js").Store} store */
+export function accumulationView(store) {
+  const { page } = store;
+  const options = page.leafOrder.map((id) => h("option", { value: id }, page.leaves[id].name));
+  const picker = h("select", { "aria-label": "Leaf", onchange: () => store.chooseLeaf(Number(picker.value)) }, ...options);
+  const [about, headings, blanks, captions] = [h("span.muted.about"), h("div.thirds.headings"), h("div.thirds.blanks"), h("div.captions")];
+  const [equation, course] = [h("div.plot"), h("div.plot")];
+  const element = h("div.accumulation", {}, h("div.subject", {}, picker, about), headings, h("div.equation", {}, equation, blanks), captions, h("div.course", {}, course));
+
+  const draw = () => {
+    if (store.leaf === null || store.tab !== "gradient") return;
+    const leaf = page.leaves[store.leaf];
+    const frame = leaf.frames[store.frame] ?? opening(leaf);
+    const form = /** @type {import("./tensors.js").Tensor} */ (tensor(page, leaf.frames.flatMap((f) => f.tensors).find((id) => id >= 0) ?? leaf.value));
+    picker.value = store.leaf;
+    about.textContent = form.about;
+    const blank = (/** @type {number} */ panel) => (panel === 1 && frame.verb) || (frame.tensors[panel] < 0 ? frame.sizes[panel] : "");
+    show(headings, frame.headings.map((text, index) => {
+      if (index % 2) return h("span.sign", {}, text);
+      return h("div", {}, h("span.muted", {}, text), h("b", {}, blank(index / 2) ? "\u00a0" : frame.sizes[index / 2]));
+    }));
+    const never = leaf.frames.every(({ tensors }) => tensors.every((id) => id < 0));
+    show(blanks, [0, 1, 2].flatMap((panel) => [panel > 0 && h("span"), h(blank(panel) ? "div.blank" : "div", {}, blank(panel))]));
+    const buffer = leaf.frames.find((other) => other.buffer)?.buffer;
+    const norms = h("span", {}, "norm of ", h("i.key-grad"), leaf.across === "use" ? "the sum" : leaf.frames[0]?.kind === "grad" ? "what was returned" : ".grad", buffer && " and ", buffer && h("i.key-buffer"), buffer);
+    const shown = form.rows * form.columns > MOST_LINES ? `${MOST_LINES} of the values` : form.size > 1 ? "each value" : "the value";
+    show(captions, never ? [h("p.why", {}, ...prose(leaf.why))] : [h("span", {}, `${shown}, by ${leaf.across}`), norms]);
+    course.style.visibility = never ? "hidden" : "";
+    plot(equation, equationFigure(store, leaf, frame, form));
+    plot(course, courseFigure(store, leaf, form));
+  };
+
+  store.watch(() => [store.leaf, store.frame, store.tab, store.colours], draw);
+  return element;
+}
+
+/** Before a leaf's first frame, nothing has been added yet. @param {Leaf} leaf */
+function opening(leaf) {
+  const { headings = [".grad before", "+", "this pass", "=", ".grad now"], tensors = [-1], sizes = ["None"] } = leaf.frames[0] ?? {};
+  return { headings, tensors: [tensors[0], -1, tensors[0]], sizes: [sizes[0], leaf.frames.length ? "not yet" : "None", sizes[0]], verb: "" };
+}
+
+/** An axis range with room for labels. @param {number[]} range */
+function padded([low, high], share = 0.08) {
+  const room = (high - low || 1) * share;
+  return [low - (low < 0 ? room : room / 3), high + (high > 0 || low === 0 ? room : room / 3)];
+}
+
+/** @param {import("./store.js").Store} store @param {Leaf} leaf @param {{tensors: number[]}} frame @param {import("./tensors.js").Tensor} form */
+function equationFigure({ page, colours }, leaf, frame, { rows, columns }) {
+  const asBars = rows === 1 && columns <= MOST_BARS;
+  const { data, layout } = themed(page.charts[asBars ? "bars" : "heatmap"], colours);
+  const peak = Math.max(-leaf.range[0], leaf.range[1]) || 1;
+  const labelled = asBars ? columns <= 4 : columns <= 4 && rows <= 8;
+  frame.tensors.forEach((id, panel) => {
+    const summary = tensor(page, id);
+    const all = summary ? valuesOf(page, summary) : [];
+    const values = /** @type {number[]} */ (all.map((value) => (Number.isFinite(value) ? value : null)));
+    const [trace, crosses, suffix] = [data[2 * panel], data[2 * panel + 1], panel ? panel + 1 : ""];
+    const text = labelled ? all.map((value) => number(value, columns === 1 ? 4 : 3)) : [];
+    if (asBars) {
+      Object.assign(trace, { y: values, text, width: columns === 1 ? 0.45 : undefined });
+      Object.assign(trace.marker, { color: values, cmin: -peak, cmax: peak });
+    } else {
+      const gap = rows * columns <= 256 ? 1 : 0;
+      Object.assign(trace, { z: values.length ? inRows(values, columns) : [[null]], zmin: -peak, zmax: peak, xgap: gap, ygap: gap });
+      if (text.length) Object.assign(trace, { text: inRows(/** @type {any} */ (text), columns), texttemplate: "%{text}" });
+    }
+    const bad = all.flatMap((value, index) => (Number.isFinite(value) ? [] : [index]));
+    const marked = bad.filter((_, index) => index % Math.ceil(bad.length / 150) === 0);
+    Object.assign(crosses, { x: marked.map((index) => index % columns), y: marked.map((index) => Math.floor(index / columns)) });
+    layout[`xaxis${suffix}`].range = [-0.5, columns - 0.5];
+    layout[`yaxis${suffix}`].range = asBars ? padded(leaf.range, labelled ? 0.2 : 0.05) : [rows - 0.5, -0.5];
+  });
+  return { data, layout };
+}
+
+/** @type {WeakMap<Leaf, {x: number, frame: import("./types.js").Frame, norm: number, values: number[]}[]>} */
+const courses = new WeakMap();
+
+/** Each frame's result, with a few of its values. @param {import("./types.js").Page} page @param {Leaf} leaf @param {number} count */
+function courseOf(page, leaf, count) {
+  const picks = Array.from({ length: Math.min(count, MOST_LINES) }, (_, index) => Math.floor(((index + 0.5) * count) / Math.min(count, MOST_LINES)));
+  const point = (/** @type {import("./types.js").Frame} */ frame) => {
+    const result = tensor(page, frame.tensors[frame.kind === "grad" ? 1 : 2]);
+    const values = result ? valuesOf(page, result) : [];
+    return { x: frame.x, frame, norm: result ? result.norm : 0, values: picks.map((index) => values[index] ?? 0) };
+  };
+  if (!courses.has(leaf)) courses.set(leaf, leaf.frames.map(point));
+  return courses.get(leaf) ?? [];
+}
+
+/** @param {import("./store.js").Store} store @param {Leaf} leaf @param {import("./tensors.js").Tensor} form */
+function courseFigure(store, leaf, form) {
+  const { data, layout } = themed(store.page.charts.course, store.colours);
+  const style = Object.fromEntries(data.map((trace) => [trace.name, trace]));
+  const whole = courseOf(store.page, leaf, form.rows * form.columns);
+  const past = whole.slice(0, store.frame + 1);
+  const followsBuffer = whole.some(({ frame }) => frame.buffer);
+  const lines = { positive: /** @type {any} */ ({ x: [], y: [] }), negative: /** @type {any} */ ({ x: [], y: [] }) };
+  const followed = past.filter(({ frame }) => Boolean(frame.buffer) === followsBuffer);
+  const start = (leaf.frames[0]?.tensors[0] ?? -1) < 0 ? [0] : [];
+  followed.at(-1)?.values.forEach((last, index) => {
+    const line = last < 0 ? lines.negative : lines.positive;
+    line.x.push(...start, ...followed.map(({ x }) => x), null);
+    line.y.push(...start, ...followed.map(({ values }) => values[index]), null);
+  });
+  const top = Math.max(0, ...whole.map(({ norm }) => norm).filter(Number.isFinite));
+  const series = (/** @type {string} */ name, /** @type {typeof past} */ points, /** @type {number[]} */ from = []) =>
+    ({ ...style[name], x: [...from, ...points.map(({ x }) => x)], y: [...from, ...points.map(({ norm }) => (Number.isFinite(norm) ? norm : name === "bad" ? top : null))] });
+  const across = { range: [-0.1, Math.max(1, whole.at(-1)?.x ?? 1) * 1.04 + 0.1], tickvals: leaf.ticks.map(([x]) => x), ticktext: leaf.ticks.map(([, text]) => text) };
+  Object.assign(layout.xaxis, across);
+  Object.assign(layout.xaxis2, across);
+  const everyValue = whole.flatMap(({ values }) => values).filter(Number.isFinite);
+  layout.yaxis.range = padded([Math.min(0, ...everyValue), Math.max(0, ...everyValue)]);
+  layout.yaxis2.range = [-0.08 * (top || 1), 1.1 * (top || 1)];
+  const traces = [
+    { ...style.positive, ...lines.positive },
+    { ...style.negative, ...lines.negative },
+    series("grad", past.filter(({ frame }) => !frame.buffer), start),
+    series("buffer", past.filter(({ frame }) => frame.buffer), followsBuffer ? start : []),
+    ...["clear", "step"].map((kind) => series(kind, past.filter(({ frame }) => frame.kind === kind))),
+    series("bad", past.filter(({ norm }) => !Number.isFinite(norm))),
+  ];
+  return { data: traces, layout };
+}

@@ -1,0 +1,129 @@
+// Assembles Graphviz's layouts of single groups into one picture: an open group stretches the layout around it.
+import { clamp } from "./dom.js";
+
+/** @typedef {import("./types.js").Point} Point */
+/** @typedef {{part: number, x: number, y: number, width: number, height: number, inside: ?Level}} Box x, y is its centre. */
+/** @typedef {{size: Point, boxes: Box[], curve: (from: number, to: number) => Point[], origin: Point}} Level */
+
+const FRAME = { side: 16, top: 30, bottom: 6 };
+const OUTSIDE = -1;
+
+/**
+ * A map of one axis that widens each interval by its factor.
+ * @param {[start: number, end: number, factor: number][]} intervals
+ */
+function stretch(intervals) {
+  const cuts = [...new Set(intervals.flatMap(([start, end]) => [start, end]))].sort((a, b) => a - b);
+  const pieces = cuts.slice(1).map((end, index) => {
+    const covering = intervals.filter(([low, high]) => low <= cuts[index] && end <= high);
+    return [cuts[index], end, Math.max(1, ...covering.map(([, , factor]) => factor))];
+  });
+  return (/** @type {number} */ at) => pieces.reduce((sum, [start, end, factor]) => sum + (clamp(at, start, end) - start) * (factor - 1), at);
+}
+
+/**
+ * @param {import("./types.js").Page} page @param {import("./types.js").View} view @param {Set<number>} open
+ * @returns {Level} In the group's own coordinates.
+ */
+function arrange(page, view, open, group = 0) {
+  const layout = page.layouts[view.groups[group].layout];
+  const boxes = view.groups[group].parts.map((part, index) => {
+    const [x, y, width, height] = layout.boxes[index];
+    const inside = part < 0 && open.has(~part) ? arrange(page, view, open, ~part) : null;
+    if (!inside) return { part, x, y, width, height, inside };
+    return { part, x, y, inside, width: Math.max(width, inside.size[0] + 2 * FRAME.side), height: inside.size[1] + FRAME.top + FRAME.bottom };
+  });
+  const axis = (/** @type {number} */ k) =>
+    stretch(
+      layout.boxes
+        .map((old, index) => /** @type {[number, number, number]} */ ([old[k] - old[k + 2] / 2, old[k] + old[k + 2] / 2, (k ? boxes[index].height : boxes[index].width) / old[k + 2]]))
+        .filter(([, , factor]) => factor > 1),
+    );
+  const [mapX, mapY] = [axis(0), axis(1)];
+  for (const [index, [x, y, width, height]] of layout.boxes.entries()) {
+    boxes[index].x = (mapX(x - width / 2) + mapX(x + width / 2)) / 2;
+    boxes[index].y = (mapY(y - height / 2) + mapY(y + height / 2)) / 2;
+  }
+  /** @type {Level["curve"]} */
+  const curve = (from, to) =>
+    layout.curves[`${from}>${to}`].map(([x, y], index, points) => {
+      const end = index < 2 ? from : index >= points.length - 2 ? to : OUTSIDE;
+      if (end === OUTSIDE) return [mapX(x), mapY(y)];
+      const [box, old] = [boxes[end], layout.boxes[end]]; // The ends of a curve stay with their boxes.
+      return [box.x + x - old[0], box.y + y - old[1] + (Math.sign(y - old[1]) * (box.height - old[3])) / 2];
+    });
+  return { size: [mapX(layout.size[0]), mapY(layout.size[1])], boxes, curve, origin: [0, 0] };
+}
+
+/** Every node inside a part. @param {import("./types.js").View} view @param {number} part @returns {number[]} */
+export function nodesIn(view, part) {
+  return part >= 0 ? [part] : view.groups[~part].parts.flatMap((inner) => nodesIn(view, inner));
+}
+
+/** The groups around a part, outermost first; null if it is not in this view. @param {import("./types.js").View} view @param {number} part */
+export function groupsAround(view, part) {
+  const around = [];
+  while (part !== ~0) {
+    const group = view.groups.findIndex(({ parts }) => parts.includes(part));
+    if (group < 0) return null;
+    around.unshift(group);
+    part = ~group;
+  }
+  return around;
+}
+
+/**
+ * The boxes and edges on show, in the picture's coordinates.
+ * @param {import("./types.js").Page} page @param {import("./types.js").View} view @param {Set<number>} open
+ */
+export function assemble(page, view, open) {
+  const root = arrange(page, view, open);
+  /** @type {(Box & {nodes: number[], route: [Level, number][]})[]} */
+  const boxes = [];
+  const boxOf = new Map();
+  const visit = (/** @type {Level} */ level, /** @type {[Level, number][]} */ above) =>
+    level.boxes.forEach((local, index) => {
+      const route = /** @type {[Level, number][]} */ ([...above, [level, index]]);
+      const box = { ...local, x: local.x + level.origin[0], y: local.y + level.origin[1], nodes: nodesIn(view, local.part), route };
+      boxes.push(box);
+      if (!box.inside) return box.nodes.forEach((node) => boxOf.set(node, boxes.length - 1));
+      box.inside.origin = [box.x - box.inside.size[0] / 2, box.y - box.height / 2 + FRAME.top];
+      visit(box.inside, route);
+    });
+  visit(root, []);
+  /** @type {Map<string, {links: import("./types.js").Link[], from: number, to: number, path: string, label: Point}>} */
+  const edges = new Map();
+  for (const link of view.links) {
+    const [from, to] = [boxOf.get(link[0]), boxOf.get(link[1])];
+    if (from === to) continue;
+    const key = `${from}>${to}`;
+    if (!edges.has(key)) edges.set(key, { links: [], from: boxes[from].part, to: boxes[to].part, ...connect(boxes[from].route, boxes[to].route) });
+    edges.get(key)?.links.push(link);
+  }
+  return { size: root.size, boxes, edges: [...edges.values()] };
+}
+
+/** Out through the ports of the source's groups, across, and in through the target's. @param {[Level, number][]} from @param {[Level, number][]} to */
+function connect(from, to) {
+  const fork = from.findIndex(([, index], depth) => index !== to[depth][1]);
+  const piece = (/** @type {Level} */ level, /** @type {number} */ a, /** @type {number} */ b) => {
+    const points = level.curve(a, b).map(([x, y]) => /** @type {Point} */ ([x + level.origin[0], y + level.origin[1]]));
+    // Where an end meets an open group, a joint to that group's port takes the place of its last stretch.
+    return points.slice(level.boxes[a]?.inside ? 3 : 0, level.boxes[b]?.inside ? -3 : undefined);
+  };
+  const pieces = [
+    ...from.slice(fork + 1).reverse().map(([level, index]) => piece(level, index, OUTSIDE)),
+    piece(from[fork][0], from[fork][1], to[fork][1]),
+    ...to.slice(fork + 1).map(([level, index]) => piece(level, OUTSIDE, index)),
+  ].filter((points) => points.length > 1);
+  const points = pieces.reduce((all, next) => {
+    const [[x0, y0], [x1, y1]] = [all[all.length - 1], next[0]];
+    return [...all, [x0, (y0 + y1) / 2], [x1, (y0 + y1) / 2], ...next];
+  });
+  const start = 3 * Math.floor((points.length - 1) / 6);
+  const middle = (/** @type {number} */ k) => [1, 3, 3, 1].reduce((sum, weight, i) => sum + (weight * points[start + i][k]) / 8, 0);
+  const label = /** @type {Point} */ ([middle(0), middle(1)]);
+  points[points.length - 1][1] -= 6; // Room for the arrowhead.
+  const text = points.map(([x, y]) => `${x.toFixed(1)},${y.toFixed(1)}`);
+  return { path: `M${text[0]}C${text.slice(1).join(" ")}`, label };
+}

@@ -1,0 +1,73 @@
+// The right-hand panel and its tabs: one leaf's gradient, all parameters, and any tables.
+import { accumulationView } from "./accumulation.js";
+import { button, h, icon, prose } from "./dom.js";
+import { plot, plotly, themed } from "./plots.js";
+
+/** @param {import("./store.js").Store} store */
+export function gradientPanel(store) {
+  const tabs = [
+    { key: "gradient", title: "Gradient", body: accumulationView(store) },
+    ...store.page.tabs.map(({ key, title, sections }) => ({ key, title, body: h("div.sections", {}, ...sections.map((section) => sectionView(store, section))) })),
+    { key: "overview", title: "All leaves", body: overview(store) },
+  ];
+  const buttons = tabs.map(({ key, title }) => button(title, () => store.set({ tab: key })));
+  const save = button("Download the chart", () => download(store, element), icon("M8 2v8M4.5 7 8 10.5 11.5 7M3 13.5h10"));
+  const element = h("section.panel.gradients", { "aria-label": "Gradients" }, h("div.bar", {}, h("div.tabs", {}, ...buttons), save), ...tabs.map(({ body }) => body));
+  store.listeners.unshift(() => {
+    tabs.forEach(({ key, body }, index) => {
+      body.hidden = key !== store.tab;
+      buttons[index].setAttribute("aria-pressed", key === store.tab);
+    });
+    save.hidden = store.tab !== "gradient" && store.tab !== "overview";
+  });
+  return element;
+}
+
+/** @param {import("./store.js").Store} store @param {import("./types.js").Section} section */
+function sectionView(store, { title, tone, stop, texts, rows }) {
+  const row = (/** @type {string[]} */ cells, /** @type {number} */ index) => h("tr", {}, ...cells.map((cell) => h(index ? "td" : "th", {}, cell)));
+  return h("article", { "data-tone": tone },
+    h("h3", {}, stop < 0 ? title : button(title, () => store.go(stop))),
+    rows.length > 0 && h("table", {}, ...rows.map(row)),
+    ...texts.map((text) => h("p", {}, ...prose(text))));
+}
+
+/** @param {import("./store.js").Store} store */
+function overview(store) {
+  const { page } = store;
+  const chart = h("div.plot");
+  chart.addEventListener("click", (/** @type {MouseEvent} */ event) => {
+    const area = chart.querySelector(".nsewdrag")?.getBoundingClientRect();
+    const stop = page.overviewStops[Math.floor(((event.clientX - area?.left) / area?.width) * page.overviewStops.length)];
+    const leaf = page.leafOrder[Math.floor(((event.clientY - area?.top) / area?.height) * page.leafOrder.length)];
+    if (stop === undefined || leaf === undefined) return;
+    store.go(stop, Infinity, { playing: false });
+    store.chooseLeaf(leaf);
+  });
+  store.watch(() => [store.tab, store.colours], () => store.tab === "overview" && plot(chart, themed(page.charts.overview, store.colours)));
+  return h("div.overview", {}, h("p.muted", {}, "The norm of what each pass added to each leaf. Click a cell to go there."), h("div.course", {}, chart));
+}
+
+/** Saves the charts on show, with their headings, as one picture. @param {import("./store.js").Store} store @param {HTMLElement} panel */
+async function download(store, panel) {
+  const [library, area, sharpness] = [await plotly(), panel.getBoundingClientRect(), 3];
+  const canvas = h("canvas", { width: area.width * sharpness, height: area.height * sharpness });
+  const context = canvas.getContext("2d");
+  context.fillStyle = store.colours.panel;
+  context.fillRect(0, 0, canvas.width, canvas.height);
+  context.setTransform(sharpness, 0, 0, sharpness, -area.left * sharpness, -area.top * sharpness);
+  for (const element of /** @type {NodeListOf<any>} */ (panel.querySelectorAll(".plot, select, .about, .headings span, .headings b, .blank, .captions > *"))) {
+    const { left, top, width, height } = element.getBoundingClientRect();
+    if (!width) continue;
+    if (element.matches(".plot")) {
+      const image = h("img", { src: await library.toImage(element, { format: "png", scale: sharpness, width, height }) });
+      await image.decode();
+      context.drawImage(image, left, top, width, height);
+    } else {
+      const { fontWeight, fontSize, fontFamily, color } = getComputedStyle(element);
+      Object.assign(context, { font: `${fontWeight} ${fontSize} ${fontFamily}`, fillStyle: color, textAlign: "center", textBaseline: "middle" });
+      context.fillText(element.selectedOptions?.[0].text ?? element.textContent, left + width / 2, top + height / 2, width);
+    }
+  }
+  h("a", { href: canvas.toDataURL(), download: "chart.png" }).click();
+}

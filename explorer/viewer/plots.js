@@ -1,0 +1,23 @@
+// Hands figures to Plotly.
+
+const PLOT_CONFIG = { displayModeBar: false, showSendToCloud: false, responsive: false, doubleClick: false };
+
+/** A copy of a figure from draw/charts.py in the current theme's colours. @param {import("./types.js").Figure} figure @param {Object<string, string>} colours */
+export function themed(figure, colours) {
+  const swap = (/** @type {string} */ _, /** @type {any} */ value) => (typeof value === "string" && value[0] === "@" && colours[value.slice(1)]) || value;
+  return /** @type {import("./types.js").Figure} */ (JSON.parse(JSON.stringify(figure), swap));
+}
+
+/** In the app, Plotly arrives in a component of its own, which may be later than the viewer. @returns {Promise<any>} */
+export async function plotly() {
+  const scope = /** @type {any} */ (globalThis);
+  while (!scope.Plotly?.react) await new Promise((resolve) => setTimeout(resolve, 20));
+  return scope.Plotly;
+}
+
+/** @param {HTMLElement} element @param {import("./types.js").Figure} figure */
+export async function plot(element, { data, layout }) {
+  const library = await plotly();
+  const { clientWidth: width, clientHeight: height } = element;
+  if (width && height) await library.react(element, data, { ...layout, width, height }, PLOT_CONFIG);
+}

@@ -1,0 +1,38 @@
+// Finds nodes by operation, parameter, module or source line, also inside closed groups.
+import { h } from "./dom.js";
+
+/** @param {import("./store.js").Store} store @param {(hits: Set<number>) => void} mark */
+export function searchBox(store, mark) {
+  /** @type {number[]} */
+  let hits = [];
+  let at = -1;
+  const tally = h("span.tally", { "aria-live": "polite" });
+  const input = h("input", { type: "search", placeholder: "Search: op, name, line 12", "aria-label": "Search the graph" });
+
+  const find = () => {
+    const query = input.value.trim().toLowerCase();
+    const line = Number(query.match(/^(?:line *|:)?(\d+)$/)?.[1]);
+    const matching = (store.graph?.facts ?? []).map(({ name, op, module, place }) => {
+      const [source, number] = store.page.places[place];
+      const code = store.page.sources[source]?.lines[number - 1]?.map(([, text]) => text).join("") ?? "";
+      const named = `${name}\n${op}\n${module}`.toLowerCase().includes(query);
+      return line ? number === line : named || (/[ (=]/.test(query) && code.toLowerCase().includes(query));
+    });
+    hits = query ? (store.graph?.nodes ?? []).flatMap(([fact], node) => (matching[fact] ? [node] : [])).reverse() : [];
+    at = -1;
+    tally.textContent = query ? `${hits.length}` : "";
+    mark(new Set(hits));
+  };
+
+  input.addEventListener("input", find);
+  input.addEventListener("keydown", (/** @type {KeyboardEvent} */ event) => {
+    const by = { Enter: event.shiftKey ? -1 : 1, ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (!by || !hits.length) return;
+    event.preventDefault();
+    at = (Math.max(at, by < 0 ? 0 : -1) + by + hits.length) % hits.length;
+    tally.textContent = `${at + 1}/${hits.length}`;
+    store.select(hits[at], true);
+  });
+  store.watch(() => [store.graph], find);
+  return h("div.search", {}, input, tally);
+}

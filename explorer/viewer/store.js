@@ -1,0 +1,152 @@
+// The one timeline and the one selection that every panel shows.
+import { clamp } from "./dom.js";
+import { tensor } from "./tensors.js";
+
+export class Store {
+  /** @param {import("./types.js").Page} page */
+  constructor(page) {
+    this.page = page;
+    this.stop = 0;
+    /** Within a pass, how many nodes have fired. */
+    this.tick = 0;
+    /** A node's id, or ~g for group g. @type {?number} */
+    this.selected = null;
+    this.leaf = page.mainLeaf ?? page.leafOrder[0] ?? null;
+    /** @type {?import("./types.js").Finding} */
+    this.finding = null;
+    this.playing = false;
+    this.hideReshapes = false;
+    this.tab = "gradient";
+    /** Counts requests to bring the selection into view. */
+    this.reveals = 0;
+    /** @type {Object<string, string>} */
+    this.colours = {};
+    /** @type {(() => void)[]} */
+    this.listeners = [];
+    /** @type {Map<object, Map<number, number>>} */
+    this.positions = new Map();
+  }
+
+  /** @param {Partial<Store>} changes */
+  set(changes) {
+    const graph = this.graph;
+    const leaf = this.selected !== null && this.selected >= 0 ? this.fact(this.selected).leaf : -1;
+    Object.assign(this, changes);
+    if (this.graph !== graph && !("selected" in changes)) this.selected = leaf < 0 ? null : this.nodeOfLeaf(leaf);
+    for (const listener of this.listeners) listener();
+  }
+
+  /** Runs `draw` now, and whenever what `inputs` returns has changed. @param {() => any[]} inputs @param {() => void} draw */
+  watch(inputs, draw) {
+    /** @type {?any[]} */
+    let last = null;
+    this.listeners.push(() => {
+      const now = inputs();
+      if (last && now.every((value, index) => value === last?.[index])) return;
+      last = now;
+      draw();
+    });
+  }
+
+  /** @param {number} stop */
+  ticks(stop) {
+    return this.page.stops[stop]?.firings?.length ?? 0;
+  }
+
+  /** Goes to a moment, by default the end of that stop. @param {number} stop @param {Partial<Store>} more */
+  go(stop, tick = Infinity, more = {}) {
+    stop = clamp(stop, 0, Math.max(this.page.stops.length - 1, 0));
+    this.set({ stop, tick: clamp(tick, 0, this.ticks(stop)), ...more });
+  }
+
+  /** The pass whose graph is on show: this one, or else the one before, or else the first. */
+  get pass() {
+    const stops = this.page.stops;
+    for (let stop = this.stop; stop >= 0; stop--) if (stops[stop]?.kind === "pass") return stops[stop];
+    return stops.find((stop) => stop.kind === "pass");
+  }
+
+  get fired() {
+    const [pass, here] = [this.pass, this.page.stops[this.stop]];
+    return pass === here ? this.tick : pass && this.page.stops.indexOf(pass) < this.stop ? pass.firings.length : 0;
+  }
+
+  /** The node that is firing, in the middle of a pass. */
+  get firing() {
+    return this.tick > 0 && (this.playing || this.tick < this.ticks(this.stop)) ? this.pass?.firings[this.tick - 1][0] : undefined;
+  }
+
+  get graph() {
+    return this.pass && this.page.graphs[this.pass.graph];
+  }
+
+  get view() {
+    return this.graph?.views.at(this.hideReshapes ? -1 : 0);
+  }
+
+  /** The chosen leaf's latest frame at this moment; -1 before its first. */
+  get frame() {
+    const frames = this.leaf === null ? [] : this.page.leaves[this.leaf].frames;
+    return frames.findLastIndex(({ stop, tick }) => stop < this.stop || (stop === this.stop && tick <= this.tick));
+  }
+
+  /** @param {number} node */
+  fact(node) {
+    const graph = /** @type {import("./types.js").Graph} */ (this.graph);
+    return graph.facts[graph.nodes[node][0]];
+  }
+
+  /** @param {number} leaf */
+  nodeOfLeaf(leaf) {
+    const node = this.graph?.nodes.findIndex((_, index) => this.fact(index).leaf === leaf) ?? -1;
+    return node < 0 ? null : node;
+  }
+
+  /** Where a node comes in this pass's firing order. @param {number} node */
+  position(node) {
+    const pass = this.pass;
+    if (pass && !this.positions.has(pass)) this.positions.set(pass, new Map(pass.firings.map(([id], at) => [id, at])));
+    return pass && this.positions.get(pass)?.get(node);
+  }
+
+  /** @param {number} id Within this pass. */
+  tensor(id) {
+    return tensor(this.page, id < 0 ? id : id + (this.pass?.firstTensor ?? 0));
+  }
+
+  /** The gradient on one edge. @param {number} node @param {number} slot */
+  sent(node, slot) {
+    const position = this.position(node);
+    return position === undefined ? null : this.tensor(this.pass?.firings[position][2][slot] ?? -1);
+  }
+
+  /** @param {?number} part */
+  select(part, reveal = false) {
+    const leaf = part !== null && part >= 0 ? this.fact(part).leaf : -1;
+    const chart = leaf in this.page.leaves ? { leaf, tab: "gradient" } : {};
+    this.set({ selected: part, finding: null, reveals: this.reveals + Number(reveal), ...chart });
+  }
+
+  /** @param {number} leaf */
+  chooseLeaf(leaf) {
+    this.set({ leaf, selected: this.nodeOfLeaf(leaf), finding: null, tab: "gradient", reveals: this.reveals + 1 });
+  }
+
+  /** @param {import("./types.js").Finding} finding */
+  chooseFinding(finding) {
+    const leaf = finding.leaves.find((id) => id in this.page.leaves) ?? this.leaf;
+    if (finding.stop >= 0) this.go(finding.stop, Infinity, { playing: false, selected: null });
+    const node = this.graph?.ends[finding.cut] ?? finding.nodes[0] ?? this.nodeOfLeaf(finding.leaves[0] ?? -2);
+    const hasVerdicts = this.page.tabs.some((tab) => tab.key === "full-batch");
+    const tab = finding.kind === "accumulation-mismatch" && hasVerdicts ? "full-batch" : "gradient";
+    this.set({ finding, leaf, tab, selected: node, reveals: this.reveals + 1 });
+  }
+
+  /** The place in the source that the moment or the selection is about. */
+  get place() {
+    const node = this.firing ?? this.selected;
+    if (this.finding && this.firing === undefined) return this.finding.place;
+    const own = node !== null && node >= 0 ? this.fact(node).place : 0;
+    return own || (this.page.stops[this.stop]?.place ?? this.page.error?.place ?? 0);
+  }
+}

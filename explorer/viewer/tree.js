@@ -1,0 +1,47 @@
+// The graph as an indented text tree, with each leaf's value and gradient.
+import { h, show } from "./dom.js";
+import { number, tensor, valuesOf } from "./tensors.js";
+
+/** @param {import("./store.js").Store} store */
+export function treeView(store) {
+  const { page } = store;
+  const element = h("div.tree");
+  let visible = false;
+
+  const brief = (/** @type {?import("./tensors.js").Tensor} */ summary) => {
+    if (!summary) return "None";
+    const values = valuesOf(page, summary).slice(0, 5).map((value) => number(value, 3));
+    return summary.size <= 5 ? `[${values.join(", ")}]` : `norm ${number(summary.norm)}`;
+  };
+
+  const leafLine = (/** @type {string} */ prefix, /** @type {import("./types.js").Leaf} */ leaf) => {
+    const frame = leaf.frames.findLast(({ stop }) => page.stops[stop] === store.pass);
+    const grad = tensor(page, frame?.tensors[frame.kind === "grad" ? 1 : 2] ?? -1);
+    const indent = h("span.muted", {}, prefix.replace("├", "│").replace("└", " "));
+    return h("div", {}, indent, h("span.muted", {}, "  value "), brief(tensor(page, leaf.value)), h("span.muted", {}, "  grad "), brief(grad));
+  };
+
+  const draw = () => {
+    if (!visible || !store.graph) return;
+    const rows = store.graph.tree.map(([prefix, node, again]) => {
+      const { op, name, leaf, kind } = store.fact(node);
+      const row = h(`button.row.${kind}`, { type: "button", "data-node": node, onclick: () => store.select(node) },
+        h("span.muted", {}, prefix), h("b", {}, op), `  ${name}`, again && h("span.muted", {}, "  (see above)"),
+        leaf in page.leaves && leafLine(prefix, page.leaves[leaf]));
+      return row;
+    });
+    show(element, [...rows, h("p.muted", {}, store.graph.treeNote)]);
+    light();
+  };
+
+  const light = () => {
+    for (const row of visible ? element.querySelectorAll(".row") : []) {
+      row.classList.toggle("selected", Number(row.dataset.node) === store.selected);
+      row.classList.toggle("lit", Number(row.dataset.node) === store.firing);
+    }
+  };
+
+  store.watch(() => [store.pass], draw);
+  store.watch(() => [store.selected, store.firing], light);
+  return { element, show: (/** @type {boolean} */ on) => ((visible = on), draw()) };
+}

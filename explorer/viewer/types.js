@@ -1,0 +1,105 @@
+// The shape of what draw/page_data.py sends. Types only: this file is never loaded.
+// A tensor is an index into `tensors`, or -1 for none. A part is a node's id, or ~g for group g.
+
+/** @typedef {[node: number, incoming: number[], outgoing: number[]]} Firing */
+/** @typedef {[source: number, target: number, sender: number, slot: number]} Link */
+/** @typedef {[x: number, y: number]} Point */
+/** @typedef {{kind: string, title: string, subtitle: string, name: string}} Label */
+/** @typedef {Label & {op: string, module: string, rule: string, place: number, leaf: number}} Fact */
+/** @typedef {Label & {parts: number[], layout: number, open: boolean, repeats: number[][]}} Group */
+/** @typedef {{groups: Group[], links: Link[]}} View */
+/** @typedef {{size: Point, boxes: number[][], curves: Object<string, Point[]>}} Layout */
+/** @typedef {{data: any[], layout: any}} Figure */
+
+/**
+ * @typedef {object} Graph
+ * @property {Fact[]} facts
+ * @property {[fact: number, edges: number[]][]} nodes
+ * @property {Object<number, number>} ends The node that draws each cut's severed end.
+ * @property {View[]} views With reshaping nodes and, if it has any, without.
+ * @property {[prefix: string, node: number, again: boolean][]} tree
+ * @property {string} treeNote
+ */
+
+/**
+ * @typedef {object} Stop An event on the timeline. Only a pass has the fields from `number` on.
+ * @property {string} kind
+ * @property {string} caption
+ * @property {number} place
+ * @property {number} number
+ * @property {boolean} noSync
+ * @property {number} graph
+ * @property {number} firstTensor Add this to the tensor ids in `firings` and `saved`.
+ * @property {Firing[]} firings
+ * @property {[node: number, name: string, tensor: number][]} saved
+ * @property {number[]} badValues
+ * @property {[number, number]} sizeRange
+ */
+
+/**
+ * @typedef {object} Frame
+ * @property {number} stop
+ * @property {number} tick
+ * @property {string} kind
+ * @property {number} x
+ * @property {string} buffer
+ * @property {number[]} tensors Before, added, after.
+ * @property {string[]} sizes
+ * @property {string[]} headings
+ * @property {string} verb
+ */
+
+/**
+ * @typedef {object} Leaf
+ * @property {string} name
+ * @property {number} place
+ * @property {number} value
+ * @property {Frame[]} frames
+ * @property {[number, number]} range
+ * @property {string} across
+ * @property {[number, string][]} ticks
+ * @property {string} why Why its .grad is None, when it is.
+ */
+
+/**
+ * @typedef {object} Finding
+ * @property {string} kind
+ * @property {string} severity
+ * @property {string} message
+ * @property {string} fix
+ * @property {number} place
+ * @property {number} stop
+ * @property {number[]} nodes
+ * @property {number[]} leaves
+ * @property {number} cut
+ */
+
+/** @typedef {{title: string, tone: string, stop: number, texts: string[], rows: string[][]}} Section */
+
+/**
+ * @typedef {object} Page
+ * @property {string} title
+ * @property {string} headline
+ * @property {string} lesson
+ * @property {string} checked
+ * @property {?{text: string, place: number}} error
+ * @property {Finding[]} findings
+ * @property {string[]} notices
+ * @property {{name: string, lines: [kind: string, text: string][][]}[]} sources
+ * @property {[source: number, line: number, where: string][]} places
+ * @property {Object<number, Graph>} graphs
+ * @property {Layout[]} layouts
+ * @property {Stop[]} stops
+ * @property {Object<number, Leaf>} leaves
+ * @property {number[]} leafOrder
+ * @property {?number} mainLeaf
+ * @property {[number, number]} edgeWidths
+ * @property {Object<string, Figure>} charts
+ * @property {number[]} overviewStops
+ * @property {{key: string, title: string, sections: Section[]}[]} tabs
+ * @property {[form: number, norm: ?number, nans: number, infs: number, blob: number][]} tensors
+ * @property {{about: string, rows: number, columns: number, size: number}[]} forms
+ * @property {string[]} blobs
+ */
+
+export {};
