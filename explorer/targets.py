@@ -110,10 +110,11 @@ class _Progress:
     """On standard error: one line rewritten in a terminal, and a line now and then in a log."""
 
     def __init__(self) -> None:
-        self._stream, self._last, self._shown = sys.stderr, time.monotonic(), False
+        self._stream, self._last, self._shown = sys.stderr, 0.0, False
         self._wait = SECONDS_BETWEEN_REPORTS
 
     def report(self, passes: int) -> None:
+        self._last = self._last or time.monotonic()
         if time.monotonic() - self._last < self._wait or self._stream.closed:
             return
         self._last, self._shown = time.monotonic(), self._stream.isatty()

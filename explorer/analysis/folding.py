@@ -55,12 +55,12 @@ def fold(trace: Trace, graph: Graph, operations: list[int], users: dict[int, lis
 
 
 def first_view(root: Group) -> set[Group]:
-    """The groups that start open: those that hold most of the graph, and others while there is room."""
+    """The groups that start open: those that hold most of the graph, down to the first repeat."""
     opened, boxes, total = {root}, list(root.parts), len(root.nodes())
     while closed := [(len(box.nodes()), box) for box in boxes if isinstance(box, Group)]:
         size, group = max(closed, key=lambda item: item[0])
-        room = MOST_BOXES if size > total / 2 else COMFORTABLE
-        if group.kind in ("repeat", "range") or len(boxes) + len(opened) + len(group.parts) - 1 > room:
+        too_many = len(boxes) + len(opened) + len(group.parts) - 1 > MOST_BOXES
+        if group.kind in ("repeat", "range") or too_many or size <= total / 2:
             break
         opened.add(group)
         boxes = [box for box in boxes if box is not group] + group.parts
@@ -95,9 +95,11 @@ class _Folder:
 
     def tidy(self, root: Group) -> None:
         for group in reversed(list(root.groups())):
-            group.signature = hash((group.detail, *map(self._signature, group.parts)))
+            # Not its whole content: a loop's first round often lacks a node or two.
+            group.signature = (group.detail, *map(self._signature, group.parts[-1:]))
             worth_it = len(group.parts) > COMFORTABLE or any(isinstance(part, Group) for part in group.parts)
-            group.parts = self._narrowed(self._repeats(group.parts) if worth_it else group.parts)
+            group.parts = self._repeats(group.parts) if worth_it else group.parts
+            group.parts = self._narrowed(self._by_line(group.parts) if group is root else group.parts)
 
     def _repeats(self, parts: list[Part]) -> list[Part]:
         signatures = [self._signature(part) for part in parts]
@@ -146,7 +148,7 @@ class _Folder:
             return part if isinstance(part, Group) else self._trace.where(self._nodes[part].place)
 
         runs = [(key, list(run)) for key, run in itertools.groupby(parts, line)]
-        if len(runs) < 3:
+        if len(runs) < 2:
             return parts
         return [run[0] if len(run) == 1 else self._line(str(key), run) for key, run in runs]
 

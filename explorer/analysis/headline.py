@@ -41,11 +41,11 @@ def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], 
     name, frames = trace.leaves[leaf].name, tracks[leaf]
     if collected := [frame for frame in frames if frame.buffer]:
         rest = "stays None" if only_grad else "holds only the last"
-        return f"{calls} added up to {_is(collected[-1].buffer, collected[-1].after)}; {name}.grad {rest}"
+        return f"{calls} added up to {_is(collected[-1].buffer, collected[-1].after)}; .grad {rest}"
     if only_grad:
         last = {g.leaf: g.added for event in trace.passes for g in event.leaves if g.added}
         returned = words.listing(f"{words.size(added)} for {trace.leaves[leaf].name}" for leaf, added in last.items())
-        return f"{calls} returned {returned or 'gradients'}, and wrote no .grad"
+        return f"{calls} returned {returned or 'gradients'}"
     last_frame = next((frame for frame in reversed(frames) if frame.added), frames[-1])
     if last_frame.kind == "share":
         return f"{calls} added {sum(f.kind == 'share' for f in frames)} shares up to {_is(f'{name}.grad', last_frame.after)}"

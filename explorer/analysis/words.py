@@ -50,5 +50,5 @@ def leaves(trace: Trace, ids: Iterable[int]) -> str:
 
 def operation(op: str) -> str:
     """ "NativeLayerNormBackward0" is "layer_norm"."""
-    name = re.sub(r"Backward\d*$", "", op).removeprefix("Native")
+    name = re.sub(r"Backward\d*$", "", op).removeprefix("Native").replace("2D", "2d").replace("3D", "3d")
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()

@@ -16,7 +16,8 @@ _STAND_IN |= {"muted": "#000006", "border": "#000007", "text": "#000008", "secon
 _C = _STAND_IN  # Plotly accepts only real colours, so these hold the places of the theme's.
 _SIGN = [[0, _C["negative"]], [0.5, _C["zero"]], [1, _C["positive"]]]
 _AXIS = {"fixedrange": True, "gridcolor": _C["border"], "zerolinecolor": _C["muted"], "exponentformat": "e"}
-_BARE = {"fixedrange": True, "showticklabels": False, "showgrid": False, "zeroline": False}
+_AXIS |= {"ticks": "", "ticklabelstandoff": 3}
+_BARE = {"fixedrange": True, "showticklabels": False, "showgrid": False, "zeroline": False, "ticks": ""}
 _CROSS = {"symbol": "x-thin", "size": 7, "line": {"width": 2, "color": _C["alarm"]}}
 
 
@@ -31,7 +32,7 @@ def _themed(value: Any) -> Any:
 def _figure(traces: list[Any], **layout: Any) -> Figure:
     clear = "rgba(0,0,0,0)"
     base = {"paper_bgcolor": clear, "plot_bgcolor": clear, "showlegend": False, "dragmode": False, "template": {}}
-    font = {"family": "system-ui, sans-serif", "size": 11, "color": _C["muted"]}
+    font = {"family": "-apple-system, Segoe UI, Roboto, Helvetica, Arial, sans-serif", "size": 11, "color": _C["muted"]}
     figure = go.Figure(traces, base | {"font": font, "hovermode": "closest"} | layout).to_plotly_json()
     return {"data": _themed(figure["data"]), "layout": _themed(figure["layout"])}
 
@@ -50,8 +51,9 @@ def _equation(as_bars: bool) -> Figure:
                     marker=marker,
                     hovertemplate="[%{x}] %{y:.5g}<extra></extra>",
                     cliponaxis=False,
+                    constraintext="none",
                     textposition="outside",
-                    textfont={"color": _C["text"], "size": 12},
+                    textfont={"color": _C["text"], "size": 11},
                     **on,
                 )
             )
@@ -72,7 +74,7 @@ def _equation(as_bars: bool) -> Figure:
                     showscale=panel == 2,
                     colorbar=bar,
                     hovertemplate="%{z:.5g}<extra></extra>",
-                    textfont={"size": 11, "color": _C["text"]},
+                    textfont={"size": 11},
                     **on,
                 )
             )

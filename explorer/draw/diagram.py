@@ -34,6 +34,7 @@ class Link(NamedTuple):
     slot: int
 
 
+@functools.lru_cache(4096)
 def _columns(text: str) -> int:
     return len(text) + sum(ord(character) > 0x2E7F for character in text)
 
@@ -42,7 +43,7 @@ def shorten(text: str, keep_end: bool = False) -> str:
     text = "".join(character if character.isprintable() else "�" for character in text)
     if len(text) <= LONGEST_TITLE:
         return text
-    return "…" + text[1 - LONGEST_TITLE :] if keep_end else text[: LONGEST_TITLE - 1] + "…"
+    return "…" + text[1 - LONGEST_TITLE :] if keep_end else text[: LONGEST_TITLE - 14] + "…" + text[-13:]
 
 
 def node_title(flow: Flow, index: int) -> str:
@@ -83,16 +84,21 @@ class Diagram:
         for index, node in enumerate(flow.nodes):
             title = short(node_title(flow, index), node.role != "written")
             if node.leaf != ABSENT:
-                labels.append(Label("leaf", title, short(f"leaf · {words.shape(trace.leaves[node.leaf].value.shape)}")))
+                labels.append(Label("leaf", title, short(f"leaf {list(trace.leaves[node.leaf].value.shape)}")))
             elif node.order:
                 labels.append(Label("second", title, short(f"{node.op} · order {node.order}")))
             else:
                 labels.append(Label("op", title, short(node.op)))
         for _, index in self.ends:
             cut = trace.cuts[index]
-            behind = f"from {words.listing((trace.leaves[leaf].name for leaf in cut.leaves), 1)}" if cut.leaves else ""
+            behind = trace.leaves[cut.leaves[0]].name[-18:] if cut.leaves else ""
+            behind += f" +{len(cut.leaves) - 1} more" if len(cut.leaves) > 1 else ""
             labels.append(
-                Label("cut", short(f"{cut.how}, {trace.where(cut.place)}"), short(f"cut off {behind}".strip()))
+                Label(
+                    "cut",
+                    short(f"{cut.how}, {trace.where(cut.place)}"),
+                    short(f"cuts off {behind}" if behind else "a constant"),
+                )
             )
         return labels
 

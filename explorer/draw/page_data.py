@@ -89,7 +89,7 @@ class _Tensors:
         for shape, dtype, rows, columns in self._forms:
             height, width = matrix_shape(shape)
             notes = [f"shown as {height}×{width}"] if sum(length > 1 for length in shape) > 2 else []
-            notes += [f"values from a {rows}×{columns} sample"] if 0 < rows * columns < height * width else []
+            notes += [f"showing a {rows}×{columns} sample"] if 0 < rows * columns < height * width else []
             notes += ["(real, imaginary) pairs"] if dtype.startswith("complex") else []
             about = " · ".join([words.shape(shape), dtype, *notes])
             forms.append({"about": about, "rows": rows, "columns": columns, "size": height * width})
@@ -144,6 +144,8 @@ def _headings(frame: Frame, position: int) -> tuple[str, str, str, str, str]:
 def _leaf(
     run: Run, leaf: int, frames: list[Frame], findings: list[Finding], events: Sequence[Event], tensors: _Tensors
 ) -> dict[str, Any]:
+    why = _why_none(run, leaf, frames, findings)
+    frames = frames if any(frame.before or frame.added or frame.after for frame in frames) else []
     rows, ticks, x = [], [], 0.0
     for position, frame in enumerate(frames):
         event = events[frame.stop]
@@ -173,7 +175,7 @@ def _leaf(
         "range": (float(values.min()), float(values.max())),
         "across": "use" if any(frame.kind == "share" for frame in frames) else "pass",
         "ticks": ticks[:: math.ceil(len(ticks) / 6) or 1],
-        "why": _why_none(run, leaf, frames, findings),
+        "why": why,
     }
 
 

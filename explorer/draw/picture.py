@@ -143,6 +143,6 @@ class _Drawing:
                 style |= {"penwidth": f"{THINNEST + share * (THICKEST - THINNEST) * 0.7:.2f}", "arrowsize": "0.45"}
             if gradient:
                 style["label"] = (
-                    f"  {'≤' if len(gradients) > 1 and gradient.finite else ''}{words.number(gradient.norm, 3)}"
+                    f"  {'max ' if len(gradients) > 1 and gradient.finite else ''}{words.number(gradient.norm, 3)}"
                 )
             self.dot.edge(self._names[source], self._names[target], **style)

@@ -19,7 +19,7 @@ _LOOPS = {
     "in-place": """
 for step in range({steps}):
 {forward}
-    loss.backward()  # adds to .grad, which is never cleared
+    loss.backward()  # adds to .grad
 """,
     "buffer": _BUFFERS
     + """
@@ -143,7 +143,7 @@ SIGMOID = Preset(
     (STRATEGY, Control("depth", "Depth", range(1, 13), 1), steps(2), SEED),
     _sigmoid,
     lambda settings: (
-        "Each node multiplies the gradient by its own derivative. A sigmoid's is at most 0.25, so the "
+        "Each node multiplies the gradient by its own derivative, and a sigmoid's is at most 0.25, so the "
         "gradient shrinks as you raise the depth. " + _STRATEGY_LESSONS[settings["strategy"]]
     ),
 )

@@ -121,6 +121,6 @@ TRANSFORMER = Preset(
     _transformer,
     lambda _: (
         "A large graph is folded by module, and repeats become one box: open any box marked + in place, or "
-        "search inside them. Put the mask off by one to chase a NaN to where it is born."
+        "search inside them. Put the mask off by one to chase a NaN."
     ),
 )

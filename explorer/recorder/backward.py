@@ -30,11 +30,12 @@ class Backward:
         self,
         registry: Registry,
         changes: Changes,
+        mode: object,
         mark: Mark,
         create_graph: bool,
         guarded: Callable[..., None],
     ) -> None:
-        self._registry, self._changes, self._guarded = registry, changes, guarded
+        self._registry, self._changes, self._mode, self._guarded = registry, changes, mode, guarded
         self.mark, self._create_graph = mark, create_graph
         self.walk = Walk(registry)
         self._table = summaries.Table()
@@ -106,12 +107,14 @@ class Backward:
                 self._counts[item] = float(values[0])
 
     def _entered(self, item: Found, _: Gradients) -> None:
-        """A Python backward may run a nested pass, as a checkpoint does."""
+        """A Python backward may run part of the forward again and a nested pass, as a checkpoint does."""
         self._hosts.append((item, len(self._firings)))
         item.origin.mark = self.mark
         self._registry.host = item.origin
         if item.node.name() == "CompiledFunctionBackward":
             self._registry.notice("Code under torch.compile is one node: the operations inside it cannot be seen.")
+        else:
+            internals.add_mode(self._mode)  # The engine resets the stack after each node.
 
     def _incoming(self, item: Found, gradients: Gradients, most: int) -> tuple[int, ...]:
         sent, index = self._sent.pop(item, (None, ABSENT))

@@ -3,6 +3,7 @@
 from collections import deque
 from typing import Any
 
+import numpy as np
 import torch
 
 from explorer.recorder import internals
@@ -22,6 +23,7 @@ class Cuts:
         self._leaves: list[set[int]] = []
         self.of_gradients = 0
         self._escapes: deque[tuple[int, int, object]] = deque(maxlen=16)  # Cuts, place and number, since the last pass.
+        self._exported: deque[int] = deque(maxlen=64)  # Constants whose memory NumPy was lent.
         self._last_added: dict[int, float] = {}
 
     def _id(self, place: int, how: str) -> int:
@@ -58,21 +60,30 @@ class Cuts:
         self.of_gradients |= 1 << index
         return 1 << index
 
-    def escape(self, cuts: int, value: object) -> None:
+    def escape(self, cuts: int, tensor: torch.Tensor, value: object) -> None:
+        """A tensor became a Python number, a list or an array."""
         if cuts := cuts & ~self.of_gradients:
-            self._escapes.append((cuts, self._registry.places.here(), value if isinstance(value, float) else None))
+            self._escapes.append(
+                (cuts, self._registry.places.here(), value if isinstance(value, int | float) else None)
+            )
+        elif isinstance(value, np.ndarray):
+            self._exported.append(internals.storage_address(tensor))
 
-    def wrapped_again(self) -> int:
-        """Python numbers and arrays cannot be followed. A tensor made from them may hold the latest that escaped."""
-        return self._escapes[-1][0] if self._escapes else 0
+    def wrapped_again(self, tensor: torch.Tensor) -> int:
+        """Numbers and arrays cannot be followed. A tensor made from them may hold the latest that escaped."""
+        fits = (
+            cuts for cuts, _, value in reversed(self._escapes) if value is None or tensor.numel() <= len(self._escapes)
+        )
+        return next(fits, 0)
 
-    def from_arrays(self, tensors: list[torch.Tensor]) -> int:
+    def notice_arrays(self, tensors: list[torch.Tensor]) -> None:
         """No mode sees torch.from_numpy, but its results give themselves away by borrowing their memory."""
-        if not self._escapes:
-            return 0
-        unknown = [t for t in tensors if not t.requires_grad and id(t) not in self._registry.tensors.by_id]
-        borrowed = any(internals.storage_address(t) and not t.untyped_storage().resizable() for t in unknown)
-        return self.wrapped_again() if borrowed else 0
+        notes = self._registry.tensors
+        for tensor in tensors:
+            if not tensor.requires_grad and id(tensor) not in notes.by_id:
+                address = internals.storage_address(tensor)
+                if address and not tensor.untyped_storage().resizable() and internals.base_of(tensor) is None:
+                    notes.of(tensor).cuts = 0 if address in self._exported else self.wrapped_again(tensor)
 
     def added_number(self, name: str, args: tuple[Any, ...], place: int) -> int:
         """The cuts behind a float added to a loss: it equals one that escaped, shares its line, or varies."""

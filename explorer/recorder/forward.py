@@ -35,6 +35,8 @@ class Forward:
             return self._got_grad(args[0], result)
         if op.name.startswith("set "):
             return self._assigned(op.name, args[0])
+        if registry.host and not torch.is_grad_enabled():
+            return None  # A hand-written derivative, which is no part of any forward.
         inputs = tensors_in((*args, *kwargs.values()) if kwargs else args)[: op.inputs]
         outputs = [result] if isinstance(result, torch.Tensor) else tensors_in([result])
         written = tensors_in([kwargs["out"]]) if "out" in kwargs else []
@@ -46,12 +48,12 @@ class Forward:
         if (host := registry.host) and host.mark and site.place == host.mark.place:
             site, depth = Site(host.place), 1  # A checkpoint is recomputing library code.
 
+        self.cuts.notice_arrays(inputs)
         notes = [note for tensor in inputs if (note := registry.tensors.by_id.get(id(tensor)))]
         carried = 0
         for note in notes:
             if note.cuts and not note.ref().requires_grad:
                 carried |= note.cuts
-        carried |= self.cuts.from_arrays(inputs)
         if written or any(note.alias for note in notes):
             self._touched(op, notes, written, outputs, site, first)
 
@@ -136,9 +138,9 @@ class Forward:
         if sources := [tensor for tensor in inputs if tensor.requires_grad]:
             cuts |= self.cuts.cut(op.name, sources)
         if op.name in ESCAPES:
-            return self.cuts.escape(cuts, result)
+            return self.cuts.escape(cuts, inputs[0], result)
         if op.name in CONSTRUCTORS and not inputs:
-            cuts = self.cuts.wrapped_again()
+            cuts = self.cuts.wrapped_again(outputs[0])
         if not torch.is_grad_enabled() or (op.name in ("detach", "data", "sign") and registry.places.called_directly()):
             cuts &= ~self.cuts.of_gradients  # The author knows that this gradient is a constant.
         for tensor in outputs:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -31,7 +32,7 @@ class Hooks(torch.overrides.TorchFunctionMode):
         self._owner = os.getpid(), threading.get_ident()
         self._stepping: object = None  # The optimizer whose own arithmetic is running.
         self._call_module = self._wrap_module_call(nn.Module.__call__)
-        self.passes = Passes(self.registry, self.guarded, self._call_module.__code__)
+        self.passes = Passes(self.registry, self, self.guarded, self._call_module.__code__)
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -50,7 +51,8 @@ class Hooks(torch.overrides.TorchFunctionMode):
             undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
             undo.callback(register_optimizer_step_post_hook(self._after_step).remove)
             undo.callback(self.passes.keeper.stop)
-            undo.enter_context(internals.mode_added(self))
+            undo.callback(internals.remove_mode, self)
+            internals.add_mode(self)
             yield
 
     def guarded(self, observer: Callable[..., object], *args: Any) -> None:
@@ -93,9 +95,6 @@ class Hooks(torch.overrides.TorchFunctionMode):
                         result = original(module, *args, **kwargs)
                     inputs = (*args, *module.parameters())
                     self.guarded(self.passes.forward.observe, Operation("module"), inputs, kwargs, result, first)
-                elif self.registry.host and outer is None:  # A checkpoint is running this again.
-                    with internals.mode_added(self):
-                        result = original(module, *args, **kwargs)
                 else:
                     result = original(module, *args, **kwargs)
             finally:
@@ -168,13 +167,14 @@ class Hooks(torch.overrides.TorchFunctionMode):
         _, keep_graph, create_graph, inputs, *_ = args
         self._stepping = None
         self._before_pass(passes.count)
-        self.guarded(passes.begin, outputs, keep_graph, create_graph)
-        try:
-            results = original(outputs, *args, **kwargs)
-        except BaseException as error:
-            self.guarded(passes.end, inputs, (), kwargs["accumulate_grad"], error)
-            raise
-        self.guarded(passes.end, inputs, results, kwargs["accumulate_grad"], None)
+        with _collector_paused():
+            try:
+                self.guarded(passes.begin, outputs, keep_graph, create_graph)
+                results = original(outputs, *args, **kwargs)
+            except BaseException as error:
+                self.guarded(passes.end, inputs, (), kwargs["accumulate_grad"], error)
+                raise
+            self.guarded(passes.end, inputs, results, kwargs["accumulate_grad"], None)
         return results
 
     def _before_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
@@ -202,6 +202,18 @@ class Hooks(torch.overrides.TorchFunctionMode):
     def _after_step(self, *_: Any) -> None:
         if not is_dynamo_compiling() and self._is_ours():
             self._stepping = None
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A pass makes several short-lived objects for each node. Scanning them for cycles took a third of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _must_run_unwatched(module: nn.Module) -> bool:

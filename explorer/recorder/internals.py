@@ -40,10 +40,12 @@ is_wrapped: Callable[[torch.Tensor], bool] = _find("_C._functorch.is_functorch_w
 _is_batched = _find("_C._functorch.is_legacy_batchedtensor")
 _unwrap = _find("_C._functorch.get_unwrapped")
 _graph_task = _find("_C._current_graph_task_id")
-_push_mode = _find("_C._push_on_torch_function_stack")
+add_mode = _find("_C._push_on_torch_function_stack")
 _pop_mode = _find("_C._pop_torch_function_stack")
 _mode_count = _find("_C._len_torch_function_stack")
 _dispatch_mode = _find("_C._get_dispatch_mode")
+_dispatch_modes = _find("_C._len_torch_dispatch_stack")
+_has_storage = _find("_C._has_storage")
 _frames = _find("_C._dynamo.eval_frame")
 _find("_C._autograd.SavedTensor.data")
 
@@ -68,6 +70,12 @@ def is_readable(tensor: torch.Tensor) -> bool:
     """False for tensors with no values of their own, and for those whose every operation runs someone's code."""
     plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     return plain and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized or _is_batched(tensor))
+
+
+def is_ordinary(tensor: torch.Tensor) -> bool:
+    """A dense tensor with memory of its own, on which an operation runs nobody else's code. Called for every edge."""
+    plain = type(tensor) is torch.Tensor and tensor.layout is torch.strided and _has_storage(tensor)
+    return bool(plain and not (tensor.is_meta or tensor.is_nested or _dispatch_modes() or inside_transform()))
 
 
 def storage_address(tensor: torch.Tensor) -> int:
@@ -133,7 +141,7 @@ def remove_mode(mode: object) -> None:
     """Take `mode` off this thread's stack, wherever in it it is."""
     for other in reversed([_pop_mode() for _ in range(_mode_count())]):
         if other is not mode:
-            _push_mode(other)
+            add_mode(other)
 
 
 @contextlib.contextmanager
@@ -145,14 +153,4 @@ def mode_lifted(mode: object) -> Iterator[None]:
         yield
     finally:
         if was_there:
-            _push_mode(mode)
-
-
-@contextlib.contextmanager
-def mode_added(mode: object) -> Iterator[None]:
-    with mode_lifted(mode):
-        _push_mode(mode)
-        try:
-            yield
-        finally:
-            remove_mode(mode)
+            add_mode(mode)

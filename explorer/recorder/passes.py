@@ -21,8 +21,8 @@ SUSPICIOUS_GRAPHS = 3  # With this many old graphs alive, look for what holds th
 
 
 class Passes:
-    def __init__(self, registry: Registry, guarded: Callable[..., None], module_call: Any) -> None:
-        self._registry, self._guarded = registry, guarded
+    def __init__(self, registry: Registry, mode: object, guarded: Callable[..., None], module_call: Any) -> None:
+        self._registry, self._mode, self._guarded = registry, mode, guarded
         self.retention = Retention()
         self.changes = Changes(registry, self._file_change)
         self.forward = Forward(registry, self.changes, module_call)
@@ -42,7 +42,7 @@ class Passes:
         self.count += 1
         mark = Mark(self.count, self._registry.places.here(), freed=not keep_graph)
         self._alive = len(self._marks)
-        self.current = Backward(self._registry, self.changes, mark, create_graph, self._guarded)
+        self.current = Backward(self._registry, self.changes, self._mode, mark, create_graph, self._guarded)
         self.current.attach(outputs)
 
     def end(self, inputs: tuple[Any, ...], results: Any, accumulates: bool, error: BaseException | None) -> None:

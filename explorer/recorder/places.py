@@ -32,14 +32,14 @@ class Places:
         self.sources: list[Source] = []
         self.places = [Place(ABSENT, 0)]
         self._place_ids: dict[Place, int] = {}
-        self._files: dict[str, int] = {}
+        self._files: dict[str, Source | None] = {}
+        self._source_ids: dict[str, int] = {}
         self._sites: dict[tuple[int, int], Site] = {}
         self._instructions: dict[int, tuple[CodeType, list[dis.Instruction]]] = {}  # The code is held for its id.
 
-    def add_source(self, filename: str, source: Source) -> int:
-        self._files[filename] = len(self.sources)
-        self.sources.append(source)
-        return self._files[filename]
+    def add_source(self, filename: str, source: Source) -> None:
+        self._files[filename] = source
+        self._source_id(filename)
 
     def at_line(self, filename: str, line: int, code: str = "") -> int:
         place = Place(self._source_id(filename), line, code)
@@ -49,7 +49,7 @@ class Places:
         return self._place_ids[place]
 
     def is_users(self, filename: str) -> bool:
-        return self._source_id(filename) != ABSENT
+        return self._source(filename) is not None
 
     def user_frames(self) -> Iterator[FrameType]:
         frame: FrameType | None = sys._getframe(1)
@@ -67,7 +67,7 @@ class Places:
         crossed, files = 0, self._files
         while frame:
             code = frame.f_code
-            if files.get(code.co_filename) != ABSENT and self.is_users(code.co_filename):
+            if files.get(code.co_filename, True) and self.is_users(code.co_filename):
                 site = self._site_of(frame)
                 caller = frame.f_back
                 if site.returned and caller and self.is_users(caller.f_code.co_filename):
@@ -88,16 +88,21 @@ class Places:
         one, other = self.places[first], self.places[second]
         return (one.source, one.line) == (other.source, other.line)
 
-    def _source_id(self, filename: str) -> int:
+    def _source(self, filename: str) -> Source | None:
+        """None for a library's file."""
         if filename not in self._files:
             installed = "site-packages" in filename or "dist-packages" in filename
             generated = filename.startswith(("<frozen", "<eval_with_key")) or "torchinductor" in filename
             text = "" if installed or generated or filename.startswith(_LIBRARIES) else _read(filename)
-            if text:
-                self.add_source(filename, Source(Path(filename).name, text, _cell_number(filename)))
-            else:
-                self._files[filename] = ABSENT
+            self._files[filename] = Source(Path(filename).name, text, _cell_number(filename)) if text else None
         return self._files[filename]
+
+    def _source_id(self, filename: str) -> int:
+        """A file's text enters the trace only once a line of it is needed."""
+        if filename not in self._source_ids and (source := self._source(filename)):
+            self._source_ids[filename] = len(self.sources)
+            self.sources.append(source)
+        return self._source_ids.get(filename, ABSENT)
 
     def _site_of(self, frame: FrameType) -> Site:
         code = frame.f_code
@@ -111,7 +116,7 @@ class Places:
             index = bisect.bisect_right(steps, frame.f_lasti, key=lambda step: step.offset) - 1
             index += dis.opname[code.co_code[frame.f_lasti]] == "PRECALL"
             following = steps[min(index + 1, len(steps) - 1)]
-            text = self.sources[self._files[code.co_filename]].text
+            text = self.sources[self._source_id(code.co_filename)].text
             place = self.at_line(code.co_filename, frame.f_lineno or 0, _expression(text, steps[index].positions))
             self._sites[key] = Site(place, _stored_name(following), following.opname == "RETURN_VALUE")
         return self._sites[key]

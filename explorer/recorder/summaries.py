@@ -101,12 +101,10 @@ class Table:
         if tensor is None:
             return ABSENT
         index, size = len(self._summaries), tensor.numel()
-        plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and tensor.is_floating_point()
-        if not (plain and 0 < size <= WHOLE and internals.is_readable(tensor)) or internals.inside_transform():
+        if not (0 < size <= WHOLE and tensor.is_floating_point() and internals.is_ordinary(tensor)):
             self._summaries.append(summarize(tensor, most))
             return index
-        with internals.outside_dispatch_modes():
-            copy = (internals.unwrapped(tensor).detach() if tensor.requires_grad else tensor).clone()
+        copy = (tensor.detach() if tensor.requires_grad else tensor).clone()
         self._waiting[copy.shape, copy.dtype, copy.device, most].append((index, copy))
         self._summaries.append(None)
         self._waiting_values += size

@@ -29,13 +29,13 @@ export function accumulationView(store) {
       if (index % 2) return h("span.sign", {}, text);
       return h("div", {}, h("span.muted", {}, text), h("b", {}, blank(index / 2) ? "\u00a0" : frame.sizes[index / 2]));
     }));
-    const never = leaf.frames.every(({ tensors }) => tensors.every((id) => id < 0));
+    const never = leaf.frames.length === 0;
     show(blanks, [0, 1, 2].flatMap((panel) => [panel > 0 && h("span"), h(blank(panel) ? "div.blank" : "div", {}, blank(panel))]));
     const buffer = leaf.frames.find((other) => other.buffer)?.buffer;
-    const norms = h("span", {}, "norm of ", h("i.key-grad"), leaf.across === "use" ? "the sum" : leaf.frames[0]?.kind === "grad" ? "what was returned" : ".grad", buffer && " and ", buffer && h("i.key-buffer"), buffer);
+    const norms = h("span", {}, "norm of ", buffer && h("i.key-grad"), leaf.across === "use" ? "the sum" : leaf.frames[0]?.kind === "grad" ? "what was returned" : ".grad", buffer && " and ", buffer && h("i.key-buffer"), buffer);
     const shown = form.rows * form.columns > MOST_LINES ? `${MOST_LINES} of the values` : form.size > 1 ? "each value" : "the value";
     show(captions, never ? [h("p.why", {}, ...prose(leaf.why))] : [h("span", {}, `${shown}, by ${leaf.across}`), norms]);
-    course.style.visibility = never ? "hidden" : "";
+    course.style.visibility = equation.style.visibility = never ? "hidden" : "";
     plot(equation, equationFigure(store, leaf, frame, form));
     plot(course, courseFigure(store, leaf, form));
   };

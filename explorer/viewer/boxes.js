@@ -1,11 +1,11 @@
 // Draws the graph's boxes and edges, and paints one pass's gradients onto them.
 import { clamp, show, svg } from "./dom.js";
+import { along } from "./geometry.js";
 import { largest, number } from "./tensors.js";
 
 /** @typedef {import("./store.js").Store} Store */
 /** @typedef {ReturnType<typeof import("./geometry.js").assemble>} Picture */
 
-const MOST_LABELS = 90;
 const SEVERITIES = ["error", "warning", "note"];
 
 export function arrowheads() {
@@ -38,11 +38,12 @@ export function drawBox(store, { part, x, y, width, height, inside }) {
   );
 }
 
-/** @param {Store} store @param {Picture["edges"][0]} edge */
-export function drawEdge(store, { path, label: [x, y], to }) {
+/** @param {Store} store @param {Picture["edges"][0]} edge @param {{x: number, y: number, side: number, crowded: boolean}} spot */
+export function drawEdge(store, { path, points, to }, { x, y, side, crowded }) {
   const cut = to >= 0 && store.fact(to).kind === "cut";
-  const severed = cut && svg("g", { class: "severed", transform: `translate(${x},${y})` }, svg("rect", { x: -9, y: -4, width: 18, height: 8 }), svg("path", { d: "M-8,0L8,-7M-8,7L8,0" }));
-  return svg("g", { class: "edge" }, svg("path", { class: "line", d: path }), severed, svg("text", { x: x + 9, y: y + 2 }));
+  const severed = cut && svg("g", { class: "severed", transform: `translate(${along(points, 0.55)})` }, svg("circle", { r: 8 }), svg("path", { d: "M-4.5,-4.5L4.5,4.5M-4.5,4.5L4.5,-4.5" }));
+  const text = svg("text", { x, y: y + 4, "text-anchor": side < 0 ? "end" : "start" });
+  return svg("g", { class: crowded ? "edge quiet" : "edge" }, svg("path", { class: "line", d: path }), severed, text);
 }
 
 /** The largest gradient among some links. @param {Store} store @param {import("./types.js").Link[]} links */
@@ -85,8 +86,8 @@ export function findingsAt(store, nodes) {
   return here.filter((finding) => nodes.includes(finding.nodes[0])).sort((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
 }
 
-/** Returns when the edge's first gradient is sent. @param {Store} store @param {Picture} picture @param {Picture["edges"][0]} edge @param {SVGGElement} element */
-export function paintEdge(store, picture, edge, element) {
+/** Returns when the edge's first gradient is sent. @param {Store} store @param {Picture["edges"][0]} edge @param {SVGGElement} element */
+export function paintEdge(store, edge, element) {
   const gradient = carried(store, edge.links);
   const [low, high] = store.pass?.sizeRange ?? [0, 1];
   const [thin, thick] = store.page.edgeWidths;
@@ -94,8 +95,7 @@ export function paintEdge(store, picture, edge, element) {
   const share = state === "flow" && gradient?.measured ? clamp((Math.log10(gradient.norm) - low) / (high - low), 0, 1) : 0;
   element.dataset.state = state;
   element.style.setProperty("--width", `${thin + share * (thick - thin)}px`);
-  element.classList.toggle("quiet", picture.edges.length > MOST_LABELS);
-  const most = edge.links.length > 1 && state === "flow" ? "≤" : "";
+  const most = edge.links.length > 1 && state === "flow" ? "max " : "";
   show(/** @type {Element} */ (element.lastChild), [gradient?.measured && most + number(gradient.norm, 3)]);
   return edge.links.reduce((first, [, , sender]) => Math.min(first, store.position(sender) ?? Infinity), Infinity);
 }

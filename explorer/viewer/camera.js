@@ -42,6 +42,7 @@ export class Camera {
     const shift = (/** @type {number} */ centre, /** @type {number} */ extent, /** @type {number} */ room) => {
       const gap = clamp((room - extent) / 2, MARGIN, margin);
       const [start, end] = [centre - extent / 2, centre + extent / 2];
+      if (start >= 0 && end <= room) return 0;
       return start < gap || extent > room - 2 * gap ? gap - start : Math.min(0, room - gap - end);
     };
     const { scale, size } = this;

@@ -54,6 +54,7 @@ export function clamp(value, low, high) {
 
 /** Scrolls `container` alone, never the page. @param {HTMLElement} container @param {HTMLElement} element */
 export function scrollWithin(container, element) {
+  const onScreen = clamp(innerHeight - container.getBoundingClientRect().top, 120, container.clientHeight);
   const top = element.offsetTop - container.scrollTop;
-  if (top < 8 || top > container.clientHeight - 40) container.scrollTop = element.offsetTop - container.clientHeight / 2;
+  if (top < 0 || top > onScreen - 24) container.scrollTop = element.offsetTop - onScreen + 64;
 }

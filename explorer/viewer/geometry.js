@@ -91,7 +91,7 @@ export function assemble(page, view, open) {
       visit(box.inside, route);
     });
   visit(root, []);
-  /** @type {Map<string, {links: import("./types.js").Link[], from: number, to: number, path: string, label: Point}>} */
+  /** @type {Map<string, {links: import("./types.js").Link[], from: number, to: number, path: string, points: Point[]}>} */
   const edges = new Map();
   for (const link of view.links) {
     const [from, to] = [boxOf.get(link[0]), boxOf.get(link[1])];
@@ -115,15 +115,44 @@ function connect(from, to) {
     ...from.slice(fork + 1).reverse().map(([level, index]) => piece(level, index, OUTSIDE)),
     piece(from[fork][0], from[fork][1], to[fork][1]),
     ...to.slice(fork + 1).map(([level, index]) => piece(level, OUTSIDE, index)),
-  ].filter((points) => points.length > 1);
+  ].filter((points) => points.length > 0);
   const points = pieces.reduce((all, next) => {
     const [[x0, y0], [x1, y1]] = [all[all.length - 1], next[0]];
     return [...all, [x0, (y0 + y1) / 2], [x1, (y0 + y1) / 2], ...next];
   });
-  const start = 3 * Math.floor((points.length - 1) / 6);
-  const middle = (/** @type {number} */ k) => [1, 3, 3, 1].reduce((sum, weight, i) => sum + (weight * points[start + i][k]) / 8, 0);
-  const label = /** @type {Point} */ ([middle(0), middle(1)]);
-  points[points.length - 1][1] -= 6; // Room for the arrowhead.
+  const [before, end] = points.slice(-2);
+  const length = Math.hypot(end[0] - before[0], end[1] - before[1]) || 1;
+  const back = [0, 1].map((k) => (6 * (end[k] - before[k])) / length); // Room for the arrowhead.
+  points.splice(-2, 2, ...[before, end].map(([x, y]) => /** @type {Point} */ ([x - back[0], y - back[1]])));
   const text = points.map(([x, y]) => `${x.toFixed(1)},${y.toFixed(1)}`);
-  return { path: `M${text[0]}C${text.slice(1).join(" ")}`, label };
+  return { path: `M${text[0]}C${text.slice(1).join(" ")}`, points };
+}
+
+/** The point a share of the way along a path of cubic curves. @param {Point[]} points @param {number} share @returns {Point} */
+export function along(points, share) {
+  const position = (share * (points.length - 1)) / 3;
+  const [start, t] = [3 * Math.floor(position), position % 1];
+  const weights = [(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t ** 2 * (1 - t), t ** 3];
+  const [x, y] = [0, 1].map((k) => weights.reduce((sum, weight, i) => sum + weight * points[start + i][k], 0));
+  return [x, y];
+}
+
+/**
+ * For each edge, a spot beside it for a number that covers no box and no other number, if there is one.
+ * @param {ReturnType<typeof assemble>} picture
+ */
+export function labelSpots({ boxes, edges }) {
+  const [width, height] = [48, 13];
+  const taken = boxes.filter((box) => !box.inside).map(({ x, y, width, height }) => ({ x, y, width, height }));
+  return edges.map(({ points }) => {
+    const spots = [0.5, 0.3, 0.7, 0.15].flatMap((share) => {
+      const [[x, y], [nextX, nextY]] = [along(points, share), along(points, share + 0.02)];
+      const slant = clamp((nextX - x) / (nextY - y || 1), -2.5, 2.5);
+      return (slant < -0.3 ? [-1, 1] : [1, -1]).map((side) => ({ x: x + side * (7 + 5 * Math.abs(slant)), y, side }));
+    });
+    const centre = (/** @type {(typeof spots)[0]} */ spot) => spot.x + (spot.side * width) / 2;
+    const free = spots.find((spot) => taken.every((box) => 2 * Math.abs(box.x - centre(spot)) > box.width + width || 2 * Math.abs(box.y - spot.y) > box.height + height));
+    if (free) taken.push({ x: centre(free), y: free.y, width, height });
+    return { ...(free ?? spots[0]), crowded: !free };
+  });
 }

@@ -2,7 +2,7 @@
 import { arrowheads, drawBox, drawEdge, paintBox, paintEdge } from "./boxes.js";
 import { Camera } from "./camera.js";
 import { button, h, icon, show, svg } from "./dom.js";
-import { assemble, groupsAround } from "./geometry.js";
+import { assemble, groupsAround, labelSpots } from "./geometry.js";
 import { searchBox } from "./search.js";
 import { treeView } from "./tree.js";
 
@@ -68,7 +68,7 @@ export class GraphPanel {
     if (!store.view) return;
     this.picture = assemble(store.page, store.view, this.open);
     this.boxes = this.picture.boxes.map((box) => drawBox(store, box));
-    this.edges = this.picture.edges.map((edge) => drawEdge(store, edge));
+    this.edges = labelSpots(this.picture).map((spot, index) => drawEdge(store, this.picture.edges[index], spot));
     const frames = this.boxes.filter((_, index) => this.picture.boxes[index].inside);
     show(this.scene, [...frames, ...this.edges, ...this.boxes.filter((box) => !frames.includes(box))]);
     this.paint();
@@ -83,9 +83,10 @@ export class GraphPanel {
   paint() {
     const { store, picture } = this;
     this.when.boxes = picture.boxes.map((box, index) => paintBox(store, box, this.boxes[index]));
-    this.when.edges = picture.edges.map((edge, index) => paintEdge(store, picture, edge, this.edges[index]));
+    this.when.edges = picture.edges.map((edge, index) => paintEdge(store, edge, this.edges[index]));
     const entries = [
-      ["flow", "gradient: width and number are its norm", ".edge"],
+      ["flow", "gradient norm", ".edge"],
+      ["group", "group, with its largest gradient in and out", ".group:not(.open)"],
       ["zero", "zero", "[data-state=zero]"],
       ["none", "no gradient", "[data-state=none]"],
       ["bad", "NaN or ∞", "[data-state=bad]"],

@@ -12,14 +12,13 @@ const MOST_ENTRIES = 6;
 export function inspectorPanel(store) {
   const [title, body] = [h("div.bar"), h("div.details", { tabindex: 0 })];
   store.watch(() => [store.selected ?? store.firing, store.pass, store.leaf, store.colours, store.view], () => {
-    const part = store.selected ?? store.firing;
+    const part = store.selected ?? store.firing ?? store.nodeOfLeaf(store.leaf ?? -2);
     const leaf = store.leaf === null ? undefined : store.page.leaves[store.leaf];
-    const absent = leaf && store.nodeOfLeaf(store.leaf ?? -1) === null;
     const [name, about, ...rest] =
-      part !== undefined ? (part < 0 ? aboutGroup(store, ~part) : aboutNode(store, part))
-      : absent ? [leaf.name, "not in this graph", ...aboutLeaf(store, leaf, [])]
-      : ["Inspector", "", h("p.muted", {}, "Click a node to see the gradients that went through it, the tensors it saved and its derivative rule.")];
-    show(title, [h(part === undefined && !absent ? "h2" : "h2.code", {}, name), h("span.muted", {}, about)]);
+      part !== null ? (part < 0 ? aboutGroup(store, ~part) : aboutNode(store, part))
+      : leaf ? [leaf.name, "not in this graph", ...aboutLeaf(store, leaf, [])]
+      : ["", ""];
+    show(title, [h("h2.code", {}, name), h("span.muted", {}, store.selected === null && !store.playing ? "Click any node to inspect it" : about)]);
     show(body, rest);
   });
   return h("section.panel.inspector", { "aria-label": "Inspector" }, title, body);
@@ -68,8 +67,9 @@ function aboutLeaf(store, leaf, shares) {
   const { page } = store;
   const frames = leaf.frames.filter(({ stop }) => page.stops[stop] === store.pass);
   const [before, after] = [tensor(page, frames[0]?.tensors[0] ?? -1), tensor(page, frames.at(-1)?.tensors[2] ?? -1)];
-  const why = frames.length || !leaf.frames.length ? leaf.why : "This pass's loss does not depend on it.";
-  return [!after && h("p.why", {}, h("b", {}, frames.length || !leaf.frames.length ? ".grad is None. " : "No gradient. "), ...prose(why)), h("div.columns", {},
+  const elsewhere = leaf.frames.length > 0 && frames.length === 0;
+  const why = elsewhere ? ["This pass's loss does not depend on it."] : [h("b", {}, ".grad is None. "), ...prose(leaf.why)];
+  return [!after && h("p.why", {}, ...why), h("div.columns", {},
     column(store, shares.length > 1 ? `Shares from ${shares.length} uses` : "Gradient in", shares),
     column(store, ".grad", frames.length ? [["after this pass", after], ["before it", before]] : []),
     column(store, "Value when first used", [["", tensor(page, leaf.value)]]))];

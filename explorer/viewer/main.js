@@ -50,7 +50,6 @@ export function mount(host, page, start, theme, report) {
     const style = getComputedStyle(root);
     store.set({ colours: Object.fromEntries(COLOUR_NAMES.map((name) => [name, style.getPropertyValue(`--${name}`)])) });
   };
-  store.go(0, 0, {});
   repaint();
   restore(store, start);
 

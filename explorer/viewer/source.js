@@ -20,7 +20,7 @@ export function sourcePanel(store) {
       ...pieces.map(([kind, text]) => (kind ? h(`span.token-${kind}`, {}, text) : text)),
       page.error && isAt(page.error.place, index + 1) && h("div.raised", {}, page.error.text));
 
-  store.watch(() => [store.place], () => {
+  store.watch(() => [store.place, store.colours], () => {
     const [source, line] = page.places[store.place];
     if (source !== shown && (source >= 0 || shown < 0) && page.sources.length) {
       shown = Math.max(source, 0);

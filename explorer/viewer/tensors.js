@@ -47,13 +47,13 @@ export function tensorView(page, summary, colours) {
   const small = values.length === summary.size && values.length <= 32 && summary.rows <= 8;
   const facts = [
     summary.measured ? `norm ${number(summary.norm)}` : "values not recorded",
-    !small && finite.length > 0 && `${values.length < summary.size ? "sample " : ""}${number(low, 3)} … ${number(high, 3)}`,
     summary.nans > 0 && `${summary.nans} NaN`,
     summary.infs > 0 && `${summary.infs} ∞`,
   ];
   const figures = h(summary.bad ? "b.alarm" : "b", {}, facts.filter(Boolean).join(" · "));
+  const range = !small && finite.length > 0 && `${values.length < summary.size ? "sample from" : "from"} ${number(low, 3)} to ${number(high, 3)}`;
   const body = small ? numberGrid(values, summary) : heatmap(values, summary, Math.max(-low, high), colours);
-  return h("div.tensor", {}, h("div", {}, figures, " ", h("span.muted", {}, summary.about)), values.length > 0 && body);
+  return h("div.tensor", {}, figures, values.length > 0 && body, range && h("div.muted", {}, range), h("div.muted", {}, summary.about));
 }
 
 /** @param {number[]} values @param {Tensor} summary */

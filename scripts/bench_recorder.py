@@ -1,0 +1,134 @@
+"""Measures the recorder beside plain PyTorch and other tools. docs/performance.md has the method."""
+
+import concurrent.futures
+import gc
+import multiprocessing
+import resource
+import statistics
+import time
+import tracemalloc
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import explorer
+from explorer import storage
+from explorer.analysis.flow import Flow
+from explorer.draw.diagram import Diagram
+from scripts import workloads
+from scripts.workloads import Workload
+
+
+def plain(workload: Workload) -> None:
+    workload[2]().backward()
+
+
+def recorded(workload: Workload) -> explorer.Trace:
+    model, _, loss = workload
+    with explorer.record() as recording:
+        loss().backward()
+    return recording.trace
+
+
+def anomaly_mode(workload: Workload) -> None:
+    with torch.autograd.detect_anomaly():
+        plain(workload)
+
+
+def torchviz(workload: Workload) -> None:
+    from torchviz import make_dot
+
+    loss = workload[2]()
+    make_dot(loss)
+    loss.backward()
+
+
+def torchlens(workload: Workload) -> None:
+    import torchlens
+
+    log = torchlens.trace(
+        workload[0], workload[1][0], capture=torchlens.options.CaptureOptions(backward_ready=True, save_grads=True)
+    )
+    log.log_backward(log[log.output_layers[0]].out.sum())
+
+
+TOOLS: dict[str, Callable[[Workload], object]] = {
+    "Autograd Explorer": recorded,
+    "anomaly mode": anomaly_mode,
+    "torchviz": torchviz,
+    "TorchLens": torchlens,
+}
+
+
+def seconds(work: Callable[[], object]) -> float:
+    gc.collect()
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def measure(name: str, tool: str, rounds: int) -> tuple[float, float, float]:
+    """Plain seconds, and the tool's ratios of time and of peak memory. Runs in a process of its own."""
+    warnings.simplefilter("ignore")
+    workload = getattr(workloads, name)()
+
+    def once(run: Callable[[Workload], object]) -> float:
+        workload[0].zero_grad()
+        return seconds(lambda: run(workload))
+
+    for _ in range(3):
+        once(plain)
+    plain_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    base = statistics.median(once(plain) for _ in range(3))
+    once(TOOLS[tool])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    if tool == "TorchLens":  # It leaves torch wrapped, so plain runs after it would not be plain.
+        return base, once(TOOLS[tool]) / base, peak / plain_peak
+    pairs = [(once(plain), once(TOOLS[tool])) for _ in range(rounds)]
+    base = statistics.median(pair[0] for pair in pairs)
+    return base, statistics.median(pair[1] for pair in pairs) / base, peak / plain_peak
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def record_diagnose_fold(workload: Workload) -> object:
+    trace = recorded(workload)
+    return explorer.diagnose(trace), Diagram(Flow(trace, trace.passes[0]), frozenset()).root
+
+
+def long_run(steps: int) -> tuple[int, int]:
+    """The most memory that Python held beyond a warm start, and the file's size."""
+    workloads.train_mlp(2)
+    explorer.record()
+    tracemalloc.start()
+    with explorer.record() as recording:
+        workloads.train_mlp(steps)
+    return tracemalloc.get_traced_memory()[1], len(storage.encode(recording.trace))
+
+
+def main() -> None:
+    for name, rounds in (("gpt2", 7), ("rnn", 11)):
+        for tool in TOOLS:
+            try:
+                base, slower, larger = in_new_process(measure, name, tool, rounds)
+                print(f"{name}, {tool}: {slower:.2f}x time (plain {base:.3f} s), {larger:.2f}x peak memory", flush=True)
+            except Exception as error:
+                print(f"{name}, {tool}: failed with {type(error).__name__}", flush=True)
+    print(f"gpt2 trace: {len(storage.encode(recorded(workloads.gpt2()))) / 1e6:.2f} MB a pass")
+    short, long = (
+        min(seconds(lambda w=w: record_diagnose_fold(w)) for _ in range(3)) for w in map(workloads.rnn, (1000, 10_000))
+    )  # type: ignore[misc]
+    print(f"10,000 RNN steps against 1,000: {long / short:.1f}x the time to record, diagnose and fold ({long:.1f} s)")
+    (memory, size), (more_memory, more_size) = (in_new_process(long_run, steps) for steps in (1000, 10_000))
+    print(
+        f"10,000 MLP steps against 1,000: {more_memory / memory:.2f}x memory ({more_memory / 1e6:.1f} MB), {more_size / size:.2f}x file ({more_size / 1e6:.2f} MB)"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+import json
+
+import pytest
+
+import explorer
+from explorer.recorder.programs import run_file
+from tests.support import CASES, program, trace_of
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+EXPECTED = json.loads((CASES / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_case(name):
+    expected, trace = EXPECTED[name], run_file(CASES / name)
+    findings = explorer.diagnose(trace)
+    alarms = [finding for finding in findings if finding.severity != "note"]
+    assert (trace.error and trace.error.type) == expected["raises"]
+    if expected["kind"] == "none":
+        assert alarms == []
+        return
+    kinds = [expected["kind"], *expected.get("also_accept", [])]
+    candidates = findings if expected.get("depends_on_intent") or expected.get("only_a_note") else alarms
+    assert [finding for finding in candidates if finding.kind in kinds and finding.line in expected["lines"]]
+    assert len(alarms) <= 2
+
+
+TRAINING = """
+    body, head, x, y = nn.Linear(4, 4), nn.Linear(4, 1), torch.randn(8, 4), torch.randn(8, 1)
+    {setup}
+    opt, kept, state = torch.optim.SGD({parameters}, {rate}), [], 0
+    for step in range(6):
+        {clear}
+        code = body(x)
+        {forward}
+        loss = {loss}
+        {backward}
+        opt.step()
+        {after}
+"""
+USUAL = {
+    "setup": "pass",
+    "parameters": "[*body.parameters(), *head.parameters()]",
+    "rate": "0.01",
+    "clear": "opt.zero_grad()",
+    "forward": "pass",
+    "loss": "F.mse_loss(head(code), y)",
+    "backward": "loss.backward()",
+    "after": "pass",
+}
+PENALTY = "loss + torch.autograd.grad(loss, code, {}=True)[0].pow(2).sum()"
+# The kind, the line, the slot that differs, and its faulty and its healthy text.
+TWINS = [
+    ("cut-graph", 8, "forward", "code = code.detach()", "print(code.detach())"),
+    ("cut-graph", 8, "forward", "code = code.data", "code.data.norm()"),
+    ("cut-graph", 8, "forward", "code = torch.tensor(code.tolist())", "torch.tensor(code.tolist())"),
+    ("cut-graph", 8, "forward", "code = torch.from_numpy(code.detach().numpy())", "code.detach().numpy()"),
+    (
+        "cut-graph",
+        8,
+        "forward",
+        "code = F.one_hot(code.argmax(1), 4).float()",
+        "code = code + F.one_hot(code.argmax(1), 4)",
+    ),
+    ("cut-graph", 9, "loss", "head(code).mean() + 0.1 * code.norm().item()", "head(code).mean() / code.norm().item()"),
+    ("cut-graph", 9, "loss", "head(code).mean().detach()", "head(code).mean()"),
+    ("cut-graph", 9, "loss", "torch.tensor(head(code).mean().item(), requires_grad=True)", "head(code).mean() + 1.0"),
+    ("non-leaf-grad", 7, "after", "print(code.grad)", "print(body.weight.grad)"),
+    ("unused-parameter", 2, "loss", "code.pow(2).mean()", "head(code).mean() if step else code.mean()"),
+    (
+        "not-in-optimizer",
+        3,
+        "setup",
+        "body.gain = [nn.Parameter(torch.ones(4))]; x = x + 0; body.register_forward_hook(lambda m, i, o: o * m.gain[0])",
+        "body.gain = nn.Parameter(torch.ones(4)); body.register_forward_hook(lambda m, i, o: o * m.gain)",
+    ),
+    ("non-finite", 8, "forward", "code = code.log()", "code = code.abs().add(1).log()"),
+    (
+        "non-finite",
+        8,
+        "forward",
+        "code = (code - code).norm(dim=1, keepdim=True).sqrt() + code",
+        "code = code.norm(dim=1, keepdim=True).sqrt() + code",
+    ),
+    ("non-finite", 3, "setup", "x = x / (x - x).std()", "x = x / x.std()"),
+    ("zero-gradient", 8, "forward", "code = code.sign()", "code = code + (code.sign() - code).detach()"),
+    (
+        "vanishing",
+        8,
+        "forward",
+        "for _ in range(14): code = code.sigmoid()",
+        "for _ in range(14): code = code + code.sigmoid() / 9",
+    ),
+    ("exploding", 11, "rate", "1.2", "0.1"),
+    ("stale-gradient", 11, "clear", "pass", "body.zero_grad(); head.zero_grad(False)"),
+    ("cleared-before-step", 10, "backward", "loss.backward(); opt.zero_grad()", "opt.zero_grad(); loss.backward()"),
+    (
+        "second-backward",
+        8,
+        "forward",
+        "code = state = (code + state).tanh()",
+        "code = (code + state).tanh(); state = code.detach()",
+    ),
+    ("in-place", 8, "forward", "code = code.exp(); code += 1", "code += 1; code = code.exp()"),
+    ("in-place", 8, "forward", "code = code.exp(); code.data.mul_(2)", "code.data.mul_(2); code = code.exp()"),
+    ("growing-graph", 12, "after", "state = state + loss", "state = state + loss.item()"),
+    ("growing-graph", 12, "after", "kept.append({'loss': loss})", "kept.append({'loss': loss.detach()})"),
+    (
+        "missing-create-graph",
+        10,
+        "backward",
+        f"({PENALTY.format('retain_graph')}).backward()",
+        f"({PENALTY.format('create_graph')}).backward()",
+    ),
+    ("broadcast-loss", 9, "loss", "(head(code) - y[:, 0]).abs().mean()", "(head(code)[:, 0] - y[:, 0]).abs().mean()"),
+]
+
+
+@pytest.mark.parametrize(("kind", "line", "slot", "faulty", "healthy"), TWINS, ids=[twin[3][:40] for twin in TWINS])
+def test_a_planted_fault_is_one_finding_and_its_twin_is_none(kind, line, slot, faulty, healthy):
+    broken, sound = (TRAINING.format(**USUAL | {slot: text}) for text in (faulty, healthy))
+    findings = explorer.diagnose(trace_of(broken))
+    assert [(f.kind, f.line, f.severity != "note") for f in findings] == [(kind, line, True)], program(broken)
+    assert trace_of(sound).error is None
+    assert explorer.diagnose(trace_of(sound)) == []

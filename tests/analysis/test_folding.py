@@ -1,0 +1,89 @@
+import graphlib
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from explorer.analysis.flow import Flow
+from explorer.analysis.folding import MOST_BOXES, Group, first_view
+from explorer.draw.diagram import Diagram
+from explorer.draw.graph_data import graph_data
+from explorer.draw.layout import Layouts
+from tests.support import preset_trace, trace_of
+
+PIECES = [
+    "h = h.tanh() + h",
+    "h = h * torch.randn(3, requires_grad=True)",
+    "h = shared(h)",
+    "h = nn.Sequential(*(nn.Sequential(nn.Linear(3, 3), nn.ReLU()) for _ in range(4)))(h)",
+    "early.append(h.view(1, 3)); h = h + early[len(early) // 2].t().squeeze()",
+]
+
+
+def diagram_of(trace, hide=False):
+    return Diagram(Flow(trace, trace.passes[0]), frozenset(), hide)
+
+
+def titles(diagram):
+    return [diagram.label(box).title for box in dict.fromkeys(diagram.box_of(first_view(diagram.root)).values())]
+
+
+@given(
+    st.lists(st.tuples(st.lists(st.sampled_from(PIECES), min_size=1, max_size=3), st.integers(1, 14)), max_size=6),
+    st.booleans(),
+    st.integers(),
+)
+def test_folding_loses_no_node_and_invents_no_dependency(loops, hide, seed):
+    lines = [f"for _ in range({times}): {'; '.join(pieces)}" for pieces, times in loops]
+    start = "h, shared, early = torch.ones(3, requires_grad=True), nn.Linear(3, 3), []"
+    diagram = diagram_of(trace_of("\n".join([start, *lines, "h.sum().backward()"])), hide)
+    flow, root = diagram.flow, diagram.root
+    assert sorted([*root.nodes(), *diagram.hidden]) == list(range(len(flow.nodes)))
+    assert len(titles(diagram)) + len(first_view(root)) - 1 <= MOST_BOXES
+    assert all(len(group.parts) <= MOST_BOXES for group in root.groups())
+    assert len(flow.nodes) > MOST_BOXES or not any(isinstance(part, Group) for part in root.parts)
+
+    chance, opened = random.Random(seed), {root}
+    for group in root.groups():
+        opened.update(
+            part for part in group.parts if group in opened and isinstance(part, Group) and chance.random() < 0.6
+        )
+    box_of = diagram.box_of(opened)
+    drawn = {(box_of[link.source], box_of[link.target]) for link in diagram.links}
+
+    def shown_children(node):
+        return [
+            end
+            for child in flow.children(node)
+            for end in (shown_children(child) if child in diagram.hidden else [child])
+        ]
+
+    assert drawn == {(box_of[node], box_of[child]) for node in box_of for child in shown_children(node)}
+    order = graphlib.TopologicalSorter()
+    for source, target in drawn:
+        order.add(source, *([target] if target != source else []))
+    order.prepare()  # Raises on a cycle.
+
+
+def test_blocks_fold_into_one_box():
+    assert "Block ×6" in titles(diagram_of(preset_trace("transformer", blocks=6, steps=1)))
+
+
+@pytest.mark.parametrize("step", ["cell(x, h)", "(h * w).sin() + x"])
+def test_steps_fold_with_or_without_modules(step):
+    trace = trace_of(f"""
+        cell, w, h = nn.RNNCell(2, 2), torch.ones(2, requires_grad=True), torch.zeros(2)
+        for x in torch.randn(1000, 2): h = {step}
+        h.sum().backward()
+    """)
+    assert "step ×1,000" in titles(diagram_of(trace))
+    layouts = Layouts()
+    graph_data(Flow(trace, trace.passes[0]), frozenset(), layouts)
+    assert len(layouts.all) < 30 and not layouts.ran_out
+
+
+def test_past_the_time_limit_every_box_still_has_a_place():
+    trace, layouts = preset_trace("linear"), Layouts(seconds=0)
+    graph_data(Flow(trace, trace.passes[0]), frozenset(), layouts)
+    assert layouts.ran_out and len({tuple(box[:2]) for box in layouts.all[0]["boxes"]}) == 6

@@ -1,0 +1,135 @@
+import gc
+import json
+import runpy
+import sys
+import threading
+import weakref
+
+import pytest
+import torch
+from torch import nn
+
+import explorer
+from explorer import storage
+from tests.support import CASES, preset_trace
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def outcome(path, capsys, monkeypatch):
+    """The bytes of every parameter and gradient, with the output, the error and the random state."""
+    made, error, original = [], None, nn.Module.register_parameter
+
+    def register(module, name, parameter):
+        made.append(parameter)
+        original(module, name, parameter)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(nn.Module, "register_parameter", register)
+        try:
+            made += runpy.run_path(str(path), run_name="__main__").values()
+        except Exception as raised:
+            error = repr(raised)
+    tensors = [value for value in made if isinstance(value, torch.Tensor)]
+    tensors += [tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None]
+    content = [tensor.detach().to_dense().double().numpy().tobytes() for tensor in tensors]
+    return content, error, capsys.readouterr().out, torch.get_rng_state().tolist()
+
+
+@pytest.mark.parametrize("name", json.loads((CASES / "expected.json").read_text()))
+def test_results_are_bit_identical(name, capsys, monkeypatch):
+    expected = outcome(CASES / name, capsys, monkeypatch)
+    with explorer.record() as recording:
+        assert outcome(CASES / name, capsys, monkeypatch) == expected
+    assert not [notice for notice in recording.trace.notices if "could not" in notice]
+
+
+def test_the_fused_inference_path_still_runs():
+    torch.manual_seed(0)
+    layer, x = nn.TransformerEncoderLayer(32, 4, batch_first=True).eval(), torch.randn(4, 9, 32)
+    with torch.no_grad():
+        expected = layer(x)
+        with explorer.record():
+            assert torch.equal(layer(x), expected)
+
+
+def test_a_checkpoint_runs_its_forward_no_more_often():
+    calls = []
+    x = torch.ones(3, requires_grad=True)
+    with explorer.record():
+        torch.utils.checkpoint.checkpoint(
+            lambda t: calls.append(1) or t.sin().sin(), x, use_reentrant=False
+        ).sum().backward()
+    assert len(calls) == 2
+
+
+def test_graphs_and_locals_are_not_kept_alive():
+    gc.disable()
+    try:
+        with explorer.record():
+            x = torch.ones(3, requires_grad=True)
+            constant = torch.ones(3)
+            y = (x * constant).sum()
+            y.backward(retain_graph=True)
+            saved, leaf = weakref.ref(constant.untyped_storage()), weakref.ref(x)
+            del constant, y, x
+            assert saved() is None and leaf() is None
+    finally:
+        gc.enable()
+
+
+def patched_things():
+    owners = (nn.Module, nn.Parameter, torch.optim.Optimizer, torch.autograd.function._SingleLevelFunction)
+    hooks = sys.modules["torch.optim.optimizer"]._global_optimizer_pre_hooks
+    single = torch.autograd._engine_run_backward, torch.utils.swap_tensors, torch._C._len_torch_function_stack()
+    return [dict(vars(owner)) for owner in owners], single, dict(hooks), sys.gettrace()
+
+
+def test_an_exception_restores_everything_and_keeps_the_trace():
+    before, x = patched_things(), torch.ones(2, requires_grad=True)
+    with pytest.raises(ZeroDivisionError), explorer.record() as recording:
+        x.sum().backward()
+        _ = 1 / 0
+    assert patched_things() == before
+    assert (recording.trace.pass_count, recording.trace.error.type) == (1, "ZeroDivisionError")
+
+
+def test_tensors_can_still_be_swapped():
+    with explorer.record():
+        one, other = nn.Parameter(torch.ones(2)), nn.Parameter(torch.zeros(2))
+        torch.utils.swap_tensors(one, other)
+    assert one.tolist() == [0, 0]
+
+
+def test_a_default_device_can_be_set_and_cleared_inside():
+    with explorer.record() as recording:
+        torch.set_default_device("cpu")
+        torch.ones(2, requires_grad=True).sum().backward()
+        torch.set_default_device(None)
+    assert torch._C._len_torch_function_stack() == 0 and recording.trace.pass_count == 1
+
+
+def test_nesting_is_refused():
+    with explorer.record(), pytest.raises(RuntimeError, match="nested"), explorer.record():
+        pass
+
+
+def test_the_same_run_gives_the_same_file_also_from_many_threads():
+    expected = {seed: storage.encode(preset_trace("linear", seed=seed)) for seed in range(6)}
+    got = {}
+    threads = [
+        threading.Thread(target=lambda s=s: got.update({s: storage.encode(preset_trace("linear", seed=s))}))
+        for s in expected
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert got == expected and len(set(expected.values())) == 6
+
+
+def test_a_missing_internal_is_named():
+    from explorer.recorder import internals
+
+    with pytest.raises(ImportError, match="needs torch._C._no_such_thing"):
+        internals._find("_C._no_such_thing")

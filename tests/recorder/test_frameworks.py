@@ -1,0 +1,150 @@
+"""Real training code, unmodified: the gradients are unchanged and correct runs get no warning."""
+
+import json
+import sys
+
+import pytest
+import torch
+
+import explorer
+from explorer.analysis.run import Run
+from explorer.analysis.verdicts import verdicts
+from explorer.trace import Change
+from tests.support import command, free_port, plain, program, trace_of
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+TRAINER = """
+    import tempfile, transformers
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=30, n_positions=8, n_embd=8, n_layer=2, n_head=2))
+    data = [{"input_ids": ids, "labels": ids.masked_fill(torch.arange(8) > 2 + i % 5, -100)} for i, ids in enumerate(torch.randint(30, (16, 8)))]
+    with tempfile.TemporaryDirectory() as folder:
+        settings = transformers.TrainingArguments(folder, per_device_train_batch_size=2, gradient_accumulation_steps=4,
+            num_train_epochs=1, use_cpu=True, report_to=[], save_strategy="no", disable_tqdm=True, logging_steps=1)
+        transformers.Trainer(model, settings, train_dataset=data).train()
+"""
+ACCELERATE = """
+    import accelerate
+    accelerate.state.AcceleratorState._reset_state(True)
+    accelerator, net = accelerate.Accelerator(gradient_accumulation_steps=4, cpu=True), nn.Linear(4, 2)
+    data = torch.utils.data.DataLoader(list(zip(torch.randn(16, 4), torch.randn(16, 2))), batch_size=2)
+    model, opt, data = accelerator.prepare(net, torch.optim.AdamW(net.parameters()), data)
+    for x, y in data:
+        with accelerator.accumulate(model):
+            accelerator.backward(F.mse_loss(model(x), y))
+            if accelerator.sync_gradients: accelerator.clip_grad_norm_(model.parameters(), 0.1)
+            opt.step(); opt.zero_grad()
+"""
+LIGHTNING = """
+    import lightning
+    class Net(lightning.LightningModule):
+        def __init__(self):
+            super().__init__(); self.layer = nn.Linear(4, 2)
+        def training_step(self, batch):
+            loss = F.mse_loss(self.layer(batch[0]), batch[1]); self.log("loss", loss)
+            return loss
+        def validation_step(self, batch):
+            self.log("held out", F.mse_loss(self.layer(batch[0]), batch[1]))
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters())
+    model, data = Net(), torch.utils.data.DataLoader(list(zip(torch.randn(16, 4), torch.randn(16, 2))), batch_size=2)
+    lightning.Trainer(max_epochs=1, accumulate_grad_batches=4, gradient_clip_val=0.1, accelerator="cpu", logger=False,
+        enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False).fit(model, data, data)
+"""
+CONVOLUTIONAL = """
+    model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.MaxPool2d(2), nn.Dropout(), nn.Flatten(), nn.Linear(36, 3))
+    opt = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    schedule = torch.optim.lr_scheduler.StepLR(opt, 2)
+    for _ in range(8):
+        opt.zero_grad(); F.cross_entropy(model(torch.randn(6, 1, 8, 8)), torch.randint(3, (6,))).backward(); opt.step(); schedule.step()
+"""
+LBFGS = """
+    model, x = nn.Linear(3, 1), torch.randn(9, 3)
+    opt = torch.optim.LBFGS(model.parameters(), max_iter=4, lr=0.1)
+    def closure():
+        opt.zero_grad(); loss = F.mse_loss(model(x), x[:, :1]); loss.backward()
+        return loss
+    opt.step(closure); opt.step(closure)
+"""
+
+
+def run_both_ways(body):
+    expected, trace = plain(program(body))["model"], trace_of(body)
+    assert trace.error is None
+    with explorer.record():
+        got = plain(program(body))["model"]
+    assert all(torch.equal(a, b) for a, b in zip(got.parameters(), expected.parameters(), strict=True))
+    assert explorer.diagnose(trace) == []
+    return trace
+
+
+@pytest.mark.parametrize(
+    ("body", "lines", "windows"),
+    [(TRAINER, {8}, 2), (ACCELERATE, {9}, 2), (LIGHTNING, {7}, 2), (CONVOLUTIONAL, {6}, 0), (LBFGS, {5}, 0)],
+    ids=["trainer", "accelerate", "lightning", "convolutional", "lbfgs"],
+)
+def test_training_code(body, lines, windows):
+    trace = run_both_ways(body)
+    assert trace.pass_count == 8 and len(trace.sources) == 1
+    assert all(leaf.name.startswith(("model.", "net.")) for leaf in trace.leaves)
+    assert {trace.places[node.place].line for node in trace.graphs[0].nodes if node.leaf < 0} >= lines
+    assert [verdict.answer for verdict in verdicts(Run(trace))] == ["equal"] * windows
+
+
+@pytest.mark.parametrize(
+    "compiled",
+    ["torch.compile(model, backend='aot_eager', fullgraph=True)", "torch.compile(forward, backend='aot_eager')"],
+)
+def test_compiled_code_runs_and_is_said_to_be_hidden(compiled):
+    trace = run_both_ways(f"""
+        torch.compiler.reset()
+        model = nn.Sequential(nn.Linear(4, 4), nn.GELU(), nn.Linear(4, 1))
+        def forward(x):
+            hidden = model[0](x)
+            torch._dynamo.graph_break()
+            return model[2](model[1](hidden))
+        fast, opt = {compiled}, torch.optim.Adam(model.parameters())
+        for _ in range(3):
+            opt.zero_grad(); fast(torch.randn(5, 4)).pow(2).mean().backward(); opt.step()
+    """)
+    assert trace.pass_count == 3 and "torch.compile" in trace.notices[0]
+    assert {leaf.name for leaf in trace.leaves} == {f"model.{i}.{name}" for i in (0, 2) for name in ("weight", "bias")}
+
+
+def test_distributed_data_parallel(tmp_path):
+    (tmp_path / "train.py").write_text(
+        program("""
+        import contextlib, torch.distributed as dist
+        dist.init_process_group("gloo")
+        model = nn.parallel.DistributedDataParallel(nn.Linear(2, 1, bias=False))
+        opt = torch.optim.SGD(model.parameters(), 0.1)
+        for part in range(2):
+            with model.no_sync() if part == 0 else contextlib.nullcontext():
+                (model(torch.full((3, 2), dist.get_rank() + 1.0)).mean() / 2).backward()
+        opt.step()
+        dist.destroy_process_group()
+    """)
+    )
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        "2",
+        "--master-addr",
+        "127.0.0.1",
+        "--master-port",
+        str(free_port()),
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+        assert command("record", "train.py", "-o", "run.gradtrace", launcher=torchrun, cwd=tmp_path).returncode == 0
+    for rank in (0, 1):
+        trace = explorer.load(tmp_path / f"run.rank{rank}.gradtrace")
+        assert [event.no_sync for event in trace.passes] == [True, False]
+        own = trace.passes[1].leaves[0]
+        assert (own.added.values()[0], own.after.values()[0]) == pytest.approx(((rank + 1) / 2, rank + 1))
+        changes = [(event.kind, event.grads[0][1].values()[0]) for event in trace.events if isinstance(event, Change)]
+        assert changes == [("all-reduce", pytest.approx(1.5)), ("step", pytest.approx(1.5))]
+        assert explorer.diagnose(trace) == []
+    compared = command("compare", "run.rank0.gradtrace", "run.rank1.gradtrace", "--json", cwd=tmp_path)
+    assert compared.returncode == 0 and json.loads(compared.stdout)["match"]

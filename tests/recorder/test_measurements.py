@@ -1,0 +1,183 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import explorer
+from explorer.analysis.flow import Flow
+from explorer.recorder.summaries import summarize
+from explorer.trace import Change
+from tests.support import gradient, plain, program, trace_of, values
+
+FORMS = ["{} + {}", "{} * {}", "{} @ {}", "{}.tanh() - {}.t()", "{}.sigmoid() / ({} ** 2 + 1)", "{}.sum(0) * {}"]
+STEPS = st.lists(st.tuples(st.sampled_from(FORMS), st.integers(0, 99), st.integers(0, 99)), min_size=1, max_size=8)
+
+
+def random_program(steps, retain):
+    lines = [f"v{i} = (0.5 * torch.randn(3, 3)).requires_grad_()" for i in range(2)]
+    for index, (form, a, b) in enumerate(steps, start=2):
+        lines.append(
+            f"v{index} = {form.format(f'v{a % index}', f'v{b % index}')}" + (f"; v{index}.retain_grad()" * retain)
+        )
+    return "\n".join([*lines, f"loss = v{len(steps) + 1}.sum() + (v0 * v1).sum()", "loss.backward()"])
+
+
+@given(STEPS)
+def test_every_gradient_is_the_one_that_pytorch_computes(steps):
+    oracle, trace = plain(program(random_program(steps, True))), trace_of(random_program(steps, False))
+    flow = Flow(trace, trace.passes[0])
+    named = {
+        node.name or trace.leaves[node.leaf].name: i for i, node in enumerate(flow.nodes) if node.name or node.leaf >= 0
+    }
+    assert set(named) - {"loss"} == {name for name, v in oracle.items() if name[0] == "v" and v.grad is not None}
+    for name in set(named) - {"loss"}:
+        expected = oracle[name].grad.numpy()
+        assert np.array_equal(values(flow.incoming(named[name])[0]), expected)
+        shares = [values(flow.sent(parent, slot)) for parent, slot in flow.parents[named[name]]]
+        np.testing.assert_allclose(sum(shares), expected, atol=1e-5 * max(1, abs(expected).max()))
+        assert all(flow.fired[parent] < flow.fired[named[name]] for parent, _ in flow.parents[named[name]])
+
+
+@pytest.mark.parametrize("size", [7, 5000, 3_000_001])
+@pytest.mark.parametrize(
+    ("scale", "dtype"),
+    [(1, "float32"), (1e25, "float32"), (1e-25, "float32"), (1e200, "float64"), (300, "float16"), (1, "bfloat16")],
+)
+def test_norms_are_exact_at_any_scale(size, scale, dtype):
+    tensor = (torch.rand(size, generator=torch.Generator().manual_seed(0), dtype=torch.float64) * scale).to(
+        getattr(torch, dtype)
+    )
+    assert summarize(tensor).norm == pytest.approx(float((tensor.double() / scale).norm()) * scale, rel=2e-6, abs=0)
+
+
+@pytest.mark.parametrize("size", [4, 9000])
+def test_non_finite_values_are_counted(size):
+    tensor = torch.ones(size)
+    tensor[1], tensor[2] = math.inf, -math.inf
+    assert (summarize(tensor).norm, summarize(tensor).infs) == (math.inf, 2)
+    tensor[3] = math.nan
+    assert math.isnan(summarize(tensor).norm) and summarize(tensor).nans == 1
+
+
+@pytest.mark.parametrize(
+    "convert", [lambda t: t.t().contiguous().t(), lambda t: t.to_sparse(), lambda t: t.to_sparse(1)]
+)
+def test_a_sample_has_the_same_positions_in_any_layout(convert):
+    tensor = torch.arange(300.0 * 200).view(300, 200) * (torch.arange(300) % 3 == 0)[:, None]
+    dense, other = summarize(tensor), summarize(convert(tensor))
+    assert dense.sampled and other.data == dense.data and other.norm == pytest.approx(dense.norm)
+    assert dense.values()[1] == tensor[0, 200 // dense.columns]
+
+
+def test_complex_and_empty_gradients():
+    trace = trace_of("""
+        z = torch.tensor([3 + 4j], requires_grad=True)
+        empty = torch.zeros(0, 3, requires_grad=True)
+        (z.abs().sum() + empty.sum()).backward()
+    """)
+    assert gradient(trace, "z").added.values() == pytest.approx([0.6, 0.8])
+    assert gradient(trace, "empty").added.norm == 0
+
+
+def test_a_small_addition_to_a_large_grad_is_not_lost():
+    added = gradient(
+        trace_of("w = torch.ones(1, requires_grad=True)\n(w * 1e9).backward()\n(w * 0.25).backward()"), "w"
+    )
+    assert (added.before.norm, added.added.norm, added.after.norm) == (1e9, 0.25, 1e9)
+
+
+def test_a_users_hook_shows_between_the_edge_and_the_node():
+    trace = trace_of(
+        "w = torch.ones(1, requires_grad=True)\ny = w * 2\ny.register_hook(lambda g: g * 5)\n(y * 3).backward()"
+    )
+    flow = Flow(trace, trace.passes[0])
+    assert (flow.sent(2, 0).norm, flow.arriving(1), gradient(trace, "w").added.norm) == (3, 15, 30)
+
+
+def test_lines_modules_names_and_orders():
+    trace = trace_of("""
+        class Twice(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, x: x * 2)
+            backward = staticmethod(lambda ctx, g: g * 2)
+        model = nn.Sequential(nn.Linear(2, 2), nn.Tanh())
+        hidden = model(torch.ones(2))
+        doubled = Twice.apply(hidden)
+        slope, = torch.autograd.grad(doubled.sum(), model[0].weight, create_graph=True)
+        slope.sum().backward()
+    """)
+    first, second = (trace.graphs[event.graph] for event in trace.passes)
+    facts = {
+        n.op: (trace.places[n.place].line, n.name, n.scope >= 0 and first.scopes[n.scope].name) for n in first.nodes
+    }
+    assert facts["TanhBackward0"] == (6, "hidden", "model.1")
+    assert facts["TwiceBackward"] == (7, "doubled", False)
+    assert {node.op: node.order for node in second.nodes}["TanhBackwardBackward0"] == 1
+    assert {node.op: node.order for node in second.nodes}["TanhBackward0"] == 0
+    assert [leaf.name for leaf in trace.leaves] == ["model.0.weight", "model.0.bias"]
+
+
+def test_a_reentrant_checkpoint_belongs_to_its_outer_pass():
+    body = """
+        from torch.utils.checkpoint import checkpoint
+        stem, block = nn.Linear(2, 2), nn.Linear(2, 2)
+        x = stem(torch.ones(2))
+        (checkpoint(block, x, use_reentrant=True) + checkpoint(lambda t: block(t).sin(), x, use_reentrant=True)).sum().backward()
+    """
+    trace, oracle = trace_of(body), plain(program(body))
+    assert trace.pass_count == 1 and len(trace.leaves) == 4
+    np.testing.assert_allclose(values(gradient(trace, "block.weight").added), oracle["block"].weight.grad, rtol=1e-6)
+    assert {trace.places[node.place].line for node in trace.graphs[0].nodes if node.leaf < 0} == {4, 5}
+
+
+@pytest.mark.parametrize(
+    ("loop", "expected"),
+    [
+        ("nn.utils.clip_grad_norm_([w], 0.5); opt.step(); opt.zero_grad()", ["clip", "step", "clear"]),
+        ("w.grad.div_(2); opt.step(); opt.zero_grad(set_to_none=False)", ["edit", "step", "clear"]),
+        ("w.data -= 0.1 * w.grad.data; w.grad.data.zero_()", ["step", "clear"]),
+        ("w.data = w.data - 0.1 * w.grad; w.grad = None", ["step", "clear"]),
+        ("with torch.no_grad(): w.sub_(w.grad, alpha=0.1); w.grad = None", ["step", "clear"]),
+        ("opt.step(); w.data.clamp_(-1, 1)", ["step"]),
+    ],
+)
+def test_what_happens_between_passes(loop, expected):
+    trace = trace_of(
+        f"w = torch.ones(4, requires_grad=True); opt = torch.optim.SGD([w], 0.1)\nw.sum().backward()\n{loop}"
+    )
+    changes = [event for event in trace.events if isinstance(event, Change) and event.kind != "read"]
+    assert [change.kind for change in changes] == expected
+    assert {trace.places[change.place].line for change in changes} == {4}
+    used = next(change for change in changes if change.kind == "step").grads[0][1]
+    assert used.norm == pytest.approx({"clip": 0.5, "edit": 1}.get(expected[0], 2), rel=1e-5)
+
+
+def test_a_leaf_made_afresh_each_step_is_one_leaf_and_its_graph_is_stored_once():
+    trace = trace_of(
+        "for _ in range(30):\n    x = torch.ones(2, requires_grad=True)\n    y = x.sum()\n    y.backward()"
+    )
+    assert ([leaf.name for leaf in trace.leaves], len(trace.graphs)) == (["x"], 1)
+
+
+def test_what_cannot_be_seen_is_said():
+    trace = trace_of("""
+        import threading
+        x = torch.ones(3, requires_grad=True)
+        torch.autograd.grad(x * 2, x, torch.eye(3), is_grads_batched=True)
+        thread = threading.Thread(target=lambda: x.sum().backward()); thread.start(); thread.join()
+    """)
+    assert ["could not be measured" in trace.notices[0], "other threads" in trace.notices[1]] == [True, True]
+
+
+def test_graph_needs_no_recording_and_runs_no_backward(tmp_path):
+    weight = torch.ones(2, requires_grad=True)
+    loss = (weight * weight).sum()
+    picture = explorer.graph(loss)
+    picture.save(tmp_path / "graph.svg")
+    assert "MulBackward0" in (tmp_path / "graph.svg").read_text() and "weight" in str(picture)
+    assert weight.grad is None
+    loss.backward()
+    with pytest.raises(ValueError, match="does not require grad"):
+        explorer.graph(torch.ones(2))

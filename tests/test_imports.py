@@ -1,0 +1,34 @@
+import ast
+
+import pytest
+
+from tests.support import ROOT
+
+MAY_IMPORT = {
+    "trace": set(),
+    "storage": {"trace"},
+    "presets": set(),
+    "recorder": {"trace", "torch"},
+    "analysis": {"trace"},
+    "draw": {"trace", "analysis"},
+}
+PACKAGE = ROOT / "explorer"
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for parts in ((prefix + alias.name).split(".") for alias in node.names):
+                if parts[0] in ("explorer", "torch", "streamlit"):
+                    yield parts[parts[0] == "explorer"]
+
+
+@pytest.mark.parametrize("path", sorted(PACKAGE.rglob("*.py")), ids=lambda path: str(path.relative_to(PACKAGE)))
+def test_imports_run_one_way(path):
+    layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+    used = set(imported(path)) - {layer}
+    if layer in MAY_IMPORT:
+        assert used <= MAY_IMPORT[layer]
+    assert "streamlit" not in used or layer == "ui"
+    assert "torch" not in used or layer in ("recorder", "api")  # The API names torch.Tensor in an annotation.

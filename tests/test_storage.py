@@ -1,0 +1,120 @@
+import gzip
+import os
+import random
+
+import msgspec
+import pytest
+
+import explorer
+from explorer import exports, storage
+from explorer.analysis.compare import compare
+from explorer.analysis.run import Run
+from explorer.draw import text
+from explorer.draw.page_data import page_data
+from explorer.trace import Scope
+from tests.support import ROOT, gradient, preset_trace
+
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 120))
+
+
+def packed(raw):
+    return b"gradtrace 1\n" + gzip.compress(msgspec.msgpack.encode(raw))
+
+
+def test_a_trace_survives_the_round_trip(tmp_path):
+    trace = preset_trace("full-batch", clip="on")
+    explorer.save(trace, tmp_path / "run.gradtrace")
+    assert storage.encode(explorer.load(tmp_path / "run.gradtrace")) == storage.encode(trace)
+    assert [path.name for path in tmp_path.iterdir()] == ["run.gradtrace"]
+
+
+def test_format_1_still_opens_whole():
+    file = ROOT / "tests" / "data" / "format-1.gradtrace"
+    trace = explorer.load(file)
+    assert (trace.pass_count, trace.error.type) == (130, "KeyError")
+    assert gradient(trace, "model.weight", 0).added.values().tolist() == [0.5, 1]
+    assert [(finding.kind, finding.line) for finding in explorer.diagnose(trace)] == [("non-finite", 8)]
+    assert "passes are kept as norms only" in page_data(trace)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    (tmp_path / "run").write_text("old")
+    monkeypatch.setattr("pathlib.Path.replace", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        explorer.save(preset_trace("sigmoid-chain"), tmp_path / "run")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_refusals(monkeypatch):
+    trace = preset_trace("sigmoid-chain")
+    good, graph = storage.encode(trace), trace.graphs[0]
+    scopes = tuple(Scope(index - 1, "m", "M") for index in range(storage.MOST_NESTING + 1))
+    for content, reason in [
+        (b"", "empty"),
+        (b"\x80\x04pickle", "not a trace"),
+        (good[:-20], "cut short"),
+        (good.replace(b"gradtrace 1", b"gradtrace 2"), "version 2: upgrade"),
+        (good[:40] + bytes(9) + good[49:], "damaged"),
+        (b"gradtrace 1\n" + gzip.compress(b"\x91" * 100_000), "damaged"),
+        (b"gradtrace 1\n" + gzip.compress(bytes(2**21)), "more than the limit of 1 MB"),
+        (packed(msgspec.structs.replace(trace, leaves=())), "inconsistent"),
+        (
+            packed(msgspec.structs.replace(trace, graphs=(msgspec.structs.replace(graph, scopes=scopes),))),
+            "deeper than",
+        ),
+    ]:
+        with pytest.raises(explorer.TraceFileError, match=reason) as refusal:
+            storage.decode(content, 2**20)
+        assert "\n" not in str(refusal.value)
+    monkeypatch.setattr(storage, "MOST_NODES", 3)
+    with pytest.raises(explorer.TraceFileError, match="limit of 3 nodes"):
+        storage.decode(good)
+
+
+def slots(value):
+    for index, item in enumerate(value):
+        yield value, index
+        if isinstance(item, list):
+            yield from slots(item)
+
+
+def mutated(content, chance):
+    raw = msgspec.msgpack.decode(content)
+    for holder, index in chance.sample(list(slots(raw)), chance.randint(1, 2)):
+        old = holder[index]
+        choices = {
+            bool: [True, False],
+            int: [-1, 0, 1, 2, 3, 7, -5, 2**62],
+            float: [0.0, -1.0, 1e308, 5e-324, float("nan"), float("inf")],
+            str: ["", '<b>\x00\\"]&', "step", "grad", "MmBackward0", "AccumulateGrad"],
+            bytes: [b"", b"\xff" * len(old) if isinstance(old, bytes) else b""],
+            list: [[], old[1:], old * 2, old[::-1], None] if isinstance(old, list) else [],
+        }
+        holder[index] = chance.choice(choices.get(type(old), [0]))
+    return packed(raw)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("key", "settings"),
+    [
+        ("faults", {"fault": "nan"}),
+        ("faults", {"fault": "cut"}),
+        ("full-batch", {"uneven": "on"}),
+        ("sigmoid-chain", {"strategy": "summed-loss", "depth": 7}),
+    ],
+)
+def test_a_fuzzed_file_is_refused_or_can_be_shown(key, settings):
+    original, chance, opened = preset_trace(key, **settings), random.Random(0), 0
+    for _ in range(ROUNDS):
+        try:
+            trace = storage.decode(mutated(msgspec.msgpack.encode(original), chance))
+        except explorer.TraceFileError:
+            continue
+        opened += 1
+        text.report(Run(trace), explorer.diagnose(trace), with_tree=True)
+        page_data(trace)
+        compare(original, trace, 1e-4)
+        if trace.passes:
+            exports.export(trace, "svg")
+    assert 0 < opened < ROUNDS
