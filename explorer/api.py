@@ -31,7 +31,10 @@ class Viewer:
     def _repr_html_(self) -> str:
         document = html.escape(exports.export(self._trace, "html").decode())
         style = f"width:100%;height:{self._height:d}px;border:0"
-        return f'<iframe title="Autograd Explorer" sandbox="allow-scripts allow-downloads" style="{style}" srcdoc="{document}"></iframe>'
+        return (
+            f'<iframe title="Autograd Explorer" sandbox="allow-scripts allow-downloads" style="{style}" '
+            f'srcdoc="{document}"></iframe>'
+        )
 
 
 def show(trace: Trace, height: int = 960) -> Viewer:

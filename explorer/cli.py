@@ -185,7 +185,8 @@ def export(target: str, output: Path, number: int | None, part: str | None, them
     parsed, file_format = targets.parse(target), output.suffix.lower().removeprefix(".")
     if file_format not in exports.FORMATS:
         raise BadCall(
-            f"{output.name} must end in {words.listing((f'.{name}' for name in exports.FORMATS), 6).replace(' and ', ' or ')}."
+            f"{output.name} must end in "
+            f"{words.listing((f'.{name}' for name in exports.FORMATS), 6).replace(' and ', ' or ')}."
         )
     if part in ("chart", "viewer") and file_format in ("svg", "pdf", "dot"):
         raise BadCall(f"--part {part} is written as .png or .gif.")

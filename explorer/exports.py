@@ -25,7 +25,7 @@ def export(
     """`part` is "graph", "chart" or "viewer". The last two, and any GIF, are drawn by a browser."""
     from explorer.draw import browser, page, page_data, picture
 
-    event = chosen_pass(trace, pass_number)
+    event = _chosen_pass(trace, pass_number)
     if file_format in GRAPH_FORMATS and part in (None, "graph"):
         run = Run(trace)
         findings = diagnose_run(run)
@@ -40,12 +40,12 @@ def export(
     if file_format == "html":
         return document.encode()
     try:
-        return browser.capture(document, part or "viewer", file_format == "gif", event and event.number)
+        return browser.capture(document, part or "viewer", file_format == "gif", pass_number)
     except browser.BrowserError as error:
         raise ExportError(str(error)) from None
 
 
-def chosen_pass(trace: Trace, number: int | None) -> Pass | None:
+def _chosen_pass(trace: Trace, number: int | None) -> Pass | None:
     event = next((event for event in trace.passes if event.number == number), None)
     if number is not None and event is None:
         why = (

@@ -8,6 +8,7 @@ import secrets
 import zlib
 from collections.abc import Iterable, Sized
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -85,7 +86,8 @@ def _check(trace: Trace) -> None:
     placed = (*trace.leaves, *trace.optimizers, *trace.cuts, *trace.broadcasts, *trace.non_leaf_uses, trace.error)
     places = [trace.keeper, *(item.place for item in placed if item), *(use.made for use in trace.non_leaf_uses)]
     _refer(places, trace.places, "place")
-    _refer((leaf for item in (*trace.optimizers, *trace.cuts) for leaf in item.leaves), trace.leaves, "leaf")
+    _refer((leaf for optimizer in trace.optimizers for leaf in optimizer.leaves), trace.leaves, "leaf")
+    _refer((leaf for cut in trace.cuts for leaf in cut.leaves), trace.leaves, "leaf")
     _require(all(len(span.norms) <= len(trace.leaves) and span.passes > 0 for span in trace.history), "bad history")
     _check_summaries(leaf.value for leaf in trace.leaves)
     for graph in trace.graphs:
@@ -127,7 +129,7 @@ def _check_graph(trace: Trace, graph: Graph) -> None:
 def _check_pass(trace: Trace, event: Pass) -> None:
     _refer([event.graph], trace.graphs, "graph")
     nodes = trace.graphs[event.graph].nodes
-    at_nodes = (*event.firings, *event.saved, *event.terms, *event.bad_values, *event.links)
+    at_nodes: tuple[Any, ...] = (*event.firings, *event.saved, *event.terms, *event.bad_values, *event.links)
     _refer((item.node for item in at_nodes), nodes, "node")
     _refer([event.place, *(link.place for link in event.links)], trace.places, "place")
     maybe_places = [*(saved.overwritten for saved in event.saved), *(bad.constant for bad in event.bad_values)]

@@ -96,9 +96,14 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def record_diagnose_fold(workload: Workload) -> object:
-    trace = recorded(workload)
-    return explorer.diagnose(trace), Diagram(Flow(trace, trace.passes[0]), frozenset()).root
+def record_diagnose_fold(steps: int) -> float:
+    workload = workloads.rnn(steps)
+
+    def work() -> object:
+        trace = recorded(workload)
+        return explorer.diagnose(trace), Diagram(Flow(trace, trace.passes[0]), frozenset()).root
+
+    return statistics.median(seconds(work) for _ in range(5))
 
 
 def long_run(steps: int) -> tuple[int, int]:
@@ -120,13 +125,12 @@ def main() -> None:
             except Exception as error:
                 print(f"{name}, {tool}: failed with {type(error).__name__}", flush=True)
     print(f"gpt2 trace: {len(storage.encode(recorded(workloads.gpt2()))) / 1e6:.2f} MB a pass")
-    short, long = (
-        min(seconds(lambda w=w: record_diagnose_fold(w)) for _ in range(3)) for w in map(workloads.rnn, (1000, 10_000))
-    )  # type: ignore[misc]
+    short, long = record_diagnose_fold(1000), record_diagnose_fold(10_000)
     print(f"10,000 RNN steps against 1,000: {long / short:.1f}x the time to record, diagnose and fold ({long:.1f} s)")
     (memory, size), (more_memory, more_size) = (in_new_process(long_run, steps) for steps in (1000, 10_000))
     print(
-        f"10,000 MLP steps against 1,000: {more_memory / memory:.2f}x memory ({more_memory / 1e6:.1f} MB), {more_size / size:.2f}x file ({more_size / 1e6:.2f} MB)"
+        f"10,000 MLP steps against 1,000: {more_memory / memory:.2f}x memory ({more_memory / 1e6:.1f} MB), "
+        f"{more_size / size:.2f}x file ({more_size / 1e6:.2f} MB)"
     )
 
 

@@ -22,7 +22,7 @@ def chromium():
 def browser(chromium):
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
 
@@ -35,7 +35,7 @@ def visit(browser):
     def open_page(url, width=1440, height=900, **options):
         contexts.append(browser.new_context(viewport={"width": width, "height": height}, **options))
         page = contexts[-1].new_page()
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(30_000)
         own = ("http://127.0.0.1:", "file:", "data:", "blob:", "about:")
         page.on("pageerror", lambda error: problems.append(error.stack or error.message))
         page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))

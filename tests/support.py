@@ -1,10 +1,7 @@
-import contextlib
 import os
-import socket
 import subprocess
 import sys
 import textwrap
-import time
 from pathlib import Path
 
 import numpy as np
@@ -51,27 +48,3 @@ def command(*arguments, launcher=(), **options):
     line = [sys.executable, *launcher, "-m", "explorer", *map(str, arguments)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
     return subprocess.run(line, capture_output=True, text=True, timeout=240, env=environment, **options)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-@contextlib.contextmanager
-def serving(line, cwd=ROOT):
-    """Starts a server, with "PORT" in its command line replaced, and yields its address."""
-    port = str(free_port())
-    process = subprocess.Popen(
-        [port if part == "PORT" else str(part) for part in line], cwd=cwd, stdin=subprocess.DEVNULL
-    )
-    try:
-        for _ in range(300):
-            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", int(port))):
-                break
-            time.sleep(0.1)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        process.terminate()
-        process.wait(30)

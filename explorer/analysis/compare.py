@@ -42,7 +42,8 @@ def compare(first: Trace, second: Trace, tolerance: float) -> Comparison:
         problems.append(f"The first run takes {words.count(count_a, 'step')} and the second {count_b:,}.")
     if count_a and count_b and len(stages) < min(count_a, count_b):
         remarks.append(f"These are long runs: only the {len(stages)} steps that both traces kept were compared.")
-    pairs, unpaired = _pair(first, second, *({leaf for stage in stages for leaf in stage[side]} for side in (1, 2)))
+    ids_a, ids_b = {leaf for _, a, _ in stages for leaf in a}, {leaf for _, _, b in stages for leaf in b}
+    pairs, unpaired = _pair(first, second, ids_a, ids_b)
     problems += [f"Only one run has {words.listing(unpaired)}."] if unpaired else []
     problems += [] if pairs else ["There are no gradients to compare."]
     problems += [f"{trace.title} failed with {trace.error.type}." for trace in (first, second) if trace.error]

@@ -27,7 +27,10 @@ def _is(name: str, summary: Summary | None) -> str:
 def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], verdicts: list[Verdict]) -> str:
     trace = run.trace
     if trace.error:
-        return f"{trace.error.type} at {trace.where(trace.error.place)}, with {words.count(trace.pass_count, 'pass')} recorded"
+        return (
+            f"{trace.error.type} at {trace.where(trace.error.place)}, with "
+            f"{words.count(trace.pass_count, 'pass')} recorded"
+        )
     if not trace.passes:
         return "this program never called backward() or autograd.grad(), so there are no gradients to show"
     only_grad = all(event.kind == "grad" for event in trace.passes)
@@ -48,7 +51,10 @@ def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], 
         return f"{calls} returned {returned or 'gradients'}"
     last_frame = next((frame for frame in reversed(frames) if frame.added), frames[-1])
     if last_frame.kind == "share":
-        return f"{calls} added {sum(f.kind == 'share' for f in frames)} shares up to {_is(f'{name}.grad', last_frame.after)}"
+        return (
+            f"{calls} added {sum(f.kind == 'share' for f in frames)} shares up to "
+            f"{_is(f'{name}.grad', last_frame.after)}"
+        )
     return f"{calls} {'added up to' if last_frame.before else 'gave'} {_is(f'{name}.grad', last_frame.after)}"
 
 

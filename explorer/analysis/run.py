@@ -85,5 +85,18 @@ class Run:
         cut: int = ABSENT,
     ) -> Finding:
         source = self.trace.source_of(place)
-        at = (source.name, source.cell or None, self.trace.places[place].line) if source else (None, None, None)
-        return Finding(kind, severity, *at, message, fix, place, event, nodes, leaves, cut)
+        file, cell = (source.name, source.cell or None) if source else (None, None)
+        return Finding(
+            kind,
+            severity,
+            file,
+            cell,
+            self.trace.places[place].line or None,
+            message,
+            fix,
+            place,
+            event,
+            nodes,
+            leaves,
+            cut,
+        )

@@ -30,6 +30,9 @@ class Frame:
     buffer: str = ""  # The user's own tensor, if the frame is about that and not about .grad.
 
 
+_NOTHING = Frame(0, 0, "", None, None, None)
+
+
 def timeline(run: Run) -> list[Event]:
     return [event for event in run.trace.events if not (isinstance(event, Change) and event.kind == "read")]
 
@@ -49,14 +52,14 @@ def tracks(run: Run) -> dict[int, list[Frame]]:
                 frames[g.leaf] += (only_pass and _shares(flow, g.leaf, whole)) or [whole]
         else:
             for leaf, grad in event.grads:
-                last = next((frame for frame in reversed(frames[leaf]) if not frame.buffer), None)
+                last = next((frame for frame in reversed(frames[leaf]) if not frame.buffer), _NOTHING)
                 if event.kind == "collect":
-                    added = last and (last.added if last.kind == "grad" else last.after)
+                    added = last.added if last.kind == "grad" else last.after
                     before = buffers.get((leaf, event.name)) or _difference(grad, added)
                     buffers[leaf, event.name] = grad
                     frames[leaf].append(Frame(stop, 0, event.kind, before, added, grad, event.name))
                 else:
-                    frames[leaf].append(Frame(stop, 0, event.kind, last and last.after, None, grad))
+                    frames[leaf].append(Frame(stop, 0, event.kind, last.after, None, grad))
     return frames
 
 
@@ -72,7 +75,8 @@ def _shares(flow: Flow, leaf: int, whole: Frame) -> list[Frame]:
         return []
     if any(share.sampled or share.shape != whole.added.shape for _, share in shares):
         return []
-    frames, total = [], None
+    frames: list[Frame] = []
+    total: Summary | None = None
     for tick, share in shares:
         before, total = total, _like(share, total.values() + share.values()) if total else share
         frames.append(Frame(whole.stop, tick, "share", before, share, total))

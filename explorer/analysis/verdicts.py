@@ -53,7 +53,8 @@ class Verdict:
         if not (figures := self.figures):
             return ""
         return (
-            f"Against the full batch{' (from a sample)' if figures.sampled else ''}: scale {words.number(figures.scale, 3)}, "
+            f"Against the full batch{' (from a sample)' if figures.sampled else ''}: scale "
+            f"{words.number(figures.scale, 3)}, "
             f"relative error {words.number(figures.relative_error, 2)}, cosine {words.number(figures.cosine, 3)}."
         )
 
@@ -142,7 +143,10 @@ def _weigh(run: Run, verdict: Verdict, usual: Window) -> list[float] | None:
         and not any(_close(t, 1) for t in totals)
     ):
         excess = size / usual.size
-        message = f"Step {window.number} has only {size} of the usual {usual.size} micro-batches, but each is still divided by {usual.size}."
+        message = (
+            f"Step {window.number} has only {size} of the usual {usual.size} micro-batches, but each is still "
+            f"divided by {usual.size}."
+        )
         verdict.causes.append(
             Cause("short window", "warning", backward, message, "Divide by the number of micro-batches in this window.")
         )
@@ -262,7 +266,8 @@ def _clipping(window: Window) -> Cause | None:
     edit = window.edits_inside[0]
     message = (
         f"The gradient is {'clipped' if edit.kind == 'clip' else 'edited'} inside the window, so the early "
-        f"micro-batches are changed up to {words.count(len(window.edits_inside) + 1, 'time')} and the last at most once."
+        f"micro-batches are changed up to {words.count(len(window.edits_inside) + 1, 'time')} and the last at "
+        "most once."
     )
     return Cause(
         "clipping", "warning", edit.place, message, "Clip or scale once, after the last backward() and before step()."

@@ -7,7 +7,7 @@ from typing import Any
 
 SETTING = "AUTOGRAD_EXPLORER_BROWSER"
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome", "msedge")
-_PARTS = {"graph": ".graph", "chart": ".gradients", "viewer": ".viewer"}
+_PARTS = {"graph": ".graph", "chart": ".charts", "viewer": ".viewer"}
 MOST_FRAMES = 60
 _MOMENTS = """() => {
   const { store } = document.querySelector(".viewer");

@@ -178,7 +178,7 @@ def overview(trace: Trace, leaves: list[int]) -> Figure:
     tests = (lambda n: n is None, lambda n: n == 0, lambda n: n is not None and not math.isfinite(n))
     for marks, test in zip(template["data"][1:], tests):
         cells = [(x, y) for y, row in enumerate(norms) for x, norm in enumerate(row) if test(norm)]
-        data.append(marks | {"x": [x for x, _ in cells] or [None], "y": [y for _, y in cells] or [None]})
+        data.append(marks | {"x": [None, *(x for x, _ in cells)], "y": [None, *(y for _, y in cells)]})
     columns = range(0, len(spans), math.ceil(len(spans) / 10) or 1)
     rows = range(0, len(leaves), math.ceil(len(leaves) / 24) or 1)
     x_axis = {

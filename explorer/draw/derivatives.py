@@ -45,7 +45,9 @@ _RULES = {
     "mse_loss": "y = mean (x − t)²  →  ∂x = g · 2 (x − t) / n  (no 1/n for a sum)",
     "nll_loss nll_loss2d": "Each row's target class gets −g / n; the other classes get 0 (no 1/n for a sum).",
     "binary_cross_entropy_with_logits": "∂x = g · (σ(x) − t) / n  (no 1/n for a sum)",
-    "convolution": "∂input is g convolved with the flipped kernel, ∂kernel is the input correlated with g, ∂bias = Σ g.",
+    "convolution": (
+        "∂input is g convolved with the flipped kernel, ∂kernel is the input correlated with g, ∂bias = Σ g."
+    ),
     "embedding": "Each row of g is added to the table row that was looked up; other rows get 0.",
     "layer_norm group_norm batch_norm": _NORMALISED,
     "dropout": "∂x = g / (1 − p) where the element was kept, and 0 elsewhere",

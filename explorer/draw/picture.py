@@ -74,7 +74,8 @@ class _Drawing:
             self._add_box(part, diagram.label(part), part in ran or not ran, part in blamed)
         self._add_links()
         rows = "".join(
-            f'<TR><TD ALIGN="RIGHT">{symbol}</TD><TD ALIGN="LEFT"><FONT COLOR="{palette["muted"]}">{meaning}</FONT></TD></TR>'
+            f'<TR><TD ALIGN="RIGHT">{symbol}</TD><TD ALIGN="LEFT"><FONT '
+            f'COLOR="{palette["muted"]}">{meaning}</FONT></TD></TR>'
             for meaning, symbol in self._legend.items()
         )
         table = f'<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1"><TR><TD> </TD></TR>{rows}</TABLE>'
@@ -102,7 +103,8 @@ class _Drawing:
         subtitle = f'<FONT POINT-SIZE="11" COLOR="{palette["muted"]}">{_text(label.subtitle)}</FONT>'
         self.dot.node(
             self._names[part],
-            f'<<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1"><TR><TD>{title}</TD></TR><TR><TD>{subtitle}</TD></TR></TABLE>>',
+            '<<TABLE BORDER="0" CELLSPACING="0" '
+            f'CELLPADDING="1"><TR><TD>{title}</TD></TR><TR><TD>{subtitle}</TD></TR></TABLE>>',
             style="filled,rounded" + (",dashed" if label.kind == "cut" else ""),
             fillcolor=palette["panel" if dimmed else fill],
             color=palette["alarm" if blamed else "border" if dimmed else outline],

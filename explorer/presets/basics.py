@@ -46,10 +46,17 @@ for step in range({steps}):
 """,
 }
 _STRATEGY_LESSONS = {
-    "in-place": "Nothing clears .grad here, so each pass is added to what is already there: press Play to watch it grow.",
+    "in-place": (
+        "Nothing clears .grad here, so each pass is added to what is already there: press Play to watch it grow."
+    ),
     "buffer": "Here .grad is cleared before each pass, so it holds one step only, while a buffer of our own grows.",
-    "summed-loss": "Here the losses are added first, making one large graph: each use of a weight sends its share to the same leaf.",
-    "autograd-grad": "Here autograd.grad hands each gradient back as a value, which we add to a buffer: .grad stays None.",
+    "summed-loss": (
+        "Here the losses are added first, making one large graph: each use of a weight sends its share to the "
+        "same leaf."
+    ),
+    "autograd-grad": (
+        "Here autograd.grad hands each gradient back as a value, which we add to a buffer: .grad stays None."
+    ),
 }
 
 

@@ -18,10 +18,11 @@ Gradients = tuple[torch.Tensor | None, ...]
 EDGE_VALUES = 2**17  # Values kept of all the edges of a pass together.
 MOST_SHARES = 64  # A leaf with up to this many uses has each share sampled like the leaf.
 SMALL_GRAPH = 400  # In a larger graph, saved tensors are listed without their values.
-_FAILURES: dict[str, Literal["freed", "overwritten", "no-graph"]] = {
+_FAILURES: dict[str, Literal["freed", "overwritten", "no-graph", "other"]] = {
     "a second time": "freed",
     "modified by an inplace": "overwritten",
     "does not require grad": "no-graph",
+    "": "other",
 }
 
 
@@ -42,7 +43,7 @@ class Backward:
         self._handles: list[Any] = []
         self._firings: list[tuple[Found, tuple[int, ...], tuple[int, ...]]] = []
         self._sent: dict[Found, tuple[tuple[int, int], int]] = {}
-        self._saved: list[tuple[Found, str, int, int, bool]] = []
+        self._saved: list[tuple[Found, tuple[str, int, int, bool]]] = []
         self._saved_bytes: dict[int, int] = {}
         self._counts: dict[Found, float] = {}
         self._earlier: dict[Found, Mark] = {}
@@ -102,7 +103,7 @@ class Backward:
             when, place, unchecked = self._changes.writes.get(address, (ABSENT, ABSENT, False))
             overwritten = place if when > internals.sequence_number(item.node) and not item.host else ABSENT
             index = self._table.add(tensor, 256) if small else self._table.add_outline(tensor)
-            self._saved.append((item, name, index, overwritten, unchecked and overwritten != ABSENT))
+            self._saved.append((item, (name, index, overwritten, unchecked and overwritten != ABSENT)))
             if name == "total_weight" and len(values := summaries.summarize(tensor).values()) == 1:
                 self._counts[item] = float(values[0])
 
@@ -194,7 +195,6 @@ class Backward:
             for item, mark in self._earlier.items()
             if item in linked or item in self.walk.roots
         ]
-        failure = next((name for words, name in _FAILURES.items() if words in str(error)), "other") if error else ""
         return graph, Pass(
             self.mark.number,
             kind,
@@ -205,7 +205,7 @@ class Backward:
             tensors,
             firings,
             self._leaf_gradients(tensors),
-            saved=tuple([Saved(item.index, *facts) for item, *facts in self._saved]),
+            saved=tuple([Saved(item.index, *facts) for item, facts in self._saved]),
             saved_bytes=sum(self._saved_bytes.values()),
             terms=self._terms(tensors),
             bad_values=tuple(BadValue(item.index, *item.origin.bad) for item in nodes if item.origin.bad),
@@ -213,7 +213,7 @@ class Backward:
             carried=len(self._earlier),
             alive=alive,
             root_cuts=bits(self._root_cuts),
-            failure=failure,
+            failure=next(name for words, name in _FAILURES.items() if words in str(error)) if error else "",
             transformed=internals.inside_transform(),
             no_sync=self._synchronized is False,
         )

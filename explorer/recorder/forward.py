@@ -96,7 +96,7 @@ class Forward:
         first: int,
     ) -> None:
         registry = self._registry
-        call, serial = registry.call or (registry.host and registry.host.call), next(registry.clock)
+        call, serial = registry.caller, next(registry.clock)
         for tensor in outputs:
             node: internals.Node = tensor.grad_fn
             if registry.key in node.metadata or internals.sequence_number(node) < first:

@@ -108,7 +108,7 @@ class Hooks(torch.overrides.TorchFunctionMode):
     def _enter(self, module: nn.Module) -> Call | None:
         registry, outer = self.registry, self.registry.call
         self._stepping = None  # In case a step raised, and its second hook never ran.
-        parent = outer or (registry.host and registry.host.call)
+        parent = registry.caller
         depth = parent.depth + 1 if parent else 0
         if depth < MOST_DEPTH:
             distributed = isinstance(module, nn.parallel.DistributedDataParallel)
@@ -121,7 +121,7 @@ class Hooks(torch.overrides.TorchFunctionMode):
 
         def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             first = internals.next_sequence_number()
-            result = super(owner, function).apply(*args, **kwargs)
+            result = super(owner, function).apply(*args, **kwargs)  # type: ignore[misc]
             if self._is_ours():
                 self.guarded(self.passes.forward.applied, args, result, first)
             return result
@@ -180,7 +180,8 @@ class Hooks(torch.overrides.TorchFunctionMode):
     def _before_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
         if is_dynamo_compiling() or not self._is_ours() or self._stepping is optimizer:
             return None
-        closure, place = kwargs.get("closure") or next(iter(args[1:]), None), self.registry.places.here()
+        closure: Any = kwargs.get("closure") or next(iter(args[1:]), None)
+        place = self.registry.places.here()
 
         def step_begins() -> None:
             self._stepping = optimizer

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
@@ -51,7 +51,7 @@ _find("_C._autograd.SavedTensor.data")
 
 sequence_number: Callable[[Node], int] = operator.methodcaller("_sequence_nr")
 identity: Callable[[torch.Tensor], tuple[int, int]] = operator.attrgetter("_cdata", "_version")
-base_of: Callable[[torch.Tensor], torch.Tensor | None] = operator.attrgetter("_base")
+base_of: Callable[[torch.Tensor], Any] = operator.attrgetter("_base")
 values_of: Callable[[torch.Tensor], torch.Tensor] = operator.methodcaller("_values")
 UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"
 
@@ -87,13 +87,13 @@ def storage_address(tensor: torch.Tensor) -> int:
 
 
 @functools.cache
-def _saved_names(kind: type) -> list[str]:
+def _saved_names(kind: Hashable) -> list[str]:
     return [name for name in dir(kind) if name.startswith("_raw_saved_")]
 
 
 def saved_tensors(node: Node) -> Iterator[tuple[str, torch.Tensor]]:
     """Reads round the unpack hooks and version checks, which would rerun a checkpoint or raise."""
-    for name in _saved_names(type(node)):
+    for name in _saved_names(node.__class__):
         try:
             slots = getattr(node, name)
         except RuntimeError:  # A list of saved tensors that a pass has freed.

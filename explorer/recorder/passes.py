@@ -70,7 +70,7 @@ class Passes:
             self._enrol_models(backward)
         elif not error:
             self._follow_results(event, inputs, results)
-        if not all(tensor.measured for gradient in event.leaves if (tensor := gradient.added)):
+        if not all(gradient.added.measured for gradient in event.leaves if gradient.added):
             self._registry.notice("Some gradients could not be measured: batched, distributed or subclassed tensors.")
         self.forward.cuts.settle(forget_escapes=accumulates)
         self._look_for_keeper(backward.mark, accumulates)

@@ -28,6 +28,11 @@ class Registry:
         self._by_name: dict[str, int] = {}
         self._measured: set[int] = set()
 
+    @property
+    def caller(self) -> Call | None:
+        """The module now running. What a checkpoint runs again belongs where the checkpoint was."""
+        return self.call or (self.host.call if self.host else None)
+
     def notice(self, text: str) -> None:
         if text not in self.notices and len(self.notices) < MOST_NOTICES:
             self.notices.append(text)

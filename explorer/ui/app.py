@@ -44,7 +44,7 @@ def main() -> None:
     body, page, settings = st.container(), None, {}
     with st.sidebar:
         st.subheader("∇ Autograd Explorer", anchor=False)
-        choice = controls.choose_page(target.path and target.path.name, st.session_state["given"])
+        choice = controls.choose_page(target.path.name if target.path else None, st.session_state["given"])
         try:
             if choice in PRESETS:
                 settings = controls.choose_settings(PRESETS[choice], st.session_state["given"])
@@ -89,7 +89,7 @@ def _script_page(child: Child, body: st.delta_generator.DeltaGenerator) -> Page 
         with (body if child.problem else st).expander("The script's output", expanded=bool(child.problem)):
             st.code(child.output, language=None, height=260)
     trace = child.trace
-    return trace and pages.trace_page(f"run {child.runs}", lambda: trace)
+    return pages.trace_page(f"run {child.runs}", trace) if trace else None
 
 
 @st.fragment(run_every=0.4)
@@ -121,7 +121,7 @@ def _downloads(page: Page) -> None:
     with st.popover("Download", width="stretch"):
         files = {
             "Trace": ("gradtrace", lambda: page.file),
-            "Viewer, in one HTML file": ("html", lambda: documents.document(page.data, page.title)),
+            "Viewer, in one HTML file": ("html", lambda: documents.document(page.data, page.title).encode()),
             "Graph as SVG": ("svg", lambda: graph("svg")),
             "Graph as PNG": ("png", lambda: graph("png")),
         }

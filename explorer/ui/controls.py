@@ -1,6 +1,7 @@
 """The sidebar's choice of preset and its controls, read from the URL once and then written back to it."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import streamlit as st
 
@@ -37,7 +38,7 @@ def choose_settings(preset: Preset, given: Mapping[str, str]) -> Settings:
     return settings
 
 
-def _widget(control: Control, key: str) -> str | int:
+def _widget(control: Control, key: str) -> Any:
     values, labels = control.values, control.choices
     if isinstance(values, range):
         if len(values) > 100:

@@ -62,12 +62,10 @@ def preset_page(preset: Preset, settings: Settings) -> Page:
     return _cache.get(page_id, make)
 
 
-def trace_page(page_id: str, trace: Callable[[], Trace]) -> Page:
-    def make() -> Page:
-        loaded = trace()
-        return Page(page_id, loaded.title, page_data(loaded), storage.encode(loaded), bool(loaded.passes))
-
-    return _cache.get(page_id, make)
+def trace_page(page_id: str, trace: Trace) -> Page:
+    return _cache.get(
+        page_id, lambda: Page(page_id, trace.title, page_data(trace), storage.encode(trace), bool(trace.passes))
+    )
 
 
 def file_page(content: bytes, most_bytes: int) -> Page:

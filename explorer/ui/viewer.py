@@ -41,8 +41,10 @@ def show(page: Page) -> None:
 
 
 def _remember(moment: object) -> None:
-    for name in MOMENT if isinstance(moment, dict) else ():
-        value = moment.get(name) if isinstance(moment, dict) else None
+    if not isinstance(moment, dict):
+        return
+    for name in MOMENT:
+        value = moment.get(name)
         if isinstance(value, str) and re.fullmatch(r"-?\d{1,9}(\.\d{1,9})?", value):
             st.query_params[name] = value
         elif name in st.query_params:

@@ -12,7 +12,7 @@ export function gradientPanel(store) {
   ];
   const buttons = tabs.map(({ key, title }) => button(title, () => store.set({ tab: key })));
   const save = button("Download the chart", () => download(store, element), icon("M8 2v8M4.5 7 8 10.5 11.5 7M3 13.5h10"));
-  const element = h("section.panel.gradients", { "aria-label": "Gradients" }, h("div.bar", {}, h("div.tabs", {}, ...buttons), save), ...tabs.map(({ body }) => body));
+  const element = h("section.panel.charts", { "aria-label": "Gradients" }, h("div.bar", {}, h("div.tabs", {}, ...buttons), save), ...tabs.map(({ body }) => body));
   store.listeners.unshift(() => {
     tabs.forEach(({ key, body }, index) => {
       body.hidden = key !== store.tab;
@@ -56,7 +56,7 @@ async function download(store, panel) {
   context.fillStyle = store.colours.panel;
   context.fillRect(0, 0, canvas.width, canvas.height);
   context.setTransform(sharpness, 0, 0, sharpness, -area.left * sharpness, -area.top * sharpness);
-  for (const element of /** @type {NodeListOf<any>} */ (panel.querySelectorAll(".plot, select, .about, .headings span, .headings b, .blank, .captions > *"))) {
+  for (const element of /** @type {NodeListOf<any>} */ (panel.querySelectorAll("div.plot, select, .about, .headings span, .headings b, .blank, .captions > *"))) {
     const { left, top, width, height } = element.getBoundingClientRect();
     if (!width) continue;
     if (element.matches(".plot")) {

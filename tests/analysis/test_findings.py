@@ -71,7 +71,8 @@ TWINS = [
         "not-in-optimizer",
         3,
         "setup",
-        "body.gain = [nn.Parameter(torch.ones(4))]; x = x + 0; body.register_forward_hook(lambda m, i, o: o * m.gain[0])",
+        "body.gain = [nn.Parameter(torch.ones(4))]; x = x + 0; body.register_forward_hook(lambda m, i, o: o "
+        "* m.gain[0])",
         "body.gain = nn.Parameter(torch.ones(4)); body.register_forward_hook(lambda m, i, o: o * m.gain)",
     ),
     ("non-finite", 8, "forward", "code = code.log()", "code = code.abs().add(1).log()"),

@@ -10,7 +10,8 @@ import explorer
 from explorer.analysis.run import Run
 from explorer.analysis.verdicts import verdicts
 from explorer.trace import Change
-from tests.support import command, free_port, plain, program, trace_of
+from scripts.serving import free_port
+from tests.support import command, plain, program, trace_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -124,7 +124,7 @@ def test_a_reentrant_checkpoint_belongs_to_its_outer_pass():
         from torch.utils.checkpoint import checkpoint
         stem, block = nn.Linear(2, 2), nn.Linear(2, 2)
         x = stem(torch.ones(2))
-        (checkpoint(block, x, use_reentrant=True) + checkpoint(lambda t: block(t).sin(), x, use_reentrant=True)).sum().backward()
+        sum(checkpoint(f, x, use_reentrant=True) for f in (block, lambda t: block(t).sin())).sum().backward()
     """
     trace, oracle = trace_of(body), plain(program(body))
     assert trace.pass_count == 1 and len(trace.leaves) == 4

@@ -49,16 +49,16 @@ def stale_gradient(run: Run) -> Iterator[Finding]:
     for event, held in _replay(run):
         if isinstance(event, Pass):
             for gradient in event.leaves if event.kind == "backward" else ():
-                old = [c for c in held[gradient.leaf] if c.stepped and c.event.place != event.place]
-                spilled.update((gradient.leaf, contribution) for contribution in old if gradient.added)
+                spent = [c for c in held[gradient.leaf] if c.stepped and c.event.place != event.place]
+                spilled.update((gradient.leaf, contribution) for contribution in spent if gradient.added)
             continue
         if event.kind != "step":
             continue
         stale = {
-            leaf: old
+            leaf: reused
             for leaf, _ in event.grads
-            if (old := [c for c in held[leaf] if leaf in c.stepped or (leaf, c) in spilled])
-            and (len(old) < len(held[leaf]) or stepped_at.get(leaf) == event.place)
+            if (reused := [c for c in held[leaf] if leaf in c.stepped or (leaf, c) in spilled])
+            and (len(reused) < len(held[leaf]) or stepped_at.get(leaf) == event.place)
         }
         stepped_at.update((leaf, event.place) for leaf, _ in event.grads)
         if not stale:
@@ -97,7 +97,7 @@ def spilled_probe(run: Run) -> Iterator[Finding]:
 
 def cleared_before_step(run: Run) -> Iterator[Finding]:
     discarded: dict[int, tuple[Change, Contribution]] = {}
-    stepped_places = set()
+    stepped_places: set[int] = set()
     found: list[tuple[Change, Contribution, Change, list[int], bool]] = []
     for event, held in _replay(run):
         if isinstance(event, Pass):

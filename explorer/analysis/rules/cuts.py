@@ -12,7 +12,9 @@ GRADIENT_CUTS = ("autograd.grad", ".grad")
 _FIXES = {
     "no_grad": "Run this with gradients on (a reentrant checkpoint needs use_reentrant=False), "
     "or freeze these parameters with requires_grad_(False) if that is meant.",
-    "torch.tensor()": "Combine tensors with torch.stack or torch.cat, and convert them with .to(): those keep the graph.",
+    "torch.tensor()": (
+        "Combine tensors with torch.stack or torch.cat, and convert them with .to(): those keep the graph."
+    ),
     "item()": "Keep the value as a tensor, and call .item() only for logging.",
     "numpy()": "Do this computation with torch operations, or wrap it in an autograd.Function.",
     "detach()": "Remove the detach() and stay in torch operations up to the loss.",

@@ -83,8 +83,10 @@ def growing_graph(run: Run) -> Iterator[Finding]:
             first, last = rise[0], rise[-1]
             node = max(link.node for link in last.event.links)
             message = (
-                f"Each pass runs back through all the earlier steps by way of {_name(last, node)}: the graph grows from "
-                f"{len(first.nodes):,} to {len(last.nodes):,} nodes between passes {first.event.number} and {last.event.number}."
+                f"Each pass runs back through all the earlier steps by way of {_name(last, node)}: the graph "
+                "grows from "
+                f"{len(first.nodes):,} to {len(last.nodes):,} nodes between passes {first.event.number} and "
+                f"{last.event.number}."
             )
             fix = "detach() the tensor that is carried from step to step, and drop retain_graph=True."
             yield run.finding("growing-graph", "warning", last.nodes[node].place, message, fix, last.event, (node,))

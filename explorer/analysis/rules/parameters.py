@@ -42,7 +42,8 @@ def unused_parameter(run: Run) -> Iterator[Finding]:
     for ids in _by_cause(run, starved(run) - explained - in_graphs):
         message = (
             f"{words.leaves(run.trace, ids)}, made here, got no gradient in "
-            f"{words.count(run.trace.pass_count, 'pass')}: no loss was computed from {'it' if len(ids) == 1 else 'them'}."
+            f"{words.count(run.trace.pass_count, 'pass')}: no loss was computed from "
+            f"{'it' if len(ids) == 1 else 'them'}."
         )
         fix = "Call the layer in forward() and add its loss to the total, or remove it."
         place, event = run.trace.leaves[ids[0]].place, run.backwards[0].event

@@ -1,0 +1,112 @@
+"""Measures the page in Chromium, on a warm server. docs/performance.md has the method."""
+
+import statistics
+import tempfile
+from pathlib import Path
+
+import msgspec
+from playwright.sync_api import Locator, Page, sync_playwright
+
+import explorer
+from explorer.draw.browser import find_browser
+from explorer.presets import PRESETS
+from scripts import workloads
+from scripts.bench_recorder import recorded
+from scripts.serving import APP, serving
+
+# From the user's action to the frame after the viewer for a new page is in place, with its charts.
+_WATCH = """() => {
+  const old = document.querySelector(".viewer");
+  const frame = () => new Promise(requestAnimationFrame);
+  const actions = ["pointerup", "keydown", "change"];
+  const acted = new Promise((resolve) => actions.forEach((name) => addEventListener(name, resolve, true)));
+  window.drawn = acted.then(async ({ timeStamp }) => {
+    while ([old, null].includes(document.querySelector(".viewer"))) await frame();
+    await frame();
+    return performance.now() - timeStamp;
+  });
+}"""
+_CLICK = """async (element) => {
+  const start = performance.now();
+  element.dispatchEvent(new MouseEvent("click", { bubbles: true }));
+  await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+  return performance.now() - start;
+}"""
+_FRAMES = """async () => {
+  document.querySelector(".play").click();
+  let frames = 0;
+  const start = performance.now();
+  for (; performance.now() - start < 4000; frames++) await new Promise(requestAnimationFrame);
+  return frames / 4;
+}"""
+
+
+def say(what: str, milliseconds: list[float]) -> None:
+    print(f"{what}: median {statistics.median(milliseconds):.0f} ms, slowest {max(milliseconds):.0f} ms", flush=True)
+
+
+def redraw(page: Page, control: Locator, key: str = "") -> float:
+    page.wait_for_timeout(700)
+    page.evaluate(_WATCH)
+    control.press(key) if key else control.click()
+    return float(page.evaluate("window.drawn"))
+
+
+def presets(page: Page, url: str) -> None:
+    sidebar = page.get_by_test_id("stSidebar")
+    page.goto(f"{url}/?preset=faults&version=fixed&seed=1")  # Warms the server, and leaves no page below in its cache.
+    page.wait_for_selector(".viewer")
+    say(
+        "preset change",
+        [
+            redraw(page, sidebar.get_by_text(preset.title, exact=True))
+            for preset in reversed(PRESETS.values())
+            if preset.key != "faults"
+        ],
+    )
+    say(
+        "control change",
+        [
+            redraw(page, sidebar.get_by_text(label, exact=True))
+            for label in ("External buffer", "Summed loss", "Sum loss", "autograd.grad", "In place")
+        ],
+    )
+    say("control change to 50 steps, with its four runs", [redraw(page, sidebar.get_by_role("slider"), "End")])
+    for query in ("preset=linear&steps=50", "preset=cosine-similarity&steps=50", "preset=transformer"):
+        page.goto(f"{url}/?{query}")
+        page.wait_for_selector(".viewer .main-svg")
+        page.wait_for_timeout(700)
+        say(f"{query}, click to inspector", [box.evaluate(_CLICK) for box in page.locator(".box").all()])
+        print(f"{query}, playback: {page.evaluate(_FRAMES):.0f} frames a second")
+
+
+def uploads(page: Page, url: str, folder: Path) -> None:
+    for name in ("gpt2", "rnn"):
+        trace, first_view = recorded(getattr(workloads, name)()), []
+        for attempt in range(3):  # Another title each time, or the server's cache would answer.
+            explorer.save(msgspec.structs.replace(trace, title=f"{name} {attempt}"), folder / "run.gradtrace")
+            page.goto(f"{url}/?preset=upload")
+            page.wait_for_selector("input[type=file]", state="attached")
+            page.wait_for_timeout(1000)
+            page.evaluate(_WATCH)
+            page.set_input_files("input[type=file]", folder / "run.gradtrace")
+            first_view.append(page.evaluate("window.drawn"))
+        say(f"{name}, upload to first view", first_view)
+        closed = page.locator(
+            ".group:not(.open):has(.shadow) .toggle, .group:not(.open)[aria-label*='step'] .toggle, "
+            ".group:not(.open)[aria-label*='Block'] .toggle"
+        )
+        say(f"{name}, opening a group", [closed.first.evaluate(_CLICK) for _ in range(4)])
+
+
+def main() -> None:
+    with serving(APP) as server, sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
+        page = playwright.chromium.launch(executable_path=find_browser()).new_page(
+            viewport={"width": 1440, "height": 900}
+        )
+        presets(page, server.url)
+        uploads(page, server.url, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""Sends 500 different settings to the hosted app on loopback, 20 visitors at a time, and checks every answer."""
+
+import concurrent.futures
+import contextlib
+import json
+import math
+import random
+import time
+from typing import Any
+from urllib.parse import urlencode
+
+import psutil
+import torch
+from streamlit.proto.BackMsg_pb2 import BackMsg
+from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
+from websockets.sync.client import connect
+
+from explorer.presets import PRESETS
+from explorer.presets.preset import Settings
+from scripts.serving import APP, serving
+
+VISITORS, VISITS = 20, 500
+
+
+def random_visit(seed: int) -> tuple[str, Settings]:
+    chance = random.Random(seed)
+    preset = chance.choice(list(PRESETS.values()))
+    values = {
+        c.key: chance.choice(c.values if isinstance(c.values, range) else list(c.values)) for c in preset.controls
+    }
+    return preset.key, values | {"seed": seed}
+
+
+def plain_norms(key: str, settings: Settings) -> list[float]:
+    """The norm of each leaf's gradient at the end of the program, without the recorder."""
+    names: dict[str, Any] = {}
+    with contextlib.suppress(RuntimeError):  # Two of the classic faults raise.
+        exec(PRESETS[key].program(settings), names)
+    tensors = [value for value in names.values() if isinstance(value, torch.Tensor) and value.is_leaf]
+    tensors += [p for value in names.values() if isinstance(value, torch.nn.Module) for p in value.parameters()]
+    results = [t.grad for t in tensors if t.grad is not None] + names.get("buffers", []) + [names.get("second")]
+    norms = [float(result.detach().double().norm()) for result in results if result is not None]
+    return [norm for norm in norms if math.isfinite(norm)]
+
+
+def shown_norms(url: str, key: str, settings: Settings) -> list[float]:
+    """Speaks Streamlit's protocol as a browser does."""
+    request = BackMsg()
+    request.rerun_script.query_string = urlencode({"preset": key, **settings})
+    with connect(
+        f"{url.replace('http', 'ws')}/_stcore/stream", max_size=None, proxy=None, ping_interval=None
+    ) as socket:
+        socket.send(request.SerializeToString())
+        page: Any = None
+        while not (message := ForwardMsg.FromString(bytes(socket.recv(300, decode=False)))).HasField("script_finished"):
+            component = message.delta.new_element.bidi_component
+            if component.component_name == "viewer":
+                page = json.loads(json.loads(component.json)["page"])
+    ends = [tensor for leaf in page["leaves"].values() for frame in leaf["frames"][-2:] for tensor in frame["tensors"]]
+    return [page["tensors"][tensor][1] or 0.0 for tensor in ends if tensor >= 0]
+
+
+def main() -> None:
+    visits = [random_visit(seed) for seed in range(VISITS)]
+    expected = [plain_norms(*visit) for visit in visits]
+    with serving(APP) as server, concurrent.futures.ThreadPoolExecutor(VISITORS) as pool:
+        process, peak, start = psutil.Process(server.pid), 0, time.monotonic()
+        answers = [pool.submit(shown_norms, server.url, *visit) for visit in visits]
+        while concurrent.futures.wait(answers, timeout=0.1).not_done:
+            peak = max(peak, process.memory_info().rss)
+        right = sum(
+            all(any(math.isclose(norm, shown, rel_tol=1e-6) for shown in answer.result()) for norm in norms)
+            for norms, answer in zip(expected, answers)
+        )
+        print(f"{VISITORS} visitors at once: {right} of {VISITS} pages right, in {time.monotonic() - start:.0f} s")
+        print(f"server memory: {peak / 1e6:.0f} MB at its peak, {process.memory_info().rss / 1e6:.0f} MB at the end")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,185 @@
+import re
+import sys
+from xml.etree import ElementTree
+
+import msgspec
+import nbclient
+import nbformat
+import pytest
+from playwright.sync_api import expect
+
+from explorer import exports
+from explorer.draw.derivatives import RULES
+from explorer.presets import PRESETS
+from scripts import site
+from scripts.serving import serving
+from tests.support import ROOT, preset_trace, trace_of
+
+MARKUP = """<img src=x onerror=alert(1)></script><a href="http://x.invalid">&amp;\\N]]>"""
+
+
+@pytest.fixture
+def view(tmp_path, visit):
+    def open_trace(trace):
+        (tmp_path / "page.html").write_bytes(exports.export(trace, "html"))
+        return visit((tmp_path / "page.html").as_uri())
+
+    return open_trace
+
+
+def box(page, name):
+    return page.locator(f'.box[aria-label^="{name}"]').first
+
+
+def hostile_trace():
+    trace = trace_of(
+        f"""
+        layers = {{'''{MARKUP}''': nn.Linear(2, 2)}}
+        layers['''{MARKUP}'''](torch.ones(2)).log().log().sum().backward()
+        raise ValueError(r'''{MARKUP}''')
+    """.replace("\\N", "N")
+    )
+    leaves = tuple(
+        msgspec.structs.replace(leaf, name=name) for leaf, name in zip(trace.leaves, (MARKUP, "<b>\\N]&</b>"))
+    )
+    return msgspec.structs.replace(trace, title=MARKUP, leaves=leaves, notices=(MARKUP,))
+
+
+def test_markup_stays_text_in_the_page(view):
+    page = view(hostile_trace())
+    for part in ("h1", ".notice", ".finding"):
+        expect(page.locator(part).first).to_contain_text(MARKUP)
+    page.get_by_role("button", name="Tree").click()
+    page.locator(".row.leaf").first.click()
+    page.get_by_role("button", name="All leaves").click()
+    expect(page.locator(".overview .ytick").last).to_have_text("<b>\\N]&</b>")
+    assert page.locator(".viewer img, .viewer a").count() == 0
+
+
+def test_markup_stays_text_in_an_exported_graph():
+    picture = ElementTree.fromstring(exports.export(hostile_trace(), "svg"))
+    assert "<b>\\N]&</b>" in [element.text for element in picture.iter()]
+    assert not [element for element in picture.iter() if element.tag.endswith(("}a", "}image", "}script"))]
+
+
+def test_groups_open_in_place_without_overlaps_and_close_again(view):
+    page = view(preset_trace("transformer", steps=1))
+    before = page.locator(".box").count()
+    for name in ("Block ×4", "model.blocks.1,", "model.blocks.1.attention", "model.blocks.2,"):
+        box(page, name).locator(".toggle").dispatch_event("click")
+        expect(box(page, name)).to_have_attribute("aria-expanded", "true")
+    rectangles = page.evaluate(
+        "[...document.querySelectorAll('.box:not(.open) .body')].map(e => e.getBoundingClientRect())"
+    )
+    apart = [
+        a["right"] <= b["left"] or b["right"] <= a["left"] or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
+        for a in rectangles
+        for b in rectangles
+        if a is not b
+    ]
+    assert len(rectangles) > 20 and all(apart)
+    box(page, "Block ×4").locator(".toggle").dispatch_event("click")
+    expect(page.locator(".box")).to_have_count(before)
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [("softmax", "Softmax"), ("blocks.2.norm1.weight", "blocks.2.norm1.weight"), ("line 13", "scores")],
+)
+def test_search_reaches_into_closed_groups(view, query, found):
+    page = view(preset_trace("transformer", steps=1))
+    page.get_by_label("Search the graph").fill(query)
+    expect(box(page, "Block ×4")).to_have_class(re.compile("hit"))
+    page.keyboard.press("Enter")
+    expect(page.locator(".box.selected")).to_have_attribute("aria-label", re.compile(found))
+    expect(page.locator(".box.selected")).to_be_in_viewport()
+
+
+def test_choosing_a_finding_goes_to_its_pass_node_and_line(view):
+    page = view(preset_trace("transformer", mask="off-by-one"))
+    page.keyboard.press("End")
+    page.locator(".finding").click()
+    expect(page.locator(".caption")).to_contain_text("Pass 1")
+    expect(page.locator(".box.selected.tainted")).to_have_attribute("aria-label", re.compile("Softmax"))
+    expect(page.locator(".line.current")).to_contain_text("softmax(-1)")
+
+
+def test_a_cut_is_drawn_and_a_leaf_with_no_gradient_says_why(view):
+    page = view(preset_trace("faults", fault="cut"))
+    expect(page.locator(".edge[data-state=cut]")).to_have_count(1)
+    page.get_by_label("Leaf", exact=True).select_option(label="body.bias")
+    expect(page.locator(".inspector .why")).to_contain_text("detach()")
+
+
+def test_what_a_pass_did_not_run_is_dimmed(view):
+    page = view(preset_trace("matmul-deepcopy"))
+    expect(box(page, "d,")).to_have_class(re.compile("idle"))
+    expect(box(page, "b,")).not_to_have_class(re.compile("idle"))
+    expect(page.locator(".box.second").first).to_contain_text("order 1")
+
+
+def test_a_click_on_the_overview_goes_to_that_leaf_and_pass(view):
+    page = view(preset_trace("linear"))
+    page.get_by_role("button", name="All leaves").click()
+    area = page.locator(".overview .nsewdrag").bounding_box()
+    page.mouse.click(area["x"] + 0.3 * area["width"], area["y"] + 0.8 * area["height"])
+    expect(page.locator(".caption")).to_contain_text("Pass 2")
+    expect(page.locator(".box.selected")).to_contain_text("model.bias")
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 16), (2, 4), (100, 128), (4, 3, 3, 3)])
+def test_the_chart_keeps_one_scale_for_any_shape(view, shape):
+    page = view(
+        trace_of(
+            f"w = torch.ones({shape}, requires_grad=True)\nfor _ in range(4): w.sum().backward()"
+        )
+    )
+    scale = (
+        "(p => [p.data[4].zmax ?? p.layout.yaxis3.range[1], (p.data[4].z ?? "
+        "p.data[4].y).flat()[0]])(document.querySelector('.equation .plot'))"
+    )
+    page.wait_for_selector(".equation .main-svg")
+    top, last = page.evaluate(scale)
+    page.keyboard.press("ArrowLeft")
+    assert (last, page.evaluate(scale)) == (4, [top, 3]) and top >= 4
+
+
+def test_the_common_operations_have_rules():
+    from explorer.analysis.flow import Flow
+
+    traces = [preset_trace(key) for key in PRESETS]
+    assert {op for trace in traces for event in trace.passes for op in Flow(trace, event).ops} <= set(RULES)
+
+
+def test_show_in_a_real_kernel(tmp_path, visit):
+    cells = [
+        "import torch, explorer",
+        "with explorer.record() as recording:\n    w = torch.ones(1, requires_grad=True)\n    (w * 7).backward()",
+        "explorer.show(recording.trace)",
+        "explorer.graph(w.exp())",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    nbclient.execute(notebook, cwd=ROOT)
+    assert "ExpBackward0" in notebook.cells[3].outputs[0].data["image/svg+xml"]
+    (tmp_path / "cell.html").write_text('<meta charset="utf-8">' + notebook.cells[2].outputs[0].data["text/html"])
+    frame = visit((tmp_path / "cell.html").as_uri()).frame_locator("iframe")
+    expect(frame.locator("h1")).to_contain_text("w.grad = 7")
+    box(frame, "w * 7").click()
+    expect(frame.locator(".inspector")).to_contain_text("cell 2, line 3")
+    expect(frame.locator(".equation .main-svg").first).to_be_visible()
+
+
+def test_the_static_site_under_a_sub_path(tmp_path, visit):
+    folder = tmp_path / "some" / "where"
+    site.build(folder)
+    links = {link for file in folder.glob("*.html") for link in re.findall(r'<a href="([^"]+)"', file.read_text())}
+    assert links == {file.name for file in folder.glob("*.html")} - {"index.html"}
+    with serving([sys.executable, "-m", "http.server", "--bind", "127.0.0.1", "PORT"], cwd=tmp_path) as server:
+        page = visit(f"{server.url}/some/where/")
+        page.get_by_role("link", name="Sigmoid chain").click()
+        page.get_by_role("link", name="autograd.grad").click()
+        expect(page.locator("h1")).to_contain_text("0.1193; .grad stays None")
+        expect(page.locator(".equation .main-svg").first).to_be_visible()
+        box(page, "t,").click()
+        page.wait_for_url(re.compile("node="))
+        expect(visit(page.url).locator(".box.selected")).to_contain_text("TBackward0")

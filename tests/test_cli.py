@@ -1,0 +1,202 @@
+import json
+import signal
+import subprocess
+import sys
+import textwrap
+
+import nbformat
+import pytest
+
+import explorer
+from tests.support import CASES, command, program
+
+HEALTHY = program("w = torch.ones(2, requires_grad=True)\n(w * w).sum().backward()")
+
+
+def report(path, *arguments, status=0):
+    done = command("report", "--json", path, *arguments)
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout), done.stderr
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(content, name="train.py"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "run.gradtrace"
+    assert command("record", "preset:sigmoid-chain", "-o", path).returncode == 0
+    return path
+
+
+def test_the_json_report(saved):
+    got, _ = report(saved)
+    assert (got["findings"], got["error"]) == ([], None)
+    last = got["passes"][-1]
+    assert (last["kind"], last["line"], last["nodes"]) == ("backward", 10, 4)
+    norms = {"added_norm": pytest.approx(0.0675, abs=1e-4), "grad_norm": pytest.approx(0.1193, abs=1e-4)}
+    assert last["leaves"] == [{"name": "model.0.weight", **norms}]
+    assert "AccumulateGrad  model.0.weight  value -0.007487  grad 0.1193" in command("report", saved, "--tree").stdout
+
+
+def test_a_finding_sets_the_status_and_non_finite_numbers_are_strings():
+    got, _ = report(CASES / "faulty" / "point_layout.py", status=1)
+    assert got["passes"][0]["leaves"][0]["added_norm"] == "nan"
+    assert [(f["kind"], f["file"], f["line"]) for f in got["findings"]] == [("non-finite", "point_layout.py", 14)]
+
+
+def test_help_and_a_saved_trace_do_not_import_torch(saved):
+    for arguments in (["--help"], ["report", saved]):
+        done = command(*arguments, launcher=["-X", "importtime"])
+        assert done.returncode == 0 and "click" in done.stderr and " torch" not in done.stderr
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_a_script_runs_as_python_would_run_it(script, start):
+    script("import torch\ndef double(x):\n    return x * 2\n", "sibling.py")
+    path = script(
+        program(f"""
+        import atexit, os, sys, sibling
+        class Numbers:
+            def __len__(self): return 2
+            def __getitem__(self, index): return torch.tensor(float(sys.argv[2]))
+        if __name__ == "__main__":
+            w = torch.ones(1, requires_grad=True)
+            for x in torch.utils.data.DataLoader(Numbers(), num_workers=1, multiprocessing_context="{start}"):
+                sibling.double(w * x).backward()
+            print("from Python"); os.write(1, b"from C"); atexit.register(print, "at exit")
+            sys.exit(0)
+    """)
+    )
+    got, output = report(path, "--", "--json", "3")
+    assert got["passes"][-1]["leaves"] == [{"name": "w", "added_norm": 6, "grad_norm": 12}]
+    assert all(text in output for text in ("from Python", "from C", "at exit"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"\xef\xbb\xbf"
+        + HEALTHY.replace("w", "größe", 1).replace("w * w", "größe * größe").replace("\n", "\r\n").encode(),
+        b"# coding: latin-1\n" + HEALTHY.replace("w", "größe", 1).replace("w * w", "größe * größe").encode("latin-1"),
+    ],
+    ids=["bom and crlf", "coding line"],
+)
+def test_scripts_as_people_save_them(script, content):
+    assert "`" not in (output := command("report", "--tree", script(content, "my trüe script.py")).stdout)
+    assert "MulBackward0  größe * größe" in output
+
+
+@pytest.mark.parametrize(
+    ("ending", "error", "passes"),
+    [("undefined", "NameError", 1), ("raise SystemExit(3)", "SystemExit", 1), ("def broken(:", "SyntaxError", 0)],
+)
+def test_a_failure_keeps_what_was_recorded(script, ending, error, passes):
+    got, _ = report(script(HEALTHY + ending), status=1)
+    assert (got["error"]["type"], got["error"]["line"], len(got["passes"])) == (error, 4, passes)
+
+
+def test_a_script_with_no_backward_is_told_so(script):
+    assert "never called backward" in command("report", script("print(1)")).stdout
+
+
+ENDLESS = program(
+    "w = torch.ones(1, requires_grad=True)\nwhile True:\n    w.sum().backward(); print('going', flush=True)"
+)
+
+
+def test_stop_after(script):
+    got, _ = report(script(ENDLESS), "--stop-after", "3")
+    assert (len(got["passes"]), got["error"]) == (3, None)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_is_saved(script, tmp_path, how):
+    line = [sys.executable, "-m", "explorer", "record", script(ENDLESS), "-o", tmp_path / "run.gradtrace"]
+    with subprocess.Popen(
+        line, stdout=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
+    ) as process:
+        process.stdout.readline()
+        process.send_signal(how)
+        process.communicate(timeout=60)
+    trace = explorer.load(tmp_path / "run.gradtrace")
+    assert (process.returncode, trace.error.type) == (1, "KeyboardInterrupt") and trace.passes
+
+
+CELLS = [
+    "%pip install torch\n!touch escaped\n%matplotlib inline\nimport torch",
+    "%%time\nw = torch.ones(2, requires_grad=True)\ndisplay(w)",
+    "\n%time loss = (w * 3).sum()\nloss.backward()",
+    "\nmissing",
+]
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_notebook(script, tmp_path, version):
+    cells = [nbformat.v4.new_markdown_cell("# Title"), *map(nbformat.v4.new_code_cell, CELLS)]
+    got, _ = report(script(nbformat.writes(nbformat.v4.new_notebook(cells=cells), version), "n.ipynb"), status=1)
+    assert [(p["cell"], p["line"], p["leaves"][0]["name"]) for p in got["passes"]] == [(3, 3, "w")]
+    assert (got["error"]["type"], got["error"]["cell"], got["error"]["line"]) == ("NameError", 4, 2)
+    assert len(got["notices"]) == 2 and not (tmp_path / "escaped").exists()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "start"),
+    [("svg", b"<?xml"), ("png", b"\x89PNG"), ("pdf", b"%PDF"), ("dot", b"digraph"), ("html", b"<!doc")],
+)
+def test_exports(saved, tmp_path, suffix, start):
+    assert command("export", saved, "-o", tmp_path / f"out.{suffix}", "--pass", "1").returncode == 0
+    content = (tmp_path / f"out.{suffix}").read_bytes()
+    assert content.startswith(start)
+    assert suffix not in ("svg", "dot") or all(text in content for text in (b"0.0518", b"model.0.weight", b"its norm"))
+
+
+def test_pictures_through_a_browser(saved, tmp_path, chromium):
+    from PIL import Image
+
+    assert command("export", saved, "-o", tmp_path / "a.gif").returncode == 0
+    assert Image.open(tmp_path / "a.gif").n_frames == 8
+    assert command("export", saved, "-o", tmp_path / "a.png", "--part", "chart", "--theme", "dark").returncode == 0
+    assert max(Image.open(tmp_path / "a.png").convert("RGB").getpixel((600, 20))) < 60
+
+
+def test_a_missing_browser_or_extra_is_named(saved, tmp_path, monkeypatch):
+    monkeypatch.setenv("AUTOGRAD_EXPLORER_BROWSER", str(tmp_path / "none"))
+    assert "needs Chromium" in command("export", saved, "-o", tmp_path / "a.gif").stderr
+    (tmp_path / "playwright.py").write_text("")
+    assert '"pictures" extra' in command("export", saved, "-o", "a.gif", cwd=tmp_path).stderr
+
+
+def test_compare(script):
+    template = textwrap.dedent("""
+        model, x = nn.Linear(3, 1), torch.randn(32, 3)
+        for part in x.chunk({}): (model(part).pow(2).mean() / {}).backward()
+    """)
+    whole, right, wrong = (script(program(template.format(*n)), f"{n}.py") for n in ((1, 1), (4, 4), (4, 1)))
+    assert command("compare", whole, right).returncode == 0
+    done = command("compare", whole, wrong, "--json")
+    assert done.returncode == 1 and json.loads(done.stdout)["gradients"][0]["scale"] == pytest.approx(4)
+
+
+def test_bad_calls_get_one_line_and_status_2(saved, script, tmp_path):
+    cut = script(saved.read_bytes()[:-30], "cut.gradtrace")
+    for arguments, reason in [
+        (["report", "missing.py"], "no such file"),
+        (["report", cut], "cut short"),
+        (["view", cut], "cut short"),
+        (["report", "preset:none"], "no preset"),
+        (["report", "preset:linear?steps=0"], "steps=0"),
+        (["report", script("[1, 2", "bad.ipynb")], "not a notebook"),
+        (["export", saved, "-o", tmp_path / "a.bmp"], "must end in"),
+        (["export", saved, "-o", tmp_path / "a.svg", "--pass", "9"], "there are 2"),
+        (["record", saved, "-o", tmp_path / "no" / "a.gradtrace"], "no such folder"),
+        (["record", script(HEALTHY), "-o", tmp_path / "train.py"], "choose another"),
+    ]:
+        done = command(*arguments)
+        assert (done.returncode, done.stderr.count("\n"), reason in done.stderr) == (2, 1, True), done.stderr

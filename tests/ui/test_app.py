@@ -1,0 +1,140 @@
+import re
+import tomllib
+
+import pytest
+from playwright.sync_api import expect
+
+from explorer import storage
+from explorer.presets import PRESETS
+from explorer.ui import server as launcher
+from scripts.serving import APP, serving
+from tests.support import ROOT, preset_trace
+
+
+@pytest.fixture(scope="module")
+def app(chromium):
+    with serving(APP) as server:
+        yield server.url
+
+
+def choose(page, label):
+    page.get_by_test_id("stSidebar").get_by_text(label, exact=True).click()
+
+
+def box(page, name):
+    return page.locator(f'.box[aria-label^="{name}"]').first
+
+
+def test_each_preset_can_be_picked_inspected_and_played(app, visit):
+    page = visit(app)
+    for title, headline, node, inspected in [
+        ("Sigmoid chain", "model.0.weight.grad = 0.1193", "loss = model(x)", "0.4995"),
+        ("CosineSimilarity", "a.grad with norm 0.8842", "similarity =", "every element gets g"),
+        ("matmul/deepcopy chain", "norm 1.187 for b", "r = first", "1.165"),
+        ("Accumulation vs full batch", "equal to the full batch", "loss / 4", "0.25"),
+        ("Classic faults", "with 1 fault", "head(code)", "Saved tensors"),
+        ("Transformer", "3 optimizer steps", "Block ×4", "Norm into each repeat"),
+        ("Linear", "norm 55.07", "model.weight", "-13.62"),
+    ]:
+        choose(page, title)
+        expect(page.locator("h1")).to_contain_text(re.compile(f"{title}.*{re.escape(headline)}"))
+        box(page, node).click()
+        expect(page.locator(".inspector")).to_contain_text(inspected)
+        for part in (".graph", ".charts", ".play"):
+            expect(page.locator(part)).to_be_in_viewport(ratio=1)
+        assert 12 * page.evaluate("document.querySelector('.scene').getScreenCTM().a") >= 11
+        page.locator(".play").click()
+        expect(page.locator(".box.lit")).to_have_count(1)
+    assert len(PRESETS) == 7
+
+
+def test_stepping_lights_nodes_in_order_and_adds_up(app, visit):
+    page = visit(f"{app}/?preset=sigmoid-chain")
+    numbers = page.locator(".headings b")
+    expect(numbers).to_have_text(["0.05181", "0.06747", "0.1193"])
+    page.keyboard.press("Home")
+    for name in ("loss = model", "model.0: mm", "^t,"):
+        page.keyboard.press("Shift+ArrowRight")
+        expect(page.locator(".box.lit")).to_have_attribute("aria-label", re.compile(name))
+    page.keyboard.press("ArrowRight")
+    expect(numbers).to_have_text(["", "0.05181", "0.05181"])
+    expect(page.locator(".line.current")).to_contain_text("loss.backward()")
+    page.keyboard.press("Space")
+    expect(numbers.last).to_have_text("0.1193")
+    bars = page.evaluate("document.querySelector('.equation .plot').data.filter(t => t.type == 'bar').map(t => t.y[0])")
+    assert bars == pytest.approx([0.0518, 0.0675, 0.1193], abs=1e-4)
+
+
+def test_controls_and_strategies(app, visit):
+    page = visit(app)
+    choose(page, "Sum loss")
+    choose(page, "Summed loss")
+    expect(page.locator("h1")).to_contain_text("5 shares")
+    expect(page.locator(".box")).to_have_count(21)
+    page.get_by_label("Hide reshapes").check()
+    expect(page.locator(".box")).to_have_count(16)
+    page.get_by_role("button", name="Strategies").click()
+    expect(page.locator("tr", has_text="Summed loss").locator("td")).to_have_text(
+        ["Summed loss", "norm 27.69", "1", "21", "320"]
+    )
+    expect(page.locator("tr", has_text="In place").locator("td")).to_have_text(
+        ["In place", "norm 27.69", "5", "5", "64"]
+    )
+
+
+def test_a_link_restores_everything(app, visit):
+    page = visit(f"{app}/?preset=linear&steps=3&seed=7")
+    choose(page, "External buffer")
+    expect(page.locator("h1")).to_contain_text("buffer")
+    page.get_by_label("Previous step").click()
+    box(page, "error =").click()
+    page.wait_for_url(re.compile("node="))
+    other = visit(page.url, color_scheme="dark")
+    for part in ("h1", ".caption", ".inspector .bar", ".headings"):
+        expect(other.locator(part)).to_have_text(page.locator(part).text_content())
+    expect(other.locator(".viewer")).to_have_attribute("data-theme", "dark")
+    choose(other, "Sigmoid chain")
+    other.wait_for_url(f"{app}/?preset=sigmoid-chain")
+
+
+def test_bad_values_fall_back_with_a_notice(app, visit):
+    page = visit(f"{app}/?preset=sigmoid-chain&steps=1e9&at=99&node=999")
+    expect(page.get_by_text("“steps” is not valid")).to_be_visible()
+    expect(page.locator("h1")).to_contain_text("0.1193")
+    expect(visit(f"{app}/?preset=own").get_by_text("“preset” is not valid")).to_be_visible()
+
+
+def test_two_visitors_at_once(app, visit):
+    pages = {seed: visit(f"{app}/?preset=linear&steps=40&seed={seed}") for seed in (1, 2)}
+    for seed, page in pages.items():
+        norm = preset_trace("linear", steps=40, seed=seed).passes[-1].leaves[0].after.norm
+        expect(page.locator("h1")).to_contain_text(f"norm {norm:.4g}")
+
+
+def test_a_phone_needs_no_sideways_scrolling(app, visit):
+    page = visit(app, width=390, height=800)
+    expect(page.locator(".play")).to_be_in_viewport()
+    assert all(panel.bounding_box()["width"] <= 390 for panel in page.locator(".panel").all())
+
+
+def test_upload_and_downloads(app, visit, tmp_path):
+    page, content = visit(f"{app}/?preset=upload"), storage.encode(preset_trace("sigmoid-chain"))
+    for name, data, shown in [("cut", content[:-9], "cut short"), ("whole", content, "0.1193")]:
+        page.set_input_files("input[type=file]", {"name": f"{name}.gradtrace", "mimeType": "", "buffer": data})
+        expect(page.get_by_text(shown).first).to_be_visible()
+    with page.expect_download() as chart:
+        page.get_by_label("Download the chart").click()
+    assert chart.value.path().read_bytes().startswith(b"\x89PNG")
+    choose(page, "Download")
+    for label, start in [("Trace", content), ("Viewer, in one HTML file", b"<!doctype"), ("Graph as SVG", b"<?xml")]:
+        with page.expect_download() as download:
+            page.get_by_role("button", name=label, exact=True).click()
+        assert download.value.path().read_bytes().startswith(start)
+
+
+def test_the_command_and_the_checkout_configure_streamlit_alike():
+    sections = tomllib.loads((ROOT / ".streamlit" / "config.toml").read_text())
+    options = {
+        f"{section}.{name}": str(value).lower() for section in sections for name, value in sections[section].items()
+    }
+    assert options == launcher.OPTIONS | {"theme.base": "explorer/ui/theme.toml", "browser.serverAddress": "localhost"}

@@ -1,0 +1,58 @@
+import site
+import subprocess
+import sys
+import venv
+from pathlib import Path
+from shutil import copy, copytree, ignore_patterns
+
+from playwright.sync_api import expect
+
+from scripts.serving import serving
+from tests.support import ROOT, program
+
+VIEW = ["view", "--no-browser", "--port", "PORT"]
+START = "import os, sys, time\nw = torch.ones(1, requires_grad=True)\n(w * float(sys.argv[1])).backward()\n"
+
+
+def test_a_script_is_stopped_edited_killed_and_recorded_again(tmp_path, visit):
+    script = tmp_path / "train.py"
+    script.write_text(program(START + "print('<b>waiting</b>')\nwhile True: time.sleep(0.05)"))
+    with serving([sys.executable, "-m", "explorer", *VIEW, script, "--", "3"]) as server:
+        page = visit(server.url)
+        expect(page.get_by_text("<b>waiting</b>")).to_be_visible()
+        page.get_by_role("button", name="Stop").last.click()
+        expect(page.locator("h1")).to_contain_text("KeyboardInterrupt at line 6, with 1 pass")
+        expect(page.locator(".line.current .raised")).to_be_visible()
+        for ending, shown in [("os.kill(os.getpid(), 9)", "ran out of memory"), ("(w * 4).backward()", "w.grad = 7")]:
+            script.write_text(program(START + ending))
+            page.get_by_role("button", name="Record again").click()
+            expect(page.get_by_text(shown)).to_be_visible()
+
+
+def test_the_wheel_works_outside_the_checkout(tmp_path, visit):
+    copytree(ROOT / "explorer", tmp_path / "source" / "explorer", ignore=ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        copy(ROOT / name, tmp_path / "source")
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, tmp_path / "source"],
+        check=True,
+        capture_output=True,
+    )
+    venv.create(tmp_path / "env", with_pip=True)
+    programs, [wheel] = tmp_path / "env" / "bin", tmp_path.glob("*.whl")
+    subprocess.run([programs / "pip", "install", "--no-deps", "--no-index", wheel], check=True, capture_output=True)
+    [packages] = (tmp_path / "env" / "lib").glob("python*/site-packages")
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))  # Borrowed, to spare a download.
+    home = subprocess.check_output(
+        [programs / "python", "-c", "import explorer; print(explorer.__file__)"], cwd=tmp_path, text=True
+    )
+    assert Path(home.strip()).is_relative_to(packages)
+
+    subprocess.run(
+        [programs / "autograd-explorer", "export", "preset:linear", "-o", "graph.svg"], cwd=tmp_path, check=True
+    )
+    assert "AddmmBackward0" in (tmp_path / "graph.svg").read_text()
+    with serving([programs / "autograd-explorer", *VIEW, "preset:sigmoid-chain"], cwd=tmp_path) as server:
+        page = visit(server.url)
+        expect(page.locator("h1")).to_contain_text("0.1193")
+        expect(page.get_by_test_id("stApp")).to_have_css("background-color", "rgb(246, 247, 249)")
