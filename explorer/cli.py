@@ -92,8 +92,9 @@ def _own_output(exclusive: bool) -> Iterator[TextIO]:
 
 
 def _say(output: TextIO, text: str) -> None:
-    if not sys.stdout.closed:
-        sys.stdout.flush()
+    for stream in (sys.stdout, sys.__stdout__):  # The script may have closed or replaced it.
+        with contextlib.suppress(Exception):
+            stream.flush()  # type: ignore[union-attr]
     print(text, file=output)
 
 
@@ -107,13 +108,14 @@ def _destination(output: Path, target: targets.Target) -> Path:
     return output
 
 
-def _write(output: Path, content: bytes, trace: Trace) -> None:
+def _write(output: Path, content: bytes, trace: Trace, quiet: bool = False) -> None:
     try:
         storage.write_atomically(output, content)
     except OSError as error:
         raise BadCall(f"Cannot write {output}: {error.strerror}.") from None
     never = "" if trace.passes or trace.error else ": the script never called backward() or autograd.grad()"
-    click.echo(f"Wrote {output} ({words.count(trace.pass_count, 'pass')}{never})", err=True)
+    if not quiet:
+        click.echo(f"Wrote {output} ({words.count(trace.pass_count, 'pass')}{never})", err=True)
 
 
 @_command
@@ -133,14 +135,15 @@ def view(target: str | None, host: str | None, port: int | None, no_browser: boo
 @_command
 @click.argument("target")
 @_output
-def record(target: str, output: Path, stop_after: int | None) -> None:
+@click.option("--quiet", is_flag=True, hidden=True)
+def record(target: str, output: Path, quiet: bool, stop_after: int | None) -> None:
     """Run TARGET and save its trace. Under torchrun, each rank saves its own."""
     parsed = targets.parse(target)
     if int(os.environ.get("WORLD_SIZE") or 1) > 1 and "RANK" in os.environ:
         output = output.with_suffix(f".rank{os.environ['RANK']}{output.suffix}")
     output = _destination(output, parsed)
     trace = _trace(parsed, stop_after)
-    _write(output, storage.encode(trace), trace)
+    _write(output, storage.encode(trace), trace, quiet)
     sys.exit(1 if trace.error else 0)
 
 
@@ -188,7 +191,7 @@ def export(target: str, output: Path, number: int | None, part: str | None, them
             f"{output.name} must end in "
             f"{words.listing((f'.{name}' for name in exports.FORMATS), 6).replace(' and ', ' or ')}."
         )
-    if part in ("chart", "viewer") and file_format in ("svg", "pdf", "dot"):
+    if part in ("chart", "viewer") and file_format not in ("png", "gif"):
         raise BadCall(f"--part {part} is written as .png or .gif.")
     output = _destination(output, parsed)
     trace = _trace(parsed, stop_after)

@@ -51,17 +51,17 @@ def parse(text: str) -> Target:
     return Target(None, PRESETS[name], settings)
 
 
-def run_preset(preset: Preset, settings: Settings) -> Trace:
+def run_preset(preset: Preset, settings: Settings, stop_after: int | None = None) -> Trace:
     from explorer.recorder.programs import run_source
 
-    return run_source(f"{preset.key}.py", preset.program(settings))
+    return run_source(f"{preset.key}.py", preset.program(settings), stop_after)
 
 
 def trace_of(target: Target, arguments: Sequence[str] = (), stop_after: int | None = None) -> Trace:
     try:
         if target.path is None:
             assert target.preset and target.settings
-            return run_preset(target.preset, target.settings)
+            return run_preset(target.preset, target.settings, stop_after)
         if not target.is_program:
             return storage.load(target.path)
         from explorer.recorder.programs import run_file
@@ -78,7 +78,7 @@ def trace_of(target: Target, arguments: Sequence[str] = (), stop_after: int | No
 
 
 def record_command(script: Path, output: Path, arguments: Sequence[str], stop_after: int | None) -> list[str]:
-    limit = ["--stop-after", str(stop_after)] if stop_after else []
+    options = ["--quiet", *(["--stop-after", str(stop_after)] if stop_after else [])]
     return [
         sys.executable,
         "-u",
@@ -88,7 +88,7 @@ def record_command(script: Path, output: Path, arguments: Sequence[str], stop_af
         str(script.absolute()),
         "-o",
         str(output),
-        *limit,
+        *options,
         "--",
         *arguments,
     ]

@@ -26,6 +26,7 @@ class Summary(Data, frozen=True):
     rows: int = 0
     columns: int = 0
     data: bytes = b""  # Little-endian float32, or float64 where the tensor is that wide.
+    sketch: tuple[float, ...] = ()  # For a sampled .grad: a few fixed random projections of all its values.
 
     @property
     def size(self) -> int:
@@ -227,6 +228,7 @@ class Gap(Data, frozen=True, tag="gap"):
 
     passes: int
     steps: int
+    rounds: int  # Passes that one or more steps followed.
     cleared: bool
     pending: tuple[Repeated, ...] | None  # Its passes since the last step or clearing; None if too varied to list.
 

@@ -71,12 +71,13 @@ def test_a_script_runs_as_python_would_run_it(script, start):
             for x in torch.utils.data.DataLoader(Numbers(), num_workers=1, multiprocessing_context="{start}"):
                 sibling.double(w * x).backward()
             print("from Python"); os.write(1, b"from C"); atexit.register(print, "at exit")
+            atexit.register(lambda: print(len(__import__("pickle").dumps(Numbers())) and "pickled"))
             sys.exit(0)
     """)
     )
     got, output = report(path, "--", "--json", "3")
     assert got["passes"][-1]["leaves"] == [{"name": "w", "added_norm": 6, "grad_norm": 12}]
-    assert all(text in output for text in ("from Python", "from C", "at exit"))
+    assert all(text in output for text in ("from Python", "from C", "at exit", "pickled"))
 
 
 @pytest.mark.parametrize(
@@ -111,8 +112,13 @@ ENDLESS = program(
 )
 
 
-def test_stop_after(script):
-    got, _ = report(script(ENDLESS), "--stop-after", "3")
+@pytest.mark.parametrize(
+    "source",
+    [ENDLESS, ENDLESS.replace("    w.sum", "    try: w.sum") + "    except: pass"],
+    ids=["plain", "bare except"],
+)
+def test_stop_after(script, source):
+    got, _ = report(script(source), "--stop-after", "3")
     assert (len(got["passes"]), got["error"]) == (3, None)
 
 
@@ -131,9 +137,9 @@ def test_an_interrupted_run_is_saved(script, tmp_path, how):
 
 CELLS = [
     "%pip install torch\n!touch escaped\n%matplotlib inline\nimport torch",
-    "%%time\nw = torch.ones(2, requires_grad=True)\ndisplay(w)",
+    "#@title\n%%capture shown\nw = torch.ones(2, requires_grad=True)\ndisplay(w)",
     "\n%time loss = (w * 3).sum()\nloss.backward()",
-    "\nmissing",
+    "%%time\nshown.show(), missing",
 ]
 
 

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from explorer.analysis import words
 from explorer.analysis.windows import Agreement, agreement, vector
 from explorer.trace import Change, Gap, Pass, Summary, Trace
@@ -64,15 +66,16 @@ def _gradients(trace: Trace) -> tuple[dict[int, Grads], Grads, int]:
     steps: dict[int, Grads] = {}
     end: Grads = {}
     collected: Grads = {}
-    count = 0
+    count, stepped = 0, False
     for event in trace.events:
         if isinstance(event, Gap):
-            count += event.steps
+            count += event.rounds
         elif isinstance(event, Pass):
+            stepped = False
             end.update((g.leaf, g.after or g.added) for g in event.leaves if g.added)
         elif isinstance(event, Change) and event.kind == "step":
-            count += 1
-            steps[count] = dict(event.grads)
+            count, stepped = count + (not stepped), True  # Several optimizers stepping together make one step.
+            steps.setdefault(count, {}).update(event.grads)
         elif event.kind not in ("read", "clear"):
             (collected if event.kind == "collect" else end).update(event.grads)
     return steps, end | collected, count
@@ -102,5 +105,10 @@ def _row(step: int | None, name: str, a: Summary | None, b: Summary | None, tole
     if not a or not b or (a.shape, a.rows, a.columns) != (b.shape, b.rows, b.columns):
         return Row(step, name, norms, None, a is b is None)
     figures = agreement(vector([b]), vector([a]), a.sampled)
+    if len(a.sketch) == len(b.sketch) > 0:
+        sketched = agreement(np.array(b.sketch), np.array(a.sketch), sampled=True)
+        figures = sketched if sketched.relative_error > max(tolerance, 3 * figures.relative_error) else figures
+    if not a.finite and (a.data, a.nans, a.infs) == (b.data, b.nans, b.infs):
+        return Row(step, name, norms, None, True)
     close = figures.relative_error <= tolerance and math.isclose(a.norm, b.norm, rel_tol=max(tolerance, 1e-6))
     return Row(step, name, norms, figures, close or (a.norm < noise and b.norm < noise))

@@ -197,6 +197,8 @@ def _rebuild(window: Window, factors: list[float]) -> Agreement | None:
         return None
     got = vector([g.after for g in last if g.after])
     sampled = any(g.after.sampled for g in last if g.after)
+    if sampled and not got.any():
+        return None
     if window.left_out:  # Their additions are gone, so only a common factor can be undone.
         exact = vector([summary for g in last if (summary := g.unrounded or g.after)])
         alike = _close(max(factors), min(factors)) and not window.edits_inside and len(exact) == len(got)

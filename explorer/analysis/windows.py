@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from explorer.analysis.run import Run
-from explorer.trace import Change, Floats, Gap, Pass, Repeated, Summary
+from explorer.trace import Change, Event, Floats, Gap, Pass, Repeated, Summary
 
 
 @dataclass(eq=False)
@@ -38,13 +38,23 @@ def windows(run: Run) -> list[Window]:
             leaves = {leaf for leaf, grad in event.grads if grad}
             steps += event.kind == "step"
             if event.kind == "step" and leaves:
-                window = _filled(Window(event, steps, leaves), events[min(since[leaf] for leaf in leaves) : index])
+                start = min(since[leaf] for leaf in leaves)
+                drawn_on = [e for at, e in enumerate(events[start:index], start) if _feeds(e, at, leaves, since)]
+                window = _filled(Window(event, steps, leaves), drawn_on)
                 found += [window] if window.passes else []
             since.update((leaf, index + 1) for leaf, _ in event.grads)
     return found
 
 
-def _filled(window: Window, events: tuple[Pass | Change | Gap, ...]) -> Window:
+def _feeds(event: Event, index: int, leaves: set[int], since: dict[int, int]) -> bool:
+    if isinstance(event, Pass):
+        return event.kind == "backward" and any(
+            g.added and g.leaf in leaves and since[g.leaf] <= index for g in event.leaves
+        )
+    return not isinstance(event, Gap) or index >= max(since[leaf] for leaf in leaves)
+
+
+def _filled(window: Window, events: list[Event]) -> Window:
     norms: dict[int, float] = {}
     edits: list[Change] = []
     for event in events:
@@ -52,11 +62,10 @@ def _filled(window: Window, events: tuple[Pass | Change | Gap, ...]) -> Window:
             window.left_out += event.pending or ()
             window.complete &= event.pending is not None
         elif isinstance(event, Pass):
-            if event.kind == "backward" and any(g.added and g.leaf in window.leaves for g in event.leaves):
-                window.passes.append(event)
-                window.edits_inside += edits
-                edits, window.factor = [], 1.0
-                norms.update((g.leaf, g.after.norm) for g in event.leaves if g.after)
+            window.passes.append(event)
+            window.edits_inside += edits
+            edits, window.factor = [], 1.0
+            norms.update((g.leaf, g.after.norm) for g in event.leaves if g.after)
         elif event.kind in ("edit", "clip", "unscale", "all-reduce"):
             edited = {leaf: grad.norm for leaf, grad in event.grads if grad and leaf in norms and leaf in window.leaves}
             before, after = math.hypot(*(norms[leaf] for leaf in edited)), math.hypot(*edited.values())

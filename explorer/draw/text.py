@@ -131,7 +131,9 @@ def report(run: Run, findings: list[Finding], with_tree: bool) -> str:
             "",
             f"The program failed at {trace.where(trace.error.place)}: {trace.error.type}: {trace.error.message}",
         ]
-    return "".join(c if c.isprintable() or c == "\n" else "�" for c in "\n".join(lines))  # No escape codes from a file.
+    return "".join(
+        c if c.isprintable() or c in "\n\t" else "�" for c in "\n".join(lines)
+    )  # No escape codes from a file.
 
 
 def _json_number(value: float | None) -> float | str | None:
@@ -202,12 +204,10 @@ def comparison_report(comparison: Comparison, tolerance: float) -> str:
         a, b, error, cosine = map(words.number, (*row.norms, *figures))
         sample = "  (from a sample)" if row.figures and row.figures.sampled else ""
         rows.append(f"{row.step or 'end':<6}{row.name:{max(width, 11)}}{a:11}{b:11}{error:12}{cosine}{sample}")
-    outcome = (
-        f"Match: all {len(comparison.rows):,} gradients agree"
-        if comparison.match
-        else f"Mismatch: {len(wrong):,} of {len(comparison.rows):,} gradients differ"
+    outcome = "Match" if comparison.match else "Mismatch"
+    outcome += (
+        f": {len(comparison.rows) - len(wrong):,} of {len(comparison.rows):,} gradients agree within {tolerance:g}."
     )
-    outcome += f" (tolerance {tolerance:g})."
     return "\n".join([*lines, *_some(rows, "rows"), "", *comparison.remarks, *comparison.problems, outcome])
 
 

@@ -102,7 +102,7 @@ class Backward:
                 self._saved_bytes[address] = tensor.untyped_storage().nbytes()
             when, place, unchecked = self._changes.writes.get(address, (ABSENT, ABSENT, False))
             overwritten = place if when > internals.sequence_number(item.node) and not item.host else ABSENT
-            index = self._table.add(tensor, 256) if small else self._table.add_outline(tensor)
+            index = self._table.add(tensor, 256) if small and address else self._table.add_outline(tensor)
             self._saved.append((item, (name, index, overwritten, unchecked and overwritten != ABSENT)))
             if name == "total_weight" and len(values := summaries.summarize(tensor).values()) == 1:
                 self._counts[item] = float(values[0])
@@ -112,7 +112,7 @@ class Backward:
         self._hosts.append((item, len(self._firings)))
         item.origin.mark = self.mark
         self._registry.host = item.origin
-        if item.node.name() == "CompiledFunctionBackward":
+        if internals.op_name(item.node) == "CompiledFunctionBackward":
             self._registry.notice("Code under torch.compile is one node: the operations inside it cannot be seen.")
         else:
             internals.add_mode(self._mode)  # The engine resets the stack after each node.
@@ -250,7 +250,7 @@ class Backward:
         for item, incoming, outgoing in self._firings:
             if item not in scalar or not incoming or incoming[0] == ABSENT or tensors[incoming[0]].size != 1:
                 continue
-            op, reduction = item.node.name(), internals.saved_setting(item.node, "reduction")
+            op, reduction = internals.op_name(item.node), internals.saved_setting(item.node, "reduction")
             if not (op.startswith(("MeanBackward", "SumBackward")) or reduction in (1, 2)):
                 scalar.update(child for child in item.children if child)
                 continue

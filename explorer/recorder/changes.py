@@ -92,7 +92,7 @@ class Changes:
         made = origin.place if origin else NOWHERE
         if (made, place) not in self.non_leaf_uses and tensor.grad_fn:
             name = names.name_of(tensor, self._registry.places.user_frames())
-            self.non_leaf_uses[made, place] = NonLeafUse(how, place, made, tensor.grad_fn.name(), name)
+            self.non_leaf_uses[made, place] = NonLeafUse(how, place, made, internals.op_name(tensor.grad_fn), name)
 
     def given(self, optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> None:
         """An optimizer was handed a group of parameters, which it may have refused."""
@@ -112,6 +112,7 @@ class Changes:
     def step(self, optimizer: torch.optim.Optimizer, place: int) -> None:
         registry = self._registry
         tensors = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad and p.is_leaf]
+        tensors = [tensor for tensor in tensors if not torch.nn.parameter.is_lazy(tensor)]
         registry.find_names(tensors, [])
         grads = {registry.leaf_id(tensor): summaries.summarize_grad(tensor) for tensor in tensors}
         index = self._optimizer_id(optimizer)

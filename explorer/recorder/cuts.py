@@ -36,14 +36,14 @@ class Cuts:
     def cut(self, name: str, tensors: list[torch.Tensor]) -> int:
         """`name` made a constant out of `tensors`. A graph that a pass has already run has lost nothing by that."""
         registry = self._registry
-        live = [t for t in tensors if not ((origin := registry.origin(t.grad_fn)) and origin.mark)]
+        live = [t for t in tensors if not ((origin := registry.origin(internals.node_of(t))) and origin.mark)]
         if not live:
             return 0
         how = EXPLICIT_CUTS.get(name) or (f"{name.strip('_')}()" if torch.is_grad_enabled() else "no_grad")
         index = self._id(registry.places.here(), how)
         notes, visited = self._notes[index], (registry.key, index)
-        notes.update(registry.tensors.of(tensor) for tensor in live if tensor.grad_fn is None)
-        nodes = [tensor.grad_fn for tensor in live]
+        notes.update(registry.tensors.of(tensor) for tensor in live if internals.node_of(tensor) is None)
+        nodes = [internals.node_of(tensor) for tensor in live]
         while nodes:
             node: internals.Node = nodes.pop()
             if isinstance(node, internals.LeafNode):

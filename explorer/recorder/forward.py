@@ -48,7 +48,8 @@ class Forward:
         if (host := registry.host) and host.mark and site.place == host.mark.place:
             site, depth = Site(host.place), 1  # A checkpoint is recomputing library code.
 
-        self.cuts.notice_arrays(inputs)
+        if op.name not in ESCAPES:
+            self.cuts.notice_arrays(inputs)
         notes = [note for tensor in inputs if (note := registry.tensors.by_id.get(id(tensor)))]
         carried = 0
         for note in notes:
@@ -57,10 +58,10 @@ class Forward:
         if written or any(note.alias for note in notes):
             self._touched(op, notes, written, outputs, site, first)
 
-        tracked = [tensor for tensor in outputs if tensor.grad_fn is not None]
+        tracked = [tensor for tensor in outputs if internals.node_of(tensor) is not None]
         if tracked and internals.next_sequence_number() > first:
             carried |= self.cuts.added_number(op.name, args, site.place)
-            for constant in (tensor for tensor in outputs if tensor.grad_fn is None):
+            for constant in (tensor for tensor in outputs if not tensor.requires_grad):
                 self.broadcasts.follow(op.name, inputs, constant, site.place)
             return self._made_nodes(op, inputs, tracked, carried, site, depth == 0, first)
         return self._made_constants(op, inputs, outputs, carried, site.place, result)
@@ -78,7 +79,7 @@ class Forward:
 
     def returned(self, output: Any, first: int) -> None:
         """A module has returned: its result is what the calling line computed."""
-        origin = self._registry.origin(output.grad_fn) if isinstance(output, torch.Tensor) else None
+        origin = self._registry.origin(internals.node_of(output)) if isinstance(output, torch.Tensor) else None
         if origin and origin.first >= first and not origin.name:
             site, depth = self._registry.places.site(self._module_call)
             if depth == 1:
@@ -115,7 +116,7 @@ class Forward:
     def _steps_chained(self, node: internals.Node, inputs: list[torch.Tensor], place: int) -> int:
         """How many passes lie along this node's history. An in-place operation's input is behind its own node."""
         steps = 0
-        for child in (*(tensor.grad_fn for tensor in inputs), *(child for child, _ in node.next_functions)):
+        for child in (*map(internals.node_of, inputs), *(child for child, _ in node.next_functions)):
             if origin := self._registry.origin(child):
                 steps = max(steps, origin.steps + (origin.serial < self.last_pass))
         if steps > self.longest_chain[0]:
@@ -144,7 +145,7 @@ class Forward:
         if not torch.is_grad_enabled() or (op.name in ("detach", "data", "sign") and registry.places.called_directly()):
             cuts &= ~self.cuts.of_gradients  # The author knows that this gradient is a constant.
         for tensor in outputs:
-            if tensor.requires_grad and tensor.is_leaf and internals.base_of(tensor) is None:
+            if tensor.requires_grad and internals.base_of(tensor) is None and tensor.is_leaf:
                 registry.made(tensor)
             if cuts or (op.writes and id(tensor) in registry.tensors.by_id):
                 registry.tensors.of(tensor).cuts = (
@@ -168,7 +169,7 @@ class Forward:
         notes = self._registry.tensors
         known = notes.by_id.get(id(source))
         alias = known.alias if known else None
-        if not alias and source.requires_grad and source.is_leaf:
+        if not alias and source.requires_grad and internals.node_of(source) is None:
             alias = "values", notes.of(source)
         if view is not source and (known or alias or name == "data"):
             note = notes.of(view)

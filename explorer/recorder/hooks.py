@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import inspect
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -178,30 +179,30 @@ class Hooks(torch.overrides.TorchFunctionMode):
         return results
 
     def _before_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
-        if is_dynamo_compiling() or not self._is_ours() or self._stepping is optimizer:
+        if is_dynamo_compiling() or not self._is_ours() or self._stepping:  # A wrapper's inner step is the same step.
             return None
-        closure: Any = kwargs.get("closure") or next(iter(args[1:]), None)
-        place = self.registry.places.here()
+        self._stepping, place = optimizer, self.registry.places.here()
+        positional = len(args) > 1 and list(inspect.signature(type(optimizer).step).parameters)[1:2] == ["closure"]
+        closure: Any = args[1] if positional else kwargs.get("closure")
+        if not callable(closure):
+            return self.guarded(self.passes.changes.step, optimizer, place)
 
-        def step_begins() -> None:
+        def closure_then_step(*closure_args: Any, **closure_kwargs: Any) -> Any:
+            """The gradients that count are those that the closure leaves."""
+            self._stepping = None
+            loss = closure(*closure_args, **closure_kwargs)
             self._stepping = optimizer
             self.guarded(self.passes.changes.step, optimizer, place)
-
-        def closure_then_step() -> Any:
-            self._stepping = None
-            loss = closure()
-            step_begins()
             return loss
 
-        if not callable(closure):
-            return step_begins()
-        self._stepping = optimizer
-        if "closure" in kwargs:  # The gradients that count are those that the closure leaves.
-            return args, {**kwargs, "closure": closure_then_step}
-        return (args[0], closure_then_step, *args[2:]), kwargs
+        return (
+            ((args[0], closure_then_step, *args[2:]), kwargs)
+            if positional
+            else (args, kwargs | {"closure": closure_then_step})
+        )
 
-    def _after_step(self, *_: Any) -> None:
-        if not is_dynamo_compiling() and self._is_ours():
+    def _after_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        if not is_dynamo_compiling() and self._stepping is optimizer:
             self._stepping = None
 
 

@@ -46,14 +46,32 @@ _mode_count = _find("_C._len_torch_function_stack")
 _dispatch_mode = _find("_C._get_dispatch_mode")
 _dispatch_modes = _find("_C._len_torch_dispatch_stack")
 _has_storage = _find("_C._has_storage")
+_jit_is_tracing = _find("_C._is_tracing")
 _frames = _find("_C._dynamo.eval_frame")
 _find("_C._autograd.SavedTensor.data")
 
 sequence_number: Callable[[Node], int] = operator.methodcaller("_sequence_nr")
-identity: Callable[[torch.Tensor], tuple[int, int]] = operator.attrgetter("_cdata", "_version")
 base_of: Callable[[torch.Tensor], Any] = operator.attrgetter("_base")
 values_of: Callable[[torch.Tensor], torch.Tensor] = operator.methodcaller("_values")
 UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"
+
+
+def identity(tensor: torch.Tensor) -> tuple[int, int]:
+    """Equal only for the same tensor with no write in between."""
+    return tensor._cdata, 0 if tensor.is_inference() else tensor._version
+
+
+def op_name(node: Node) -> str:
+    """A custom Function's node is its ctx, on which the user may have set `name`."""
+    return type(node).__name__ if isinstance(node, PythonNode) else str(node.name()).rpartition("::")[2]
+
+
+def node_of(tensor: torch.Tensor) -> Node:
+    """Its grad_fn, which PyTorch refuses to give for some views whose base has been written to."""
+    try:
+        return tensor.grad_fn
+    except RuntimeError:
+        return None
 
 
 def inside_backward() -> bool:
@@ -69,7 +87,17 @@ def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
 def is_readable(tensor: torch.Tensor) -> bool:
     """False for tensors with no values of their own, and for those whose every operation runs someone's code."""
     plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-    return plain and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized or _is_batched(tensor))
+    if (
+        not plain
+        or tensor.is_meta
+        or tensor.is_nested
+        or tensor.is_quantized
+        or tensor.is_mkldnn
+        or _is_batched(tensor)
+    ):
+        return False
+    freed = _has_storage(tensor) and not is_wrapped(tensor) and not tensor.untyped_storage().nbytes()  # As FSDP does.
+    return not (freed and tensor.numel())
 
 
 def is_ordinary(tensor: torch.Tensor) -> bool:
@@ -116,7 +144,7 @@ def without_wrappers(module: torch.nn.Module) -> torch.nn.Module:
     """The user's module inside torch.compile and DistributedDataParallel."""
     if isinstance(module, torch.nn.parallel.DistributedDataParallel):
         return without_wrappers(module.module)
-    inner = module._modules.get("_orig_mod")
+    inner = module._modules["_orig_mod"] if "_orig_mod" in module._modules else None  # noqa: SIM401  TorchScript's has no get.
     return module if inner is None else without_wrappers(inner)
 
 
@@ -126,8 +154,8 @@ def compiler_is_watching() -> bool:
 
 
 def is_tracing() -> bool:
-    """True while the compiler runs code on stand-in tensors."""
-    return _dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+    """True while a compiler runs code to capture it, and would capture the recorder's own operations too."""
+    return _jit_is_tracing() or _dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
 def never_compile(function: Callable[..., Any], callees_too: bool) -> None:

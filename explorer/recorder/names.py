@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from explorer.recorder import internals
-from explorer.recorder.notes import ModuleNote, Notebook, TensorNote
+from explorer.recorder.notes import Call, ModuleNote, Notebook, TensorNote
 
 DEPTH = 3
 MOST_ITEMS = 200
@@ -26,9 +26,22 @@ def name_everything(frames: Iterable[FrameType], tensors: Notebook[TensorNote], 
         name_module(name, root, tensors, modules)
     for _, root in roots:  # Again for those already named: they may have gained parameters.
         name_module(modules.of(root).name, root, tensors, modules)
-    for name, value in found:
-        if _is_leaf(value) and not tensors.of(value).name:
-            tensors.of(value).name = name
+    leaves = [(name, tensors.of(value)) for name, value in found if _is_leaf(value)]
+    in_variables = {note for name, note in leaves if "[" not in name}
+    # A list whose other members have no variable outranks the loop variable that is left on one of them.
+    lists = {name.partition("[")[0] + "[" for name, note in leaves if note not in in_variables}
+    for name, note in sorted(leaves, key=lambda leaf: not leaf[0].startswith(tuple(lists))):
+        note.name = note.name or name
+
+
+def name_after_classes(calls: list[Call], tensors: Notebook[TensorNote], modules: Notebook[ModuleNote]) -> None:
+    """For modules that no variable holds."""
+    for call in sorted(calls, key=lambda call: call.depth):
+        if not call.module.name and (module := call.module.ref()) is not None:
+            inner = internals.without_wrappers(module)
+            name = modules.of(inner).name or type(inner).__name__
+            name_module(name, inner, tensors, modules)
+            call.module.name = name
 
 
 def name_module(
@@ -86,10 +99,10 @@ def _reachable(
             kind = type(value)
             if id(value) in seen or issubclass(kind, (str, int, float, type, ModuleType)):
                 continue
-            seen.add(id(value))
             if issubclass(kind, (torch.Tensor, nn.Module)):
                 yield name, value
             elif into_objects or issubclass(kind, (list, tuple, dict)):
+                seen.add(id(value))
                 deeper += itertools.islice(_members(name, value), MOST_ITEMS)
         level = deeper
 

@@ -7,10 +7,12 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import nbformat
 from IPython.core.compilerop import CachingCompiler
 from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
 from traitlets.config import Config
 
 from explorer.recorder.recording import Recording, Stop
@@ -19,7 +21,8 @@ from explorer.trace import Source
 _SKIPPED = {"pip", "conda", "mamba", "micromamba", "uv", "sx", "system", "sc", "bash", "sh", "script", "!"}
 _DISPLAY_ONLY = {"matplotlib", "config", "load_ext", "reload_ext", "autoreload", "tensorboard"}
 # These would compile the code under a name of their own, and its lines would be lost.
-_WRAPPERS = re.compile(r"\A(\s*)%%(?:time|capture)\b.*|^([ \t]*)%time[ \t]+", re.MULTILINE)
+_CELL_WRAPPER = re.compile(r"\A((?:[ \t]*(?:#.*)?\n)*)%%(time|capture)\b(.*)")
+_LINE_WRAPPER = re.compile(r"^([ \t]*)%time[ \t]+", re.MULTILINE)
 
 
 def prepare(path: Path, recording: Recording) -> Callable[[], None]:
@@ -64,15 +67,27 @@ def prepare(path: Path, recording: Recording) -> Callable[[], None]:
         os.chdir(path.parent)
         os.environ.setdefault("MPLBACKEND", "Agg")
         config = Config(HistoryManager={"enabled": False}, InteractiveShell={"colors": "nocolor", "xmode": "Plain"})
+        warnings.filterwarnings("ignore", "To exit: use")
         shell = Shell.instance(config=config, compiler_class=Compiler)
         try:
             for number, text in enumerate(cells, start=1):
-                current = Source(path.name, _WRAPPERS.sub(r"\1\2", text).lstrip("\n"), number)
-                blank_lines = len(text.split("\n")) - len(current.text.split("\n"))
-                current = Source(path.name, "#\n" * blank_lines + current.text, number)  # IPython drops blank lines.
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", "To exit: use")
-                    shell.run_cell(current.text).raise_error()
+                wrapper = _CELL_WRAPPER.match(text)
+                text = _CELL_WRAPPER.sub(r"\1# %%\2\3", text)
+                if "run_line_magic('time'" in shell.transform_cell(text):
+                    text = _LINE_WRAPPER.sub(r"\1", text)
+                if "google.colab" in text and "google.colab" not in sys.modules:
+                    recording._notice("google.colab is not available here, so its calls do nothing.")
+                    sys.modules["google.colab"] = mock.MagicMock()
+                # IPython drops the blank lines that open a cell.
+                current = Source(
+                    path.name, re.sub(r"\A\s*\n", lambda blank: "#\n" * blank[0].count("\n"), text), number
+                )
+                shell.execution_count, captures = number, bool(wrapper and wrapper[2] == "capture")
+                with capture_output(captures, captures, captures) as output:
+                    result = shell.run_cell(current.text)
+                if wrapper and captures and (name := wrapper[3].rpartition(" ")[2]).isidentifier():
+                    shell.user_ns[name] = output
+                result.raise_error()
         finally:
             Shell.clear_instance()
 

@@ -1,6 +1,7 @@
 """What the recorder remembers about live tensors, modules and nodes. Each note dies with the thing it is about."""
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -34,8 +35,8 @@ class Notebook(Generic[Kept]):
             note.ref = self._reference(thing)
 
     def _reference(self, thing: object) -> Callable[[], Any]:
-        key, notes = id(thing), self.by_id
-        return weakref.ref(thing, lambda _: notes.pop(key, None))
+        """The callback runs no Python code, where a Ctrl-C would be swallowed."""
+        return weakref.ref(thing, functools.partial(self.by_id.pop, id(thing)))
 
 
 @dataclass(slots=True, eq=False)

@@ -1,6 +1,5 @@
 """Runs each call of the autograd engine under a Backward, and files what it measured."""
 
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ from explorer.recorder.backward import Backward
 from explorer.recorder.changes import Changes
 from explorer.recorder.forward import Forward
 from explorer.recorder.keeper import Keeper
-from explorer.recorder.notes import Mark
+from explorer.recorder.notes import Mark, Notebook
 from explorer.recorder.registry import Registry
 from explorer.recorder.retention import Retention
 from explorer.trace import ABSENT, Change, LeafGradient, Pass, Summary
@@ -30,7 +29,7 @@ class Passes:
         self.count = 0
         self.current: Backward | None = None
         self._during: list[Change] = []  # From hooks, as when an optimizer steps inside backward.
-        self._marks: weakref.WeakSet[Mark] = weakref.WeakSet()
+        self._marks: Notebook[Callable[[], Mark]] = Notebook(lambda reference: reference)
         self._alive = 0
         self._unrounded: dict[int, tuple[Summary, Summary]] = {}  # The sum, and the .grad that it stands for.
 
@@ -41,7 +40,7 @@ class Passes:
         self.changes.new_pass()
         self.count += 1
         mark = Mark(self.count, self._registry.places.here(), freed=not keep_graph)
-        self._alive = len(self._marks)
+        self._alive = len(self._marks.by_id)
         self.current = Backward(self._registry, self.changes, self._mode, mark, create_graph, self._guarded)
         self.current.attach(outputs)
 
@@ -111,8 +110,8 @@ class Passes:
         steps, place = self.forward.longest_chain
         if steps >= SUSPICIOUS_GRAPHS:
             self.keeper.place = place
-        elif len(self._marks) > SUSPICIOUS_GRAPHS and not self.keeper.searched:
-            self.keeper.search(min(old.number for old in self._marks))
+        elif len(self._marks.by_id) > SUSPICIOUS_GRAPHS and not self.keeper.searched:
+            self.keeper.search(next(iter(self._marks.by_id.values()))().number)
         if accumulates and not internals.inside_transform():
-            self._marks.add(mark)
+            self._marks.of(mark)
             self.forward.last_pass = next(self._registry.clock)

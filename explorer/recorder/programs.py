@@ -5,20 +5,22 @@ import importlib.util
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
 import torch
 
 from explorer.recorder.recording import Recording, Stop
 from explorer.trace import Source, Trace
 
 
-def run_source(title: str, text: str) -> Trace:
+def run_source(title: str, text: str, stop_after: int | None = None) -> Trace:
     """Record a program of the project's own, leaving the random state as it was."""
-    filename = f"<{title}>"
-    with contextlib.suppress(Exception), Recording(title) as recording, torch.random.fork_rng(devices=[]):
+    filename, recording = f"<{title}>", Recording(title, stop_after)
+    with contextlib.suppress(Exception, Stop), recording, torch.random.fork_rng(devices=[]):
         recording._add_source(filename, Source(title, text))
         exec(compile(text, filename, "exec"), {"__name__": "__main__"})
     return recording.trace
@@ -31,26 +33,27 @@ def run_file(
     progress: Callable[[int], None] = lambda passes: None,
 ) -> Trace:
     """Record a script or a notebook. Its errors end up in the trace; OSError and ValueError mean it is unreadable."""
-
-    def before_pass(done: int) -> None:
-        if stop_after is not None and done >= stop_after:
-            recording._notice(f"The script was stopped after {done} passes, as asked.")
-            raise Stop
-        progress(done + 1)
-
-    recording = Recording(path.name, before_pass)
-    if path.suffix.lower() == ".ipynb":
+    recording, process, is_notebook = (
+        Recording(path.name, stop_after, progress),
+        os.getpid(),
+        path.suffix.lower() == ".ipynb",
+    )
+    if is_notebook:
         from explorer.recorder.notebooks import prepare
     else:
         prepare = _prepare_script
+    run = prepare(path.absolute(), recording)
     with _as_main(path, arguments):
-        run = prepare(path.absolute(), recording)
         try:
             with recording:
                 run()
         except BaseException as error:
-            if recording.trace.error and path.suffix.lower() != ".ipynb":
+            if os.getpid() != process:
+                raise
+            if recording.trace.error and not is_notebook:
                 _print_error(error)
+    if os.getpid() != process:  # A fork of the script has reached its end. Only the parent reports.
+        sys.exit(0)
     return recording.trace
 
 
@@ -74,15 +77,15 @@ def _prepare_script(path: Path, recording: Recording) -> Callable[[], None]:
 
 @contextlib.contextmanager
 def _as_main(path: Path, arguments: Sequence[str]) -> Iterator[None]:
-    """Set the process up as `python script.py` does."""
-    main, argv, search_path, folder = sys.modules["__main__"], sys.argv, sys.path, os.getcwd()
+    """Set the process up as `python script.py` does. The module stays, for the script's threads and exit handlers."""
     sys.modules["__main__"], sys.argv = ModuleType("__main__"), [str(path), *arguments]
-    sys.path = [str(path.resolve().parent), *search_path]
+    folder = str(path.resolve().parent)
+    sys.path.insert(0, folder)
     try:
-        yield
-    finally:
-        sys.modules["__main__"], sys.argv, sys.path = main, argv, search_path
-        os.chdir(folder)
+        with warnings.catch_warnings(), np.errstate(**np.geterr()):
+            yield
+    finally:  # Last from now on, so that the script's neighbours shadow nothing that the report imports.
+        sys.path.sort(key=lambda entry: entry == folder)
 
 
 def _print_error(error: BaseException) -> None:

@@ -1,10 +1,12 @@
 """One recording, from start to Trace."""
 
 import contextlib
+import sys
 import threading
 import traceback
 from collections.abc import Callable
 from types import TracebackType
+from typing import Any
 
 import torch
 
@@ -26,9 +28,11 @@ class Stop(BaseException):
 class Recording:
     """A context manager that watches the PyTorch code inside it. Afterwards, `trace` is what it saw."""
 
-    def __init__(self, title: str = "", before_pass: Callable[[int], None] = lambda count: None) -> None:
-        self._title = title
-        self._before_pass = before_pass
+    def __init__(
+        self, title: str = "", stop_after: int | None = None, progress: Callable[[int], None] = lambda count: None
+    ) -> None:
+        self._title, self._stop_after, self._progress = title, stop_after, progress
+        self._stopped = False
         self._trace: Trace | None = None
         self._undo = contextlib.ExitStack()
 
@@ -77,11 +81,28 @@ class Recording:
             failure,
         )
 
+    def _before_pass(self, done: int) -> None:
+        if self._stop_after is None or done < self._stop_after:
+            return self._progress(done + 1)
+        self._notice(f"The script was stopped after pass {done}, as asked.")
+        if self._stopped:  # A bare `except:` caught it last time. Raise again from inside that handler.
+            sys.settrace(lambda *_: None)
+            for frame in self._hooks.registry.places.user_frames():
+                frame.f_trace = _stop_at_next_line
+        self._stopped = True
+        raise Stop
+
     def _add_source(self, filename: str, source: Source) -> None:
         self._hooks.registry.places.add_source(filename, source)
 
     def _notice(self, text: str) -> None:
         self._hooks.registry.notice(text)
+
+
+def _stop_at_next_line(_: object, event: str, __: object) -> Any:
+    if event == "line":
+        raise Stop
+    return _stop_at_next_line
 
 
 def _failure(registry: Registry, error: BaseException | None) -> Failure | None:

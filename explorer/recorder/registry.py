@@ -50,13 +50,11 @@ class Registry:
     def find_names(self, tensors: list[torch.Tensor], calls: list[Call]) -> None:
         if all(self.tensors.of(tensor).name for tensor in tensors) and all(call.module.name for call in calls):
             return
-        names.name_everything(self.places.user_frames(), self.tensors, self.modules)
-        for call in sorted(calls, key=lambda call: call.depth):
-            if not call.module.name and (module := call.module.ref()) is not None:
-                inner = internals.without_wrappers(module)
-                name = self.modules.of(inner).name or type(inner).__name__
-                names.name_module(name, inner, self.tensors, self.modules)
-                call.module.name = name
+        try:
+            names.name_everything(self.places.user_frames(), self.tensors, self.modules)
+            names.name_after_classes(calls, self.tensors, self.modules)
+        except Exception as error:  # The search touches all kinds of objects, and a name is not worth a pass.
+            self.notice(f"Some parameters or modules could not be named ({type(error).__name__}).")
         for tensor in tensors:
             note = self.tensors.of(tensor)
             line = self.places.places[note.place].line

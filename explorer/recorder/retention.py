@@ -118,11 +118,11 @@ class Retention:
             self._kept.append(unit)
             return
         last = self._kept[-1] if self._kept else None
-        gap = last if isinstance(last, Gap) else Gap(0, 0, False, ())
+        gap = last if isinstance(last, Gap) else Gap(0, 0, 0, False, ())
         cleared = any(change.kind == "clear" for change in unit.changes)
         pending = () if cleared or unit.steps else _with_pass(gap.pending, unit.event)
         self._kept[len(self._kept) - (gap is last) :] = [
-            Gap(gap.passes + 1, gap.steps + unit.steps, gap.cleared or cleared, pending)
+            Gap(gap.passes + 1, gap.steps + unit.steps, gap.rounds + bool(unit.steps), gap.cleared or cleared, pending)
         ]
 
     def _summarize(self, event: Pass) -> None:

@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
+import msgspec
 import numpy as np
 import torch
 
@@ -15,6 +16,7 @@ from explorer.trace import ABSENT, Summary, matrix_shape
 WHOLE = 4096  # A leaf with up to this many values is stored whole.
 BATCH_VALUES = 2**19
 CHUNK = 4096
+SKETCH = 16
 
 
 @contextlib.contextmanager
@@ -54,7 +56,33 @@ def summarize(tensor: torch.Tensor, most: int | None = None) -> Summary:
 
 def summarize_grad(leaf: torch.Tensor) -> Summary | None:
     with internals.unobserved():
-        return None if leaf.grad is None else summarize(leaf.grad)
+        if leaf.grad is None:
+            return None
+        summary = summarize(leaf.grad)
+        sketched = summary.data and summary.sampled and summary.finite and not leaf.grad.is_complex()
+        return msgspec.structs.replace(summary, sketch=_sketch(leaf.grad)) if sketched else summary
+
+
+def _sketch(tensor: torch.Tensor) -> tuple[float, ...]:
+    """A sample can miss all that matters, as in an embedding's few used rows. Every value counts in these."""
+    with measuring(), torch.autocast(tensor.device.type, enabled=False):
+        tensor = internals.unwrapped(tensor).detach()
+        tensor = tensor if tensor.element_size() >= 4 else tensor.float()
+        height, width = matrix_shape(tuple(tensor.shape))
+        weights = torch.from_numpy(_weights(height)).to(tensor.device, tensor.dtype)
+        if tensor.layout == torch.strided:
+            row = weights @ tensor.reshape(height, width)
+        elif (tensor := _coalesced(tensor)).shape == (height, width) and tensor.dense_dim() == 1:
+            row = weights[tensor.indices()[0]] @ tensor.values()
+        else:
+            return ()
+        mixed = row.cpu().double().numpy() * _weights(len(row))
+    return tuple(np.bincount(np.arange(len(mixed)) % SKETCH, mixed).tolist())
+
+
+@functools.lru_cache(64)
+def _weights(count: int) -> np.ndarray:
+    return np.random.RandomState(0).standard_normal(count)
 
 
 def total(parts: list[Summary]) -> Summary | None:

@@ -97,7 +97,7 @@ class Walk:
         for item in ordered:
             origin = item.origin
             if item.tensor is None:
-                op = item.node.name().rpartition("::")[2]
+                op = internals.op_name(item.node)
                 edges = tuple([child.index if child else ABSENT for child in item.children])
                 labels = (origin.place, scope_id(origin.call), origin.name, origin.role, origin.order)
                 statistics = "BatchNorm" in op and _uses_batch_statistics(item.node)

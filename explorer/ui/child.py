@@ -84,17 +84,17 @@ class Child:
             env=os.environ | {"PYTHONIOENCODING": "utf-8"},
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0) if sys.platform == "win32" else 0,
         )
-        reader = threading.Thread(target=self._read, args=(process, file), daemon=True)
+        reader = threading.Thread(target=self._read, args=(process,), daemon=True)
         reader.start()
         status = process.wait()
         reader.join(timeout=1)  # A worker that outlives the script may hold the pipe open.
         return status
 
-    def _read(self, process: subprocess.Popen[str], file: Path) -> None:
+    def _read(self, process: subprocess.Popen[str]) -> None:
         while process.stdout and (line := process.stdout.readline(LONGEST_LINE)):
             if line.startswith("recording: pass"):
                 self.progress = line.removeprefix("recording: ").strip()
-            elif str(file) not in line:
+            else:
                 self._lines.append(_ESCAPE_CODES.sub("", line))
 
 

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -11,7 +12,10 @@ EXPECTED = json.loads((CASES / "expected.json").read_text())
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_case(name):
+def test_case(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    monkeypatch.setattr(sys, "argv", sys.argv)
+    monkeypatch.setattr(sys, "path", list(sys.path))
     expected, trace = EXPECTED[name], run_file(CASES / name)
     findings = explorer.diagnose(trace)
     alarms = [finding for finding in findings if finding.severity != "note"]

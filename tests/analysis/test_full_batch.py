@@ -84,3 +84,27 @@ def test_compare():
     assert not reseeded.same_start and "starting weights differ" in reseeded.remarks[0]
     assert compare(preset_trace("linear"), preset_trace("linear", strategy="autograd-grad"), 1e-4).match
     assert not compare(preset_trace("linear"), preset_trace("linear", steps=4), 1e-4).match
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_compare_sees_rows_that_the_sample_misses(sparse):
+    body = "table = nn.Embedding(20000, 64, sparse={})\n({} * table(torch.tensor([7, 9])).sum()).backward()"
+    assert compare(trace_of(body.format(False, 1)), trace_of(body.format(sparse, 1)), 1e-4).match
+    [row] = compare(trace_of(body.format(False, 1)), trace_of(body.format(sparse, -1)), 1e-4).rows
+    assert not row.match and row.figures.cosine == pytest.approx(-1)
+
+
+def test_optimizers_that_step_together_make_one_step():
+    split = source([12]).replace("opt.step()", "[torch.optim.SGD([p], 0.1).step() for p in model.parameters()]")
+    assert compare(trace_of(source([12])), trace_of(split), 1e-4).match
+
+
+def test_a_parameter_that_joins_later_does_not_widen_the_window():
+    trace = trace_of("""
+        body, head = nn.Linear(2, 2).requires_grad_(False), nn.Linear(2, 1)
+        opt = torch.optim.SGD([*body.parameters(), *head.parameters()], 0.1)
+        for step in range(4):
+            body.requires_grad_(step > 1)
+            opt.zero_grad(); head(body(torch.randn(3, 2))).mean().backward(); opt.step()
+    """)
+    assert verdicts(Run(trace)) == []

@@ -129,11 +129,7 @@ def test_a_click_on_the_overview_goes_to_that_leaf_and_pass(view):
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 16), (2, 4), (100, 128), (4, 3, 3, 3)])
 def test_the_chart_keeps_one_scale_for_any_shape(view, shape):
-    page = view(
-        trace_of(
-            f"w = torch.ones({shape}, requires_grad=True)\nfor _ in range(4): w.sum().backward()"
-        )
-    )
+    page = view(trace_of(f"w = torch.ones({shape}, requires_grad=True)\nfor _ in range(4): w.sum().backward()"))
     scale = (
         "(p => [p.data[4].zmax ?? p.layout.yaxis3.range[1], (p.data[4].z ?? "
         "p.data[4].y).flat()[0]])(document.querySelector('.equation .plot'))"

@@ -11,7 +11,7 @@ from torch import nn
 
 import explorer
 from explorer import storage
-from tests.support import CASES, preset_trace
+from tests.support import CASES, gradient, plain, preset_trace, program, trace_of, values
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -133,3 +133,32 @@ def test_a_missing_internal_is_named():
 
     with pytest.raises(ImportError, match="needs torch._C._no_such_thing"):
         internals._find("_C._no_such_thing")
+
+
+ODD_PROGRAMS = {
+    "torchscript": "idle = torch.jit.script(nn.Linear(1, 1)); out = torch.jit.trace(model, x)(x)",
+    "ctx.name": """
+class Named(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: setattr(ctx, "name", "mine") or x * 2)
+    backward = staticmethod(lambda ctx, g: g * 2)
+out = Named.apply(model(x))""",
+    "freed storage": """
+hidden = model(x); copy = hidden.detach().clone(); out = hidden.sin(); size = hidden.untyped_storage().nbytes()
+hidden.untyped_storage().resize_(0)
+def gather(_): hidden.untyped_storage().resize_(size); hidden.data.copy_(copy)
+out.register_hook(gather)""",
+    "a write to a view": "table = nn.Embedding(3, 3, padding_idx=0); out = model(table(torch.tensor([0, 1])))",
+    "step(model)": """
+class Odd(torch.optim.SGD):
+    def step(self, net): return list(net.parameters())
+Odd(model.parameters()).step(model); out = model(x)""",
+    "gradcheck": "assert torch.autograd.gradcheck(torch.sin, x.double().requires_grad_()); out = model(x)",
+}
+
+
+@pytest.mark.parametrize("name", ODD_PROGRAMS)
+def test_odd_programs(name):
+    body = f"model, x = nn.Linear(3, 2), torch.randn(3)\n{ODD_PROGRAMS[name]}\nout.sum().backward()"
+    trace, expected = trace_of(body), plain(program(body))["model"].weight.grad
+    assert trace.error is None and explorer.diagnose(trace) == []
+    assert values(gradient(trace, "model.weight").after).tolist() == expected.tolist()

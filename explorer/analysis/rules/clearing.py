@@ -123,8 +123,9 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
             f"The step at {run.trace.where(step.place)} {result}."
         )
         fix = "Clear right after step(), or before the first backward() that feeds it."
-        # A backward() line that never feeds a step is a trial run or a probe.
-        severity: Severity = "warning" if empty or contribution.event.place in stepped_places else "note"
+        habit = sum(other.event.place == contribution.event.place for _, other, *_ in found) > 1
+        # A backward() line that is thrown away once, and never feeds a step, is a trial run.
+        severity: Severity = "warning" if empty or habit or contribution.event.place in stepped_places else "note"
         yield run.finding(
             "cleared-before-step", severity, clear.place, message, fix, contribution.event, (), tuple(leaves)
         )

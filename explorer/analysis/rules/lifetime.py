@@ -41,6 +41,8 @@ def in_place(run: Run) -> Iterator[Finding]:
         raised = flow.event.failure == "overwritten"
         if raised:
             changed = [saved for saved in changed if saved.node not in flow.fired and not saved.unchecked]
+        elif flow.event.kind == "grad":  # gradcheck nudges its inputs through .data, and puts them back.
+            continue
         elif changed:
             old = flow.below(link.node for link in flow.event.links)  # That is growing-graph's to report.
             changed = [s for s in changed if s.unchecked and s.node in flow.fired and s.node not in old]

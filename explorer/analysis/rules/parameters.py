@@ -91,6 +91,7 @@ def _judge(run: Run, leaf: Leaf, ids: list[int]) -> tuple[Severity, str]:
     if run.trace.optimizers and all(optimizer.born < leaf.born for optimizer in run.trace.optimizers):
         return "warning", "It was made after the optimizer: build the optimizer once the model is complete."
     flow = next(flow for flow in run.backwards if ids[0] in flow.leaf_nodes)
-    used = [flow.parents[node][0][0] for index, node in flow.leaf_nodes.items() if index in ids and flow.parents[node]]
-    head_only = run.trained.isdisjoint(flow.leaves_in(flow.below(used)))
+    trained_part = flow.above(node for index, node in flow.leaf_nodes.items() if index in run.trained)
+    own_part = flow.above(node for index, node in flow.leaf_nodes.items() if index in ids) - trained_part
+    head_only = any(flow.from_data[node] for node in own_part)
     return "note" if head_only else "warning", hand_over
