@@ -16,7 +16,8 @@ from explorer.trace import ABSENT, Change, Gap, Graph, Pass, Summary, Trace, mat
 
 VERSION = 1
 MOST_BYTES = 256 * 2**20
-MOST_NODES = 1_000_000
+BYTES_PER_NODE = 128  # The limit on nodes follows from the limit on size.
+MOST_PASSES = 1024
 MOST_NESTING = 100
 
 
@@ -65,6 +66,7 @@ def decode(content: bytes, most_bytes: int = MOST_BYTES) -> Trace:
     except (zlib.error, msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise TraceFileError(f"The trace file is damaged: {str(error)[:120]!r}.") from None
     _check(trace)
+    _check_limits(trace, most_bytes // BYTES_PER_NODE)
     return trace
 
 
@@ -80,8 +82,6 @@ def _refer(ids: Iterable[int], table: Sized, what: str, lowest: int = 0) -> None
 
 def _check(trace: Trace) -> None:
     """msgspec has checked the types. This checks that ids and sizes agree, so that later stages can trust them."""
-    if sum(len(graph.nodes) for graph in trace.graphs) > MOST_NODES:
-        raise TraceFileError(f"The trace has more than the limit of {MOST_NODES:,} nodes.")
     _refer((place.source for place in trace.places), trace.sources, "source", ABSENT)
     placed = (*trace.leaves, *trace.optimizers, *trace.cuts, *trace.broadcasts, *trace.non_leaf_uses, trace.error)
     places = [trace.keeper, *(item.place for item in placed if item), *(use.made for use in trace.non_leaf_uses)]
@@ -101,6 +101,14 @@ def _check(trace: Trace) -> None:
             _check_summaries(summary for _, summary in event.grads)
         else:
             _check_gap(trace, event)
+
+
+def _check_limits(trace: Trace, most_nodes: int) -> None:
+    """A small file can describe a great deal of work, by using one graph many times."""
+    if max(len(trace.passes), len(trace.history)) > MOST_PASSES:
+        raise TraceFileError(f"The trace has more than the limit of {MOST_PASSES:,} full passes.")
+    if sum(len(trace.graphs[event.graph].nodes) for event in trace.passes) + len(trace.leaves) > most_nodes:
+        raise TraceFileError(f"The trace's passes have more than the limit of {most_nodes:,} nodes.")
 
 
 def _check_gap(trace: Trace, gap: Gap) -> None:

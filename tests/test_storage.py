@@ -58,6 +58,7 @@ def test_refusals(monkeypatch):
         (b"gradtrace 1\n" + gzip.compress(b"\x91" * 100_000), "damaged"),
         (b"gradtrace 1\n" + gzip.compress(bytes(2**21)), "more than the limit of 1 MB"),
         (packed(msgspec.structs.replace(trace, leaves=())), "inconsistent"),
+        (packed(msgspec.structs.replace(trace, history=trace.history * 600)), "1,024 full passes"),
         (
             packed(msgspec.structs.replace(trace, graphs=(msgspec.structs.replace(graph, scopes=scopes),))),
             "deeper than",
@@ -66,7 +67,7 @@ def test_refusals(monkeypatch):
         with pytest.raises(explorer.TraceFileError, match=reason) as refusal:
             storage.decode(content, 2**20)
         assert "\n" not in str(refusal.value)
-    monkeypatch.setattr(storage, "MOST_NODES", 3)
+    monkeypatch.setattr(storage, "BYTES_PER_NODE", storage.MOST_BYTES // 3)
     with pytest.raises(explorer.TraceFileError, match="limit of 3 nodes"):
         storage.decode(good)
 

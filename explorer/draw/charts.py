@@ -11,6 +11,7 @@ from explorer.analysis import words
 from explorer.trace import Trace
 
 Figure = dict[str, Any]
+MOST_CELLS = 256_000  # In the overview: 1,000 leaves of the longest run.
 _STAND_IN = {"negative": "#000001", "zero": "#000002", "positive": "#000003", "accent": "#000004", "alarm": "#000005"}
 _STAND_IN |= {"muted": "#000006", "border": "#000007", "text": "#000008", "second": "#000009", "leaf": "#00000a"}
 _C = _STAND_IN  # Plotly accepts only real colours, so these hold the places of the theme's.
@@ -166,6 +167,7 @@ def _overview_template() -> Figure:
 def overview(trace: Trace, leaves: list[int]) -> Figure:
     """What each pass added to each leaf. Where a column stands for several passes, it shows their largest."""
     spans, template = trace.history, _overview_template()
+    leaves = leaves[: MOST_CELLS // (len(spans) or 1)]
     names = [html.escape(trace.leaves[leaf].name[-40:], quote=False) for leaf in leaves]
     when = [f"pass {s.first:,}" if s.passes == 1 else f"passes {s.first:,}–{s.first + s.passes - 1:,}" for s in spans]
     norms = [[span.norms[leaf] if leaf < len(span.norms) else None for span in spans] for leaf in leaves]

@@ -12,10 +12,13 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+import torch
+
 from explorer.trace import ABSENT, NOWHERE, Place, Source
 
 _OURS = str(Path(__file__).parents[1]) + os.sep
-_LIBRARIES = (_OURS, sysconfig.get_path("stdlib") + os.sep, sysconfig.get_path("scripts") + os.sep)
+_FOLDERS = (Path(torch.__file__).parent, sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"))
+_LIBRARIES = (_OURS, *(f"{folder}{os.sep}" for folder in _FOLDERS))
 _MOST_CODE = 200
 
 

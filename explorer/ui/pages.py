@@ -13,7 +13,7 @@ from explorer.presets.preset import Preset, Settings
 from explorer.trace import Trace
 
 MOST_CACHED_BYTES, MOST_CACHED = 48 * 2**20, 64
-MOST_UPLOAD_BYTES = 64 * 2**20  # Unpacked, on a server that strangers may use.
+MOST_UPLOAD_BYTES = 32 * 2**20  # Unpacked, on a server that strangers may use.
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _Cache:
 
 
 _cache = _Cache()
-_uploads = threading.Semaphore(2)  # Bounds the memory of uploads that are being unpacked at once.
+_uploads = threading.Lock()  # One upload is unpacked at a time, which bounds their memory.
 
 
 def preset_page(preset: Preset, settings: Settings) -> Page:

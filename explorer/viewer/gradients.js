@@ -39,7 +39,7 @@ function overview(store) {
   chart.addEventListener("click", (/** @type {MouseEvent} */ event) => {
     const area = chart.querySelector(".nsewdrag")?.getBoundingClientRect();
     const stop = page.overviewStops[Math.floor(((event.clientX - area?.left) / area?.width) * page.overviewStops.length)];
-    const leaf = page.leafOrder[Math.floor(((event.clientY - area?.top) / area?.height) * page.leafOrder.length)];
+    const leaf = page.leafOrder[Math.floor(((event.clientY - area?.top) / area?.height) * page.charts.overview.data[0].z.length)];
     if (stop === undefined || leaf === undefined) return;
     store.go(stop, Infinity, { playing: false });
     store.chooseLeaf(leaf);

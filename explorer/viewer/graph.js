@@ -69,8 +69,7 @@ export class GraphPanel {
     this.picture = assemble(store.page, store.view, this.open);
     this.boxes = this.picture.boxes.map((box) => drawBox(store, box));
     this.edges = labelSpots(this.picture).map((spot, index) => drawEdge(store, this.picture.edges[index], spot));
-    const frames = this.boxes.filter((_, index) => this.picture.boxes[index].inside);
-    show(this.scene, [...frames, ...this.edges, ...this.boxes.filter((box) => !frames.includes(box))]);
+    show(this.scene, [...this.edges, ...this.boxes]);
     this.paint();
     this.light();
   }
