@@ -34,7 +34,9 @@ def test_commands_run(session, tmp_path):
         if name != "view":
             assert command(name, *arguments, cwd=tmp_path).returncode == 0, line
             continue
-        with serving([sys.executable, "-m", "explorer", name, "--no-browser", "--port", "PORT", *arguments], tmp_path) as server:
+        with serving(
+            [sys.executable, "-m", "explorer", name, "--no-browser", "--port", "PORT", *arguments], tmp_path
+        ) as server:
             assert urllib.request.build_opener(urllib.request.ProxyHandler({})).open(server.url).status == 200
 
 

@@ -19,6 +19,7 @@ RULES: tuple[Callable[[Run], Iterable[Finding]], ...] = (
     parameters.not_in_optimizer,
     sizes.zero_gradient,
     sizes.vanishing,
+    sizes.vanishing_through_time,
     sizes.exploding_with_depth,
     sizes.exploding_with_steps,
     clearing.stale_gradient,
@@ -45,5 +46,6 @@ def diagnose_run(run: Run) -> list[Finding]:
     found = sorted((finding for rule in RULES for finding in rule(run)), key=lambda f: SEVERITIES.index(f.severity))
     by_cause: dict[tuple[object, ...], Finding] = {}
     for finding in found:
-        by_cause.setdefault((finding.kind, finding.file, finding.cell, finding.line), finding)
+        cause = finding.fix if finding.kind == "accumulation-mismatch" else ""  # One line can have several of these.
+        by_cause.setdefault((finding.kind, finding.file, finding.cell, finding.line, cause), finding)
     return list(by_cause.values())

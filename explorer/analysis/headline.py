@@ -48,7 +48,8 @@ def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], 
     if only_grad:
         last = {g.leaf: g.added for event in trace.passes for g in event.leaves if g.added}
         returned = words.listing(f"{words.size(added)} for {trace.leaves[leaf].name}" for leaf, added in last.items())
-        return f"{calls} returned {returned or 'gradients'}"
+        order = 1 + max((node.order for graph in trace.graphs for node in graph.nodes), default=0)
+        return f"{calls}{f' (order {order})' if order > 1 else ''} gave {returned or 'gradients'}"
     last_frame = next((frame for frame in reversed(frames) if frame.added), frames[-1])
     if last_frame.kind == "share":
         return (
@@ -60,9 +61,10 @@ def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], 
 
 def _outcome(findings: list[Finding], verdicts: list[Verdict]) -> str:
     if differing := [verdict for verdict in verdicts if verdict.answer == "differs"]:
-        figures = differing[0].figures
-        amount = f"{figures.relative_error:.0%} off" if figures else "not"
-        return f"; step {differing[0].window.number} is {amount} the full batch's gradient"
+        errors = [verdict.figures.relative_error for verdict in differing if verdict.figures]
+        if len(differing) > 1:
+            return f"; {len(differing)} are not the full batch" + (f", up to {max(errors):.0%} off" if errors else "")
+        return f"; step {differing[0].window.number} is {f'{errors[0]:.0%} off' if errors else 'not'} the full batch"
     if alarms := [finding for finding in findings if finding.severity != "note"]:
         return f", with {words.count(len(alarms), 'fault')}"
     return ", equal to the full batch" if verdicts and all(verdict.answer == "equal" for verdict in verdicts) else ""

@@ -9,10 +9,15 @@ SETTING = "AUTOGRAD_EXPLORER_BROWSER"
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome", "msedge")
 _PARTS = {"graph": ".graph", "chart": ".charts", "viewer": ".viewer"}
 MOST_FRAMES = 60
+_NO_CONTROLS = """
+.ax :is(.search, .check, .zoom, .transport, .bar > button, .tabs [aria-pressed=false]) { display: none !important; }
+.ax .charts select { appearance: none; }
+"""
 _MOMENTS = """() => {
   const { store } = document.querySelector(".viewer");
   return store.page.stops.map((stop, index) => [stop.number ?? null, store.ticks(index)]);
 }"""
+_CAPTION = """(panel) => document.querySelector(`${panel} .bar`).replaceChildren(document.querySelector(".caption"))"""
 _GO = """async ([stop, tick]) => {
   document.querySelector(".viewer").store.go(stop, tick ?? Infinity, { selected: null });
   await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
@@ -43,7 +48,7 @@ def capture(document: str, part: str, animated: bool, pass_number: int | None) -
             ) from None
         size: Any = {"width": 1200, "height": 860}
         page = browser.new_page(viewport=size, device_scale_factor=1 if animated else 2.5, reduced_motion="reduce")
-        page.set_content(document)
+        page.set_content(document.replace("</style>", f"{_NO_CONTROLS}</style>", 1))
         page.wait_for_selector(".viewer")
         if part == "chart":
             page.evaluate("document.querySelector('.viewer').store.set({tab: 'gradient'})")
@@ -57,6 +62,8 @@ def capture(document: str, part: str, animated: bool, pass_number: int | None) -
         if pass_number:
             page.evaluate(_GO, [stops[0][0], None])
         page.wait_for_timeout(200)
+        if part != "viewer":
+            page.evaluate(_CAPTION, _PARTS[part])
         area = page.locator(".upper" if animated and part == "viewer" else _PARTS[part]).bounding_box()
         assert area
         margin = 10 if part == "viewer" else 0

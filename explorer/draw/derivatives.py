@@ -7,7 +7,7 @@ _NORMALISED = (
     "g·γ, minus its mean and its component along the normalised input, divided by σ. γ gets Σ g·x̂ and β gets Σ g."
 )
 _RULES = {
-    "accumulate_grad": "A leaf: what arrives is added to .grad. It is never overwritten.",
+    "accumulate_grad": "A leaf: backward() adds what arrives to its .grad.",
     "add": "y = a + b  →  ∂a = g,  ∂b = g  (summed over any broadcast dimension)",
     "sub": "y = a − b  →  ∂a = g,  ∂b = −g  (summed over any broadcast dimension)",
     "rsub": "y = c − x  →  ∂x = −g",

@@ -12,6 +12,9 @@ from explorer.analysis.folding import Group, Part, fold
 from explorer.trace import ABSENT
 
 LONGEST_TITLE = 36
+_ARGUMENTS = re.compile(
+    r"[(\[](?:[^()\[\]]|[(\[].?[)\]]){2,}[)\]]"
+)  # Innermost brackets, or those round shortened ones.
 _EVIDENT_CUTS = ("deepcopy", "detach()")  # Drawn even when harmless, where they made a leaf.
 
 
@@ -40,10 +43,12 @@ def _columns(text: str) -> int:
 
 
 def shorten(text: str, keep_end: bool = False) -> str:
-    text = "".join(character if character.isprintable() else "�" for character in text)
+    text = "".join(character if character.isprintable() else "�" for character in text[-300:])
+    while len(text) > LONGEST_TITLE and not keep_end and (arguments := _ARGUMENTS.findall(text)):
+        text = text.replace(longest := max(arguments, key=len), f"{longest[0]}…{longest[-1]}", 1)
     if len(text) <= LONGEST_TITLE:
         return text
-    return "…" + text[1 - LONGEST_TITLE :] if keep_end else text[: LONGEST_TITLE - 14] + "…" + text[-13:]
+    return "…" + text[1 - LONGEST_TITLE :] if keep_end else text[: LONGEST_TITLE - 16] + "…" + text[-15:]
 
 
 def node_title(flow: Flow, index: int) -> str:
@@ -57,7 +62,7 @@ def node_title(flow: Flow, index: int) -> str:
         return f"{node.name} = {code}" if node.name and not updates else code
     if node.role == "result" and node.scope != ABSENT:
         return f"{flow.graph.scopes[node.scope].name}: {flow.ops[index]}"
-    return node.name or flow.ops[index]
+    return node.name or ("transpose" if flow.ops[index] == "t" else flow.ops[index])
 
 
 @dataclass

@@ -24,6 +24,7 @@ from explorer.draw.theme import THICKEST, THINNEST
 from explorer.trace import Event, Gap, Pass, Source, Summary, Trace, matrix_shape
 
 MOST_HIGHLIGHTED = 60_000  # Characters.
+GAP_WIDTH = 35  # On the chart, in passes.
 _TOKENS = {"comment": Comment, "keyword": Keyword, "string": String, "number": Number}
 
 
@@ -98,7 +99,7 @@ class _Tensors:
 
 def _stop(trace: Trace, event: Event, tensors: _Tensors) -> dict[str, Any]:
     if isinstance(event, Gap):
-        return {"kind": "gap", "caption": text.describe(trace, event), "place": 0}
+        return {"kind": "gap", "caption": text.describe(trace, event), "place": 0, "number": event.passes}
     if not isinstance(event, Pass):
         return {"kind": event.kind, "caption": text.describe(trace, event), "place": event.place}
     first = len(tensors.rows)
@@ -111,6 +112,7 @@ def _stop(trace: Trace, event: Event, tensors: _Tensors) -> dict[str, Any]:
         "place": event.place,
         "number": event.number,
         "noSync": event.no_sync,
+        "raised": bool(event.failure),
         "graph": event.graph,
         "firstTensor": first,
         "firings": event.firings,
@@ -146,17 +148,20 @@ def _leaf(
 ) -> dict[str, Any]:
     why = _why_none(run, leaf, frames, findings)
     frames = frames if any(frame.before or frame.added or frame.after for frame in frames) else []
-    rows, ticks, x = [], [], 0.0
+    rows, ticks, x, previous = [], [], 0.0, 0
     for position, frame in enumerate(frames):
         event = events[frame.stop]
+        after_gap = any(isinstance(skipped, Gap) for skipped in events[previous : frame.stop])
+        previous = frame.stop
         if isinstance(event, Pass):
-            x = math.floor(x) + 1
-            ticks.append((x, f"{position + 1 if frame.kind == 'share' else event.number:,}"))
+            x = math.floor(x) + 1 + GAP_WIDTH * after_gap
+            ticks.append((x, f"{position + 1 if frame.kind == 'share' else event.number:,}", after_gap))
         elif frame.kind not in ("step", "collect"):
             x += (math.floor(x) + 1 - x) * 0.4
         shown = (frame.before, frame.added, frame.after)
         rows.append(
             {"stop": frame.stop, "tick": frame.tick, "kind": frame.kind, "x": x, "buffer": frame.buffer}
+            | {"afterGap": after_gap}
             | {
                 "tensors": [tensors.add(summary) for summary in shown],
                 "sizes": [words.size(summary) for summary in shown],
@@ -174,15 +179,25 @@ def _leaf(
         "frames": rows,
         "range": (float(values.min()), float(values.max())),
         "across": "use" if any(frame.kind == "share" for frame in frames) else "pass",
-        "ticks": ticks[:: math.ceil(len(ticks) / 6) or 1],
+        "ticks": _spaced(ticks),
         "why": why,
     }
+
+
+def _spaced(ticks: Sequence[tuple[float, str, bool]]) -> list[tuple[float, str]]:
+    """A few labels that do not touch. In a long run, only the starts of its stretches: the axis is not even."""
+    gaps = [tick for tick in ticks if tick[2]]
+    chosen: list[tuple[float, str]] = []
+    for x, label, _ in [ticks[0], *gaps] if gaps else ticks:
+        if not chosen or x - chosen[-1][0] >= ticks[-1][0] / (7 if gaps else 6):
+            chosen.append((x, label))
+    return chosen
 
 
 def _why_none(run: Run, leaf: int, frames: list[Frame], findings: list[Finding]) -> str:
     """Why the leaf's .grad is None after a pass, should it be."""
     if leaf not in run.fed and (blamed := [finding for finding in findings if leaf in finding.leaves]):
-        return f"{blamed[0].message} ({run.trace.where(blamed[0].place)})"
+        return f"See {blamed[0].kind} at {run.trace.where(blamed[0].place)}: {blamed[0].message}"
     kinds = {frame.kind for frame in frames if frame.kind in ("grad", "backward", "share")}
     if kinds == {"grad"}:
         asked = "returned its gradient" if leaf in run.fed else "was not asked for this leaf's gradient"
@@ -194,11 +209,11 @@ def _why_none(run: Run, leaf: int, frames: list[Frame], findings: list[Finding])
     return "The pass was not asked for it, or a node above it returned None." if kinds else "No loss depends on it."
 
 
-def _nearest_stops(trace: Trace, events: Sequence[Event]) -> list[int]:
-    """For each column of the overview, the kept pass to go to."""
+def _nearest_stops(trace: Trace, events: Sequence[Event]) -> list[tuple[int, bool]]:
+    """For each column of the overview, the kept pass to go to, and whether it is one of that column's."""
     kept = [(event.number, stop) for stop, event in enumerate(events) if isinstance(event, Pass)] or [(0, 0)]
-    middles = [span.first + (span.passes - 1) / 2 for span in trace.history]
-    return [min((abs(number - middle), stop) for number, stop in kept)[1] for middle in middles]
+    nearest = [min((abs(number - s.first - (s.passes - 1) / 2), stop) for number, stop in kept) for s in trace.history]
+    return [(stop, distance < span.passes / 2) for (distance, stop), span in zip(nearest, trace.history)]
 
 
 def _source(source: Source) -> dict[str, Any]:

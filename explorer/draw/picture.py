@@ -10,7 +10,7 @@ from explorer.analysis import words
 from explorer.analysis.flow import Flow
 from explorer.analysis.folding import Group, Part, first_view
 from explorer.analysis.run import Finding
-from explorer.draw import engine
+from explorer.draw import engine, text
 from explorer.draw.diagram import Diagram, Label
 from explorer.draw.theme import PALETTES, THICKEST, THINNEST, Theme
 from explorer.trace import ABSENT, Summary
@@ -28,12 +28,10 @@ _COLOURS = {  # Fill and outline.
 
 def picture(flow: Flow, findings: Sequence[Finding], file_format: str, theme: Theme = "light") -> bytes:
     diagram = Diagram(flow, frozenset(finding.cut for finding in findings))
-    culprits = {
-        f.nodes[0]
-        for f in findings
-        if f.nodes and f.event and f.event.graph == flow.event.graph and f.severity != "note"
-    }
-    dot = _Drawing(diagram, culprits, PALETTES[theme]).dot
+    shown = [f for f in findings if f.event and f.event.graph == flow.event.graph and f.severity != "note"]
+    caption = [text.describe(flow.trace, flow.event)] if flow.event.firings else []
+    caption += [f"! {finding.kind} at {flow.trace.where(finding.place)}" for finding in shown]
+    dot = _Drawing(diagram, {finding.nodes[0] for finding in shown if finding.nodes}, PALETTES[theme], caption).dot
     if file_format == "dot":
         return str(dot.source).encode()
     dot.graph_attr["dpi"] = "300" if file_format == "png" else "72"
@@ -51,12 +49,13 @@ def size_range(gradients: Sequence[Summary]) -> tuple[float, float]:
     return max(min([*logs, high - 2]), high - 12), high
 
 
-def _text(text: str) -> str:
-    return html.escape(text).replace("\\", "\\\\").replace("]", "&#93;") or " "
+def _text(raw: str) -> str:
+    printable = "".join(character if character.isprintable() else "�" for character in raw[:200])
+    return html.escape(printable).replace("\\", "\\\\").replace("]", "&#93;") or " "
 
 
 class _Drawing:
-    def __init__(self, diagram: Diagram, culprits: set[int], palette: dict[str, str]) -> None:
+    def __init__(self, diagram: Diagram, culprits: set[int], palette: dict[str, str], caption: list[str]) -> None:
         self._diagram, self._flow, self._palette = diagram, diagram.flow, palette
         self._legend: dict[str, str] = {}
         font = {"fontname": FONT, "fontsize": "12", "fontcolor": palette["text"]}
@@ -78,6 +77,7 @@ class _Drawing:
             f'COLOR="{palette["muted"]}">{meaning}</FONT></TD></TR>'
             for meaning, symbol in self._legend.items()
         )
+        rows = "".join(f'<TR><TD></TD><TD ALIGN="LEFT"><B>{_text(line)}</B></TD></TR>' for line in caption) + rows
         table = f'<TABLE BORDER="0" CELLSPACING="0" CELLPADDING="1"><TR><TD> </TD></TR>{rows}</TABLE>'
         self.dot.graph_attr.update(label=f"<{table}>", fontsize="10")
 

@@ -29,7 +29,12 @@ def full_batch(verdicts: list[Verdict], stop_of: dict[int, int]) -> list[dict[st
                 "title": text.verdict_title(verdict),
                 "tone": verdict.answer,
                 "stop": stop_of[id(verdict.window.step)],
-                "texts": list(filter(None, [verdict.why, verdict.figures_in_words()])),
+                "texts": list(
+                    filter(
+                        None,
+                        [verdict.figures_in_words(), *([cause.message for cause in verdict.causes] or [verdict.why])],
+                    )
+                ),
                 "rows": [["micro-batch", "items", "weight of each item", "in a full batch"], *rows] if rows else [],
             }
         )

@@ -47,7 +47,7 @@ for step in range({steps}):
 }
 _STRATEGY_LESSONS = {
     "in-place": (
-        "Nothing clears .grad here, so each pass is added to what is already there: press Play to watch it grow."
+        "Nothing clears .grad here, so each pass is added to what is already there: press Play to watch it add up."
     ),
     "buffer": "Here .grad is cleared before each pass, so it holds one step only, while a buffer of our own grows.",
     "summed-loss": (

@@ -3,7 +3,7 @@
 from explorer.presets.preset import SEED, Control, Preset, Settings, choice, steps
 
 _CAUSES = {
-    "scale": "No 1/N",
+    "scale": "Forget to divide by N",
     "uneven": "Uneven micro-batches",
     "short": "Short last window",
     "batchnorm": "BatchNorm in training mode",
@@ -57,8 +57,9 @@ class Attention(nn.Module):
     def forward(self, x):
         q, k, v = self.qkv(x).chunk(3, dim=-1)
         scores = q @ k.transpose(1, 2) / q.shape[-1] ** 0.5
-        hidden = torch.ones(scores.shape[1:], dtype=torch.bool).triu({0 if settings["mask"] == "off-by-one" else 1})
-        weights = scores.masked_fill(hidden, -torch.inf).softmax(-1)
+        hidden = torch.ones_like(scores[0]).bool().triu({0 if settings["mask"] == "off-by-one" else 1})
+        scores = scores.masked_fill(hidden, -torch.inf)
+        weights = scores.softmax(-1)
         return self.out(weights @ v)
 
 

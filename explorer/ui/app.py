@@ -113,10 +113,12 @@ def _progress(child: Child) -> None:
 def _downloads(page: Page) -> None:
     stop, name = viewer.current_stop(), re.sub(r"[^\w.-]", "_", Path(page.title).stem)[:60] or "run"
 
+    theme = st.context.theme.type
+
     def graph(file_format: str) -> bytes:
         trace = storage.decode(page.file)
         seen = [] if stop is None else [event for event in timeline(Run(trace))[: stop + 1] if isinstance(event, Pass)]
-        return exports.export(trace, file_format, seen[-1].number if seen else None)
+        return exports.export(trace, file_format, seen[-1].number if seen else None, theme)
 
     with st.popover("Download", width="stretch"):
         files = {

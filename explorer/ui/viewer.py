@@ -18,7 +18,11 @@ _PAGE_STYLE = """
 [data-testid="stSidebarUserContent"] [data-testid="stVerticalBlock"] { gap: 0.75rem; }
 [data-testid="stSidebar"][aria-expanded="false"] ~ div [data-testid="stMainBlockContainer"] { padding-left: 48px; }
 .st-key-plotly { position: absolute; }
-@media (width < 640px) { [data-testid="stMainBlockContainer"] { padding: 48px 8px 16px !important; } }
+@media (width < 640px) {
+  [data-testid="stMainBlockContainer"] { padding: 56px 8px 16px !important; }
+  [data-testid="stHeader"] { backdrop-filter: blur(24px); }
+  [data-testid="stExpandSidebarButton"] { width: auto; &::after { content: "Presets"; padding-right: 6px; } }
+}
 """
 
 

@@ -7,6 +7,8 @@ import { inRows, number, tensor, valuesOf } from "./tensors.js";
 
 const MOST_BARS = 64;
 const MOST_LINES = 16;
+const MOST_MARKERS = 60;
+const PANEL_CHARACTERS = 24;
 
 /** @param {import("./store.js").Store} store */
 export function accumulationView(store) {
@@ -23,11 +25,12 @@ export function accumulationView(store) {
     const frame = leaf.frames[store.frame] ?? opening(leaf);
     const form = /** @type {import("./tensors.js").Tensor} */ (tensor(page, leaf.frames.flatMap((f) => f.tensors).find((id) => id >= 0) ?? leaf.value));
     picker.value = store.leaf;
+    headings.classList.toggle("adds-up", form.size === 1); // Tensors add, but their norms do not.
     about.textContent = form.about;
     const blank = (/** @type {number} */ panel) => (panel === 1 && frame.verb) || (frame.tensors[panel] < 0 ? frame.sizes[panel] : "");
     show(headings, frame.headings.map((text, index) => {
       if (index % 2) return h("span.sign", {}, text);
-      return h("div", {}, h("span.muted", {}, text), h("b", {}, blank(index / 2) ? "\u00a0" : frame.sizes[index / 2]));
+      return h("div", {}, h("span", {}, text), h("b", {}, blank(index / 2) ? "\u00a0" : frame.sizes[index / 2]));
     }));
     const never = leaf.frames.length === 0;
     show(blanks, [0, 1, 2].flatMap((panel) => [panel > 0 && h("span"), h(blank(panel) ? "div.blank" : "div", {}, blank(panel))]));
@@ -67,7 +70,8 @@ function equationFigure({ page, colours }, leaf, frame, { rows, columns }) {
     const all = summary ? valuesOf(page, summary) : [];
     const values = /** @type {number[]} */ (all.map((value) => (Number.isFinite(value) ? value : null)));
     const [trace, crosses, suffix] = [data[2 * panel], data[2 * panel + 1], panel ? panel + 1 : ""];
-    const text = labelled ? all.map((value) => number(value, columns === 1 ? 4 : 3)) : [];
+    const wordings = labelled ? [columns === 1 ? 4 : 3, 2].map((digits) => all.map((value) => number(value, digits))) : [];
+    const text = wordings.find((cells) => cells.every((cell) => cell.length * columns <= PANEL_CHARACTERS)) ?? [];
     if (asBars) {
       Object.assign(trace, { y: values, text, width: columns === 1 ? 0.45 : undefined });
       Object.assign(trace.marker, { color: values, cmin: -peak, cmax: peak });
@@ -85,7 +89,7 @@ function equationFigure({ page, colours }, leaf, frame, { rows, columns }) {
   return { data, layout };
 }
 
-/** @type {WeakMap<Leaf, {x: number, frame: import("./types.js").Frame, norm: number, values: number[]}[]>} */
+/** @type {WeakMap<Leaf, {x: number, frame: import("./types.js").Frame, known: boolean, norm: number, values: number[]}[]>} */
 const courses = new WeakMap();
 
 /** Each frame's result, with a few of its values. @param {import("./types.js").Page} page @param {Leaf} leaf @param {number} count */
@@ -94,7 +98,7 @@ function courseOf(page, leaf, count) {
   const point = (/** @type {import("./types.js").Frame} */ frame) => {
     const result = tensor(page, frame.tensors[frame.kind === "grad" ? 1 : 2]);
     const values = result ? valuesOf(page, result) : [];
-    return { x: frame.x, frame, norm: result ? result.norm : 0, values: picks.map((index) => values[index] ?? 0) };
+    return { x: frame.x, frame, known: Boolean(result), norm: result ? result.norm : 0, values: picks.map((index) => values[index] ?? 0) };
   };
   if (!courses.has(leaf)) courses.set(leaf, leaf.frames.map(point));
   return courses.get(leaf) ?? [];
@@ -105,7 +109,8 @@ function courseFigure(store, leaf, form) {
   const { data, layout } = themed(store.page.charts.course, store.colours);
   const style = Object.fromEntries(data.map((trace) => [trace.name, trace]));
   const whole = courseOf(store.page, leaf, form.rows * form.columns);
-  const past = whole.slice(0, store.frame + 1);
+  const reached = whole.slice(0, store.frame + 1).filter(({ frame, known }) => known || frame.kind === "clear");
+  const past = reached.flatMap((point) => (point.frame.afterGap ? [{ ...point, x: NaN, norm: 0, values: point.values.map(() => NaN) }, point] : [point]));
   const followsBuffer = whole.some(({ frame }) => frame.buffer);
   const lines = { positive: /** @type {any} */ ({ x: [], y: [] }), negative: /** @type {any} */ ({ x: [], y: [] }) };
   const followed = past.filter(({ frame }) => Boolean(frame.buffer) === followsBuffer);
@@ -115,7 +120,7 @@ function courseFigure(store, leaf, form) {
     line.x.push(...start, ...followed.map(({ x }) => x), null);
     line.y.push(...start, ...followed.map(({ values }) => values[index]), null);
   });
-  const top = Math.max(0, ...whole.map(({ norm }) => norm).filter(Number.isFinite));
+  const top = Math.max(0, ...whole.map(({ norm }) => norm).filter(Number.isFinite)) || 1;
   const series = (/** @type {string} */ name, /** @type {typeof past} */ points, /** @type {number[]} */ from = []) =>
     ({ ...style[name], x: [...from, ...points.map(({ x }) => x)], y: [...from, ...points.map(({ norm }) => (Number.isFinite(norm) ? norm : name === "bad" ? top : null))] });
   const across = { range: [-0.1, Math.max(1, whole.at(-1)?.x ?? 1) * 1.04 + 0.1], tickvals: leaf.ticks.map(([x]) => x), ticktext: leaf.ticks.map(([, text]) => text) };
@@ -123,7 +128,10 @@ function courseFigure(store, leaf, form) {
   Object.assign(layout.xaxis2, across);
   const everyValue = whole.flatMap(({ values }) => values).filter(Number.isFinite);
   layout.yaxis.range = padded([Math.min(0, ...everyValue), Math.max(0, ...everyValue)]);
-  layout.yaxis2.range = [-0.08 * (top || 1), 1.1 * (top || 1)];
+  layout.yaxis2.range = [-0.08 * top, 1.1 * top];
+  const crowded = whole.filter(({ frame }) => frame.kind === "clear" || frame.kind === "step").length > MOST_MARKERS;
+  if (crowded) Object.assign(style.grad, { mode: "markers", marker: { color: style.grad.line.color, size: 3 } });
+  if (crowded) style.clear.marker.size = style.step.marker.size = 3;
   const traces = [
     { ...style.positive, ...lines.positive },
     { ...style.negative, ...lines.negative },

@@ -34,6 +34,7 @@ export function drawBox(store, { part, x, y, width, height, inside }) {
     part < 0 && !inside && text("through", 48),
     part < 0 && !inside && svg("path", { class: "spark", transform: `translate(${-left - 54},${top + 30})` }),
     part < 0 && toggle,
+    svg("text", { class: "tag", x: 6 - left, y: 4 }),
     svg("g", { class: "badge", transform: `translate(${left + 1},${top + 1})` }, svg("circle", { r: 8 }), svg("text", { y: 4.5 }, "!")),
   );
 }
@@ -106,10 +107,13 @@ export function paintBox(store, box, element) {
   const path = new Set(store.page.findings.find((f) => f.kind === "non-finite" && store.page.stops[f.stop] === store.pass)?.nodes);
   element.classList.toggle("idle", first === Infinity && !element.classList.contains("cut"));
   element.classList.toggle("tainted", !box.inside && box.nodes.some((node) => path.has(node)));
+  const born = !box.inside && box.part >= 0 && [...path][0] === box.part;
+  show(/** @type {Element} */ (element.querySelector(".tag")), [born && "← born here"]);
   element.dataset.finding = (!box.inside && findingsAt(store, box.nodes)[0]?.severity) || "";
   if (box.part < 0 && !box.inside) {
     const { entering, leaving } = crossings(store, box.nodes);
-    const sizes = /** @type {const} */ ([["in", carried(store, entering)], ["out", carried(store, leaving)]]);
+    const onward = leaving.filter(([, target]) => store.fact(target).leaf < 0); // Not into shared weights.
+    const sizes = /** @type {const} */ ([["in", carried(store, entering)], ["out", carried(store, onward.length ? onward : leaving)]]);
     show(/** @type {Element} */ (element.querySelector(".through")), [sizes.flatMap(([name, g]) => (g ? [`${name} ${number(g.norm, 2)}`] : [])).join(" → ")]);
     element.querySelector(".spark")?.setAttribute("d", sparkline(acrossRepeats(store, ~box.part), 44, 18));
   }

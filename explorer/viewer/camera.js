@@ -3,6 +3,7 @@ import { clamp } from "./dom.js";
 
 const READABLE = 0.92; // The smallest labels are 12 px, so they stay above 11.
 const MARGIN = 10;
+const LABEL_ROOM = 30; // For numbers beside the outermost edges.
 
 export class Camera {
   /** @param {SVGSVGElement} frame @param {SVGGElement} scene */
@@ -12,6 +13,8 @@ export class Camera {
     this.x = this.y = 0;
     this.scale = 1;
     this.moved = false;
+    /** The width and height of the whole picture. */
+    this.extent = [1, 1];
     frame.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     frame.addEventListener("pointerdown", (event) => this.drag(event));
   }
@@ -24,16 +27,17 @@ export class Camera {
   moveTo(x, y, scale = this.scale, glide = false) {
     Object.assign(this, { x, y, scale });
     this.scene.classList.toggle("glide", glide);
+    this.frame.style.touchAction = this.extent[1] * scale > this.size.height ? "none" : "pan-y";
     this.scene.style.transform = `translate(${x}px,${y}px) scale(${scale})`;
   }
 
-  /** Shows it all. With a `root`, a picture too large to read opens there instead. @param {number[]} size @param {{x: number}} [root] */
-  fit([width, height], root) {
-    const room = this.size;
-    const whole = Math.min((room.width - 2 * MARGIN) / width, (room.height - 2 * MARGIN) / height, 1.25);
+  /** Shows it all. With a `root`, a picture too large to read opens there instead. @param {{x: number, width: number}} [root] */
+  fit(root) {
+    const [room, [width, height]] = [this.size, this.extent];
+    const whole = Math.min((room.width - 2 * LABEL_ROOM) / width, (room.height - 2 * MARGIN) / height, 1.25);
     const scale = root ? Math.max(whole, READABLE) : whole;
-    const spare = room.width - width * scale;
-    const x = root && spare < 0 ? clamp(room.width / 2 - root.x * scale, spare - MARGIN, MARGIN) : spare / 2;
+    const centred = (room.width - width * scale) / 2;
+    const x = root ? clamp(centred, MARGIN - (root.x - root.width / 2) * scale, room.width - MARGIN - (root.x + root.width / 2) * scale) : centred;
     this.moveTo(x, Math.max((room.height - height * scale) / 2, MARGIN), scale, !root);
   }
 
@@ -47,7 +51,10 @@ export class Camera {
     };
     const { scale, size } = this;
     const dx = width * scale > size.width ? size.width / 2 - this.x - x * scale : shift(this.x + x * scale, width * scale, size.width);
-    this.moveTo(this.x + dx, this.y + shift(this.y + y * scale, height * scale, size.height), scale, true);
+    const dy = shift(this.y + y * scale, height * scale, size.height);
+    const inBounds = (/** @type {number} */ at, /** @type {number} */ spare) => (spare >= 0 ? spare / 2 : clamp(at, spare - MARGIN, MARGIN));
+    const [spareX, spareY] = [size.width - this.extent[0] * scale, size.height - this.extent[1] * scale];
+    if (dx || dy) this.moveTo(inBounds(this.x + dx, spareX), inBounds(this.y + dy, spareY), scale, true);
   }
 
   /** @param {number} factor */

@@ -38,10 +38,10 @@ function overview(store) {
   const chart = h("div.plot");
   chart.addEventListener("click", (/** @type {MouseEvent} */ event) => {
     const area = chart.querySelector(".nsewdrag")?.getBoundingClientRect();
-    const stop = page.overviewStops[Math.floor(((event.clientX - area?.left) / area?.width) * page.overviewStops.length)];
+    const column = page.overviewStops[Math.floor(((event.clientX - area?.left) / area?.width) * page.overviewStops.length)];
     const leaf = page.leafOrder[Math.floor(((event.clientY - area?.top) / area?.height) * page.charts.overview.data[0].z.length)];
-    if (stop === undefined || leaf === undefined) return;
-    store.go(stop, Infinity, { playing: false });
+    if (column === undefined || leaf === undefined) return;
+    store.go(column[0], Infinity, { playing: false, remark: column[1] ? "" : " · the nearest pass that was kept in full" });
     store.chooseLeaf(leaf);
   });
   store.watch(() => [store.tab, store.colours], () => store.tab === "overview" && plot(chart, themed(page.charts.overview, store.colours)));

@@ -28,6 +28,7 @@ export class GraphPanel {
     this.frame.addEventListener("keydown", (/** @type {KeyboardEvent} */ event) => this.key(event));
     this.camera = new Camera(this.frame, this.scene);
     this.legend = h("div.legend");
+    this.closeAll = button("Close the groups again", () => (this.opened.clear(), this.draw(), this.home()), icon("M3 4h10v3H3zM3 9h10v3H3z"));
     this.element = this.build();
     store.watch(() => [store.view], () => (this.draw(), this.home()));
     store.watch(() => [store.pass], () => this.paint());
@@ -41,7 +42,8 @@ export class GraphPanel {
     const stage = h("div.stage", {}, this.frame, tree.element, h("div.zoom", {},
       button("Zoom in", () => camera.zoom(1.25), icon("M3 8h10M8 3v10")),
       button("Zoom out", () => camera.zoom(0.8), icon("M3 8h10")),
-      button("Fit", () => camera.fit(this.picture.size), icon("M2 6V2h4M10 2h4v4M14 10v4h-4M6 14H2v-4")),
+      this.closeAll,
+      button("Fit", () => camera.fit(), icon("M2 6V2h4M10 2h4v4M14 10v4h-4M6 14H2v-4")),
     ));
     const choose = (/** @type {string} */ form) => {
       stage.dataset.form = form;
@@ -50,7 +52,7 @@ export class GraphPanel {
     };
     const forms = ["Graph", "Tree"].map((form) => button(form, () => choose(form)));
     choose("Graph");
-    const hide = h("input", { type: "checkbox", onchange: () => store.set({ hideReshapes: hide.checked, selected: null }) });
+    const hide = h("input", { type: "checkbox", onchange: () => this.hideReshapes(hide.checked) });
     store.watch(() => [store.hideReshapes], () => (hide.checked = store.hideReshapes));
     const search = searchBox(store, (hits) => ((this.hits = hits), this.light()));
     const bar = h("div.bar", {}, h("div.tabs", {}, ...forms), search, h("label.check", {}, hide, "Hide reshapes"));
@@ -70,13 +72,15 @@ export class GraphPanel {
     this.boxes = this.picture.boxes.map((box) => drawBox(store, box));
     this.edges = labelSpots(this.picture).map((spot, index) => drawEdge(store, this.picture.edges[index], spot));
     show(this.scene, [...this.edges, ...this.boxes]);
+    this.camera.extent = this.picture.size;
+    this.closeAll.hidden = store.view.groups.every((group, id) => group.open || !this.open.has(id));
     this.paint();
     this.light();
   }
 
   home() {
     const [top] = this.picture.boxes.filter((box) => !box.inside).sort((a, b) => a.y - b.y);
-    if (top) this.camera.fit(this.picture.size, top);
+    if (top) this.camera.fit(top);
   }
 
   paint() {
@@ -115,6 +119,14 @@ export class GraphPanel {
       classes.toggle("near", edge.from === selected || edge.to === selected);
     });
     if (lit) this.camera.reveal(lit, 70);
+  }
+
+  /** Keeps the selection, unless it is a group or a node that gets hidden. @param {boolean} hide */
+  hideReshapes(hide) {
+    const { selected, graph, reveals } = this.store;
+    const view = graph?.views.at(hide ? -1 : 0);
+    const stays = selected !== null && selected >= 0 && view && groupsAround(view, selected);
+    this.store.set({ hideReshapes: hide, selected: stays ? selected : null, reveals: reveals + 1 });
   }
 
   /** Opens the groups around the selection, and pans to it. */
@@ -171,7 +183,7 @@ export class GraphPanel {
       Escape: () => this.store.select(null),
       "+": () => this.camera.zoom(1.25),
       "-": () => this.camera.zoom(0.8),
-      0: () => this.camera.fit(this.picture.size),
+      0: () => this.camera.fit(),
     };
     if (!(event.key in actions) || event.ctrlKey || event.metaKey) return;
     event.preventDefault();

@@ -47,7 +47,7 @@ function aboutNode(store, node) {
   const position = store.position(node);
   const [source, line, where] = page.places[place];
   const code = page.sources[source]?.lines[line - 1]?.map(([, text]) => text).join("").trim();
-  const timing = position === undefined ? "did not run in this pass" : `ran ${position + 1} of ${pass.firings.length}`;
+  const timing = position === undefined ? (pass.raised ? "the pass raised before this had run" : "did not run in this pass") : `ran ${position + 1} of ${pass.firings.length}`;
   const about = [kind === "second" ? subtitle : op, module, kind !== "cut" && timing].filter(Boolean).join(" · ");
   const head = [name, about, code && h("p.code", {}, h("span.muted", {}, `${where}  `), code), rule && h("p.rule", {}, rule), ...alarms(store, [node])];
   if (leaf in page.leaves) {
@@ -83,10 +83,11 @@ function aboutGroup(store, id) {
   const entries = (/** @type {import("./types.js").Link[]} */ links, /** @type {string} */ word, /** @type {number} */ end) =>
     /** @type {Entry[]} */ (links.map((link) => [`${word} ${store.fact(link[end]).title}`, store.sent(link[2], link[3]), link[end]])).sort((a, b) => (b[1]?.norm ?? 0) - (a[1]?.norm ?? 0));
   const norms = acrossRepeats(store, id);
-  const spark = svg("svg", { class: "wide-spark", viewBox: "-3 -3 206 56" }, svg("path", { class: "spark", d: sparkline(norms, 200, 50) }));
+  const spark = svg("svg", { class: "wide-spark", viewBox: "-3 -3 206 56" }, svg("path", { class: "axes", d: "M0,0V50H200" }), svg("path", { class: "spark", d: sparkline(norms, 200, 50) }));
+  const zeros = norms.filter((norm) => norm === 0).length;
   const ends = norms.filter((norm) => !Number.isNaN(norm)).map((norm) => number(norm));
   return [view.groups[id].name, view.groups[id].subtitle, ...alarms(store, nodes), h("div.columns", {},
-    ends.length > 0 && h("div", {}, h("h3", {}, "Norm into each repeat (log scale)"), spark, h("p", {}, `first ${ends[0]} · last ${ends.at(-1)}`)),
+    ends.length > 0 && h("div", {}, h("h3", {}, "Norm into each repeat (log scale)"), spark, h("p", {}, `from ${ends[0]} in the first to ${ends.at(-1)} in the last`, zeros > 0 && `; ${zeros} get exactly 0`)),
     column(store, "Gradients in, largest first", entries(entering, "from", 0)),
     column(store, "Gradients out, largest first", entries(leaving, "to", 1)))];
 }

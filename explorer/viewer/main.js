@@ -96,6 +96,8 @@ export default function ({ parentElement, data, setTriggerValue }) {
   if (host.dataset.page === data.id) return;
   host.dataset.page = data.id;
   host.firstChild?.dispose();
+  const focused = /** @type {?HTMLElement} */ (document.activeElement);
+  if (focused?.matches("[type=radio], button") && !focused.matches(":focus-visible")) focused.blur(); // So that the keys play.
   const theme = () => {
     const [red, green, blue] = getComputedStyle(host).color.match(/\d+/g)?.map(Number) ?? [0, 0, 0];
     return red + green + blue > 384 ? "dark" : "light";

@@ -15,9 +15,14 @@ export async function plotly() {
   return scope.Plotly;
 }
 
+/** @type {WeakMap<HTMLElement, import("./types.js").Figure>} */
+const latestFigures = new WeakMap();
+
 /** @param {HTMLElement} element @param {import("./types.js").Figure} figure */
-export async function plot(element, { data, layout }) {
+export async function plot(element, figure) {
+  latestFigures.set(element, figure);
   const library = await plotly();
   const { clientWidth: width, clientHeight: height } = element;
-  if (width && height) await library.react(element, data, { ...layout, width, height }, PLOT_CONFIG);
+  if (latestFigures.get(element) !== figure || !width || !height) return;
+  await library.react(element, figure.data, { ...figure.layout, width, height }, PLOT_CONFIG);
 }

@@ -5,9 +5,11 @@ import { h } from "./dom.js";
 export function searchBox(store, mark) {
   /** @type {number[]} */
   let hits = [];
+  /** Leaves that the graph lacks, which is often why they are looked for. @type {number[]} */
+  let absent = [];
   let at = -1;
   const tally = h("span.tally", { "aria-live": "polite" });
-  const input = h("input", { type: "search", placeholder: "Search: op, name, line 12", "aria-label": "Search the graph" });
+  const input = h("input", { type: "search", placeholder: "Search, or line 12", "aria-label": "Search the graph" });
 
   const find = () => {
     const query = input.value.trim().toLowerCase();
@@ -19,19 +21,23 @@ export function searchBox(store, mark) {
       return line ? number === line : named || (/[ (=]/.test(query) && code.toLowerCase().includes(query));
     });
     hits = query ? (store.graph?.nodes ?? []).flatMap(([fact], node) => (matching[fact] ? [node] : [])).reverse() : [];
+    const present = new Set(store.graph?.facts.map(({ leaf }) => leaf));
+    absent = store.page.leafOrder.filter((id) => query && !present.has(id) && store.page.leaves[id].name.toLowerCase().includes(query));
     at = -1;
-    tally.textContent = query ? `${hits.length}` : "";
+    tally.textContent = query ? `${hits.length + absent.length}` : "";
     mark(new Set(hits));
   };
 
   input.addEventListener("input", find);
   input.addEventListener("keydown", (/** @type {KeyboardEvent} */ event) => {
     const by = { Enter: event.shiftKey ? -1 : 1, ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (!by || !hits.length) return;
+    const count = hits.length + absent.length;
+    if (!by || !count) return;
     event.preventDefault();
-    at = (Math.max(at, by < 0 ? 0 : -1) + by + hits.length) % hits.length;
-    tally.textContent = `${at + 1}/${hits.length}`;
-    store.select(hits[at], true);
+    at = (Math.max(at, by < 0 ? 0 : -1) + by + count) % count;
+    tally.textContent = `${at + 1}/${count}`;
+    if (at < hits.length) store.select(hits[at], true);
+    else store.chooseLeaf(absent[at - hits.length]);
   });
   store.watch(() => [store.graph], find);
   return h("div.search", {}, input, tally);

@@ -17,6 +17,8 @@ export class Store {
     this.playing = false;
     this.hideReshapes = false;
     this.tab = "gradient";
+    /** Added to the caption of this moment. */
+    this.remark = "";
     /** Counts requests to bring the selection into view. */
     this.reveals = 0;
     /** @type {Object<string, string>} */
@@ -56,7 +58,7 @@ export class Store {
   /** Goes to a moment, by default the end of that stop. @param {number} stop @param {Partial<Store>} more */
   go(stop, tick = Infinity, more = {}) {
     stop = clamp(stop, 0, Math.max(this.page.stops.length - 1, 0));
-    this.set({ stop, tick: clamp(tick, 0, this.ticks(stop)), ...more });
+    this.set({ stop, tick: clamp(tick, 0, this.ticks(stop)), remark: "", ...more });
   }
 
   /** The pass whose graph is on show: this one, or else the one before, or else the first. */
@@ -129,7 +131,9 @@ export class Store {
 
   /** @param {number} leaf */
   chooseLeaf(leaf) {
-    this.set({ leaf, selected: this.nodeOfLeaf(leaf), finding: null, tab: "gradient", reveals: this.reveals + 1 });
+    const starved = !this.page.leaves[leaf].frames.length;
+    const finding = this.page.findings.find(({ leaves }) => starved && leaves.includes(leaf)) ?? null;
+    this.set({ leaf, selected: this.nodeOfLeaf(leaf), finding, tab: "gradient", reveals: this.reveals + 1 });
   }
 
   /** @param {import("./types.js").Finding} finding */

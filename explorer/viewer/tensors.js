@@ -44,7 +44,7 @@ export function tensorView(page, summary, colours) {
   const values = valuesOf(page, summary);
   const finite = values.filter(Number.isFinite);
   const [low, high] = [Math.min(...finite), Math.max(...finite)];
-  const small = values.length === summary.size && values.length <= 32 && summary.rows <= 8;
+  const small = values.length === summary.size && values.length <= 32 && summary.rows <= 8 && (summary.rows === 1 || summary.columns <= 4);
   const facts = [
     summary.measured ? `norm ${number(summary.norm)}` : "values not recorded",
     summary.nans > 0 && `${summary.nans} NaN`,
@@ -74,6 +74,6 @@ function heatmap(values, { rows, columns }, peak, colours) {
     context.globalAlpha = finite ? Math.abs(value) / (peak || 1) : 1;
     context.fillRect(index % columns, Math.floor(index / columns), 1, 1);
   });
-  canvas.style.cssText = `width:${Math.min(columns * 12, 200)}px;height:${Math.min(Math.max(rows * 6, 14), 64)}px`;
+  canvas.style.cssText = `width:${Math.min(columns * 12, 140)}px;height:${Math.min(Math.max(rows * 6, 14), 64)}px`;
   return canvas;
 }

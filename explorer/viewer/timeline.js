@@ -3,14 +3,15 @@ import { button, clamp, h, icon, show } from "./dom.js";
 
 const PASS_WIDTH = 3; // Against 1 for any other event.
 const SECONDS = { node: 0.4, longestPass: 7, change: 0.9, wholeRun: 30 };
-const EVENT_NAMES = { pass: "pass", clear: "cleared", step: "step", collect: "to buffer", "all-reduce": "all-reduce", gap: "left out", edit: "edit", clip: "clip", unscale: "unscale" };
+const EVENT_NAMES = { pass: "pass", clear: "cleared", step: "step", collect: "to buffer", "all-reduce": "all-reduce", edit: "edit", clip: "clip", unscale: "unscale" };
 
 export class Timeline {
   /** @param {import("./store.js").Store} store */
   constructor(store) {
     this.store = store;
     const { stops } = store.page;
-    this.widths = stops.map(({ kind }) => (kind === "pass" ? PASS_WIDTH : 1));
+    const gapWidth = stops.length / Math.max(4, stops.filter(({ kind }) => kind === "gap").length);
+    this.widths = stops.map(({ kind }) => (kind === "pass" ? PASS_WIDTH : kind === "gap" ? gapWidth : 1));
     let end = 0;
     this.starts = this.widths.map((width) => (end += width) - width);
     this.length = end;
@@ -24,19 +25,22 @@ export class Timeline {
   build() {
     const { store } = this;
     const { stops } = store.page;
-    const play = h("button.play", { type: "button", onclick: () => this.toggle() });
+    const play = h("button.play", { type: "button", title: "Space", onclick: () => this.toggle() });
     const caption = h("span.caption");
-    const marks = stops.map(({ kind, number, noSync }, stop) =>
-      h(`span.mark.${kind}${noSync ? ".no-sync" : ""}`, { style: `flex:${this.widths[stop]}` }, kind === "pass" && stops.length <= 40 && `${number}`));
+    const marks = stops.map(({ kind, number, noSync }, stop) => {
+      const label = kind === "gap" ? `${number.toLocaleString("en")} left out` : kind === "pass" && stops.length <= 40 && `${number}`;
+      const severity = store.page.findings.find((finding) => finding.stop === stop)?.severity;
+      return h(`span.mark.${kind}${noSync ? ".no-sync" : ""}`, { style: `flex:${this.widths[stop]}`, "data-finding": severity }, label);
+    });
     const slider = h("input", { type: "range", min: 0, max: this.length, step: "any", "aria-label": "Timeline", oninput: () => this.scrub(Number(slider.value)) });
     const kinds = Object.entries(EVENT_NAMES).filter(([kind]) => stops.some((stop) => stop.kind === kind));
     const key = kinds.map(([kind, name]) => h("span", {}, h(`span.mark.${kind}`), name));
     if (stops.some((stop) => stop.noSync)) key.push(h("span", {}, h("span.mark.pass.no-sync"), "no_sync"));
     store.watch(() => [store.playing], () => show(play, store.playing ? [icon("M5 3v10M11 3v10"), "Pause"] : [icon("M4.5 3v10l8-5z"), "Play"]));
-    store.watch(() => [store.stop, store.tick], () => {
+    store.watch(() => [store.stop, store.tick, store.remark], () => {
       const ticks = store.ticks(store.stop);
       slider.value = this.starts[store.stop] + this.widths[store.stop] * (ticks ? store.tick / ticks : 0.5);
-      caption.textContent = (stops[store.stop]?.caption ?? "") + (store.tick < ticks ? ` · node ${store.tick} of ${ticks}` : "");
+      caption.textContent = (stops[store.stop]?.caption ?? "") + (store.tick < ticks ? ` · node ${store.tick} of ${ticks}` : "") + store.remark;
       slider.setAttribute("aria-valuetext", caption.textContent);
     });
     store.watch(() => [store.stop], () => marks.forEach((mark, stop) => (mark.dataset.when = Math.sign(stop - store.stop))));

@@ -1,6 +1,6 @@
 // The graph as an indented text tree, with each leaf's value and gradient.
-import { h, show } from "./dom.js";
-import { number, tensor, valuesOf } from "./tensors.js";
+import { h, scrollWithin, show } from "./dom.js";
+import { largest, number, tensor, valuesOf } from "./tensors.js";
 
 /** @param {import("./store.js").Store} store */
 export function treeView(store) {
@@ -21,14 +21,18 @@ export function treeView(store) {
     return h("div", {}, indent, h("span.muted", {}, "  value "), brief(tensor(page, leaf.value)), h("span.muted", {}, "  grad "), brief(grad));
   };
 
+  const arriving = (/** @type {number} */ node) => {
+    const gradient = largest(store.pass?.firings[store.position(node) ?? -1]?.[1].map((id) => store.tensor(id)) ?? []);
+    return gradient && h(gradient.bad ? "span.alarm" : "span.muted", {}, `  ← ${number(gradient.norm, 3)}`);
+  };
+
   const draw = () => {
     if (!visible || !store.graph) return;
     const rows = store.graph.tree.map(([prefix, node, again]) => {
       const { op, name, leaf, kind } = store.fact(node);
-      const row = h(`button.row.${kind}`, { type: "button", "data-node": node, onclick: () => store.select(node) },
-        h("span.muted", {}, prefix), h("b", {}, op), `  ${name}`, again && h("span.muted", {}, "  (see above)"),
+      return h(`button.row.${kind}`, { type: "button", "data-node": node, onclick: () => store.select(node) },
+        h("span.muted", {}, prefix), h("b", {}, op), `  ${name}`, again ? h("span.muted", {}, "  (see above)") : leaf < 0 && arriving(node),
         leaf in page.leaves && leafLine(prefix, page.leaves[leaf]));
-      return row;
     });
     show(element, [...rows, h("p.muted", {}, store.graph.treeNote)]);
     light();
@@ -38,6 +42,7 @@ export function treeView(store) {
     for (const row of visible ? element.querySelectorAll(".row") : []) {
       row.classList.toggle("selected", Number(row.dataset.node) === store.selected);
       row.classList.toggle("lit", Number(row.dataset.node) === store.firing);
+      if (Number(row.dataset.node) === (store.firing ?? store.selected)) scrollWithin(element, row);
     }
   };
 

@@ -26,8 +26,9 @@
  * @property {string} kind
  * @property {string} caption
  * @property {number} place
- * @property {number} number
+ * @property {number} number For a gap, how many passes it holds.
  * @property {boolean} noSync
+ * @property {boolean} raised
  * @property {number} graph
  * @property {number} firstTensor Add this to the tensor ids in `firings` and `saved`.
  * @property {Firing[]} firings
@@ -42,6 +43,7 @@
  * @property {number} tick
  * @property {string} kind
  * @property {number} x
+ * @property {boolean} afterGap
  * @property {string} buffer
  * @property {number[]} tensors Before, added, after.
  * @property {string[]} sizes
@@ -95,7 +97,7 @@
  * @property {?number} mainLeaf
  * @property {[number, number]} edgeWidths
  * @property {Object<string, Figure>} charts
- * @property {number[]} overviewStops
+ * @property {[stop: number, exact: boolean][]} overviewStops
  * @property {{key: string, title: string, sections: Section[]}[]} tabs
  * @property {[form: number, norm: ?number, nans: number, infs: number, blob: number][]} tensors
  * @property {{about: string, rows: number, columns: number, size: number}[]} forms

@@ -128,3 +128,11 @@ def test_a_planted_fault_is_one_finding_and_its_twin_is_none(kind, line, slot, f
     assert [(f.kind, f.line, f.severity != "note") for f in findings] == [(kind, line, True)], program(broken)
     assert trace_of(sound).error is None
     assert explorer.diagnose(trace_of(sound)) == []
+
+
+@pytest.mark.parametrize(("steps", "expected"), [(100, [("vanishing", "note")]), (8, [])])
+def test_fading_through_time_is_a_note(steps, expected):
+    trace = trace_of(
+        f"cell, h = nn.RNNCell(2, 4), None\nfor x in torch.randn({steps}, 2): h = cell(x, h)\nh.sum().backward()"
+    )
+    assert [(finding.kind, finding.severity) for finding in explorer.diagnose(trace)] == expected

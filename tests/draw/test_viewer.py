@@ -9,7 +9,10 @@ import pytest
 from playwright.sync_api import expect
 
 from explorer import exports
+from explorer.analysis.flow import Flow
+from explorer.draw import page as documents
 from explorer.draw.derivatives import RULES
+from explorer.draw.page_data import page_data
 from explorer.presets import PRESETS
 from scripts import site
 from scripts.serving import serving
@@ -141,8 +144,6 @@ def test_the_chart_keeps_one_scale_for_any_shape(view, shape):
 
 
 def test_the_common_operations_have_rules():
-    from explorer.analysis.flow import Flow
-
     traces = [preset_trace(key) for key in PRESETS]
     assert {op for trace in traces for event in trace.passes for op in Flow(trace, event).ops} <= set(RULES)
 
@@ -176,6 +177,23 @@ def test_the_static_site_under_a_sub_path(tmp_path, visit):
         page.get_by_role("link", name="autograd.grad").click()
         expect(page.locator("h1")).to_contain_text("0.1193; .grad stays None")
         expect(page.locator(".equation .main-svg").first).to_be_visible()
-        box(page, "t,").click()
+        box(page, "transpose,").click()
         page.wait_for_url(re.compile("node="))
         expect(visit(page.url).locator(".box.selected")).to_contain_text("TBackward0")
+
+
+def test_a_late_plotly_draws_only_the_latest_figure(tmp_path, visit):
+    (tmp_path / "page.html").write_text(documents.document(page_data(preset_trace("linear")), "", plotly_file="data:,"))
+    page = visit((tmp_path / "page.html").as_uri())
+    page.keyboard.press("ArrowLeft")
+    page.evaluate("void (window.drawn = [], window.Plotly = { react: (_, data) => drawn.push(data[2].y.at(-1)) })")
+    page.wait_for_timeout(300)
+    assert len(drawn := page.evaluate("drawn")) == 2 and drawn[1] == pytest.approx(44.15, abs=0.01)
+
+
+def test_a_parameter_that_the_graph_lacks_can_be_searched_for(view):
+    page = view(preset_trace("faults", fault="cut"))
+    page.get_by_label("Search the graph").fill("body.bias")
+    page.keyboard.press("Enter")
+    expect(page.locator(".inspector h2")).to_have_text("body.bias")
+    expect(page.locator(".line.current")).to_contain_text("detach()")

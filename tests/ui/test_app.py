@@ -53,7 +53,7 @@ def test_stepping_lights_nodes_in_order_and_adds_up(app, visit):
     numbers = page.locator(".headings b")
     expect(numbers).to_have_text(["0.05181", "0.06747", "0.1193"])
     page.keyboard.press("Home")
-    for name in ("loss = model", "model.0: mm", "^t,"):
+    for name in ("loss = model", "model.0: mm", "^transpose,"):
         page.keyboard.press("Shift+ArrowRight")
         expect(page.locator(".box.lit")).to_have_attribute("aria-label", re.compile(name))
     page.keyboard.press("ArrowRight")

@@ -1,5 +1,6 @@
 """Gradients that die, fade or blow up."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -138,6 +139,29 @@ def vanishing(run: Run) -> Iterator[Finding]:
         severity: Severity = "warning" if ratio < FADED and training else "note"
         yield run.finding("vanishing", severity, flow.nodes[node].place, message, fix, flow.event, (node,), (leaf,))
         return
+
+
+def vanishing_through_time(run: Run) -> Iterator[Finding]:
+    """A recurrent weight still learns from the last steps, so this is only worth a note."""
+    for flow in run.backwards[-1:]:
+        for leaf, node in flow.leaf_nodes.items():
+            uses = sorted(
+                (parent, sent.norm) for parent, slot in flow.parents[node] if (sent := flow.sent(parent, slot))
+            )
+            floor = FADED * max((norm for _, norm in uses), default=0.0)
+            faded = sum(1 for _ in itertools.takewhile(floor.__gt__, (norm for _, norm in uses)))
+            if faded > max(len(uses) / 2, 10) and run.matters(leaf):
+                message = (
+                    f"The first {faded:,} of the {len(uses):,} uses of {run.trace.leaves[leaf].name} each "
+                    "send it under "
+                    "a millionth of the largest share, so it learns nothing from those early steps."
+                )
+                fix = "If early steps matter, use a gated cell or attention. If not, truncate the graph with detach()."
+                first = uses[0][0]
+                yield run.finding(
+                    "vanishing", "note", flow.nodes[first].place, message, fix, flow.event, (first,), (leaf,)
+                )
+                return
 
 
 def exploding_with_depth(run: Run) -> Iterator[Finding]:
