@@ -3,6 +3,7 @@ import os
 import random
 
 import msgspec
+import pygraphviz
 import pytest
 
 import explorer
@@ -117,5 +118,5 @@ def test_a_fuzzed_file_is_refused_or_can_be_shown(key, settings):
         page_data(trace)
         compare(original, trace, 1e-4)
         if trace.passes:
-            exports.export(trace, "svg")
+            pygraphviz.AGraph(string=exports.export(trace, "dot").decode())
     assert 0 < opened < ROUNDS

@@ -6,15 +6,14 @@ import threading
 
 import pygraphviz
 
-QUICK_EDGES = 70  # With at most 40 or so boxes, a graph with this few edges lays out in milliseconds.
 _graphviz = threading.Lock()  # It keeps global state.
 
 
-def render(dot: str, file_format: str, edges: int, seconds: float) -> bytes:
-    """Raises TimeoutError. A layout holds the GIL and cannot be interrupted, so one that may be slow gets a process."""
+def render(dot: str, file_format: str, seconds: float, in_process: bool = False) -> bytes:
+    """Raises TimeoutError if it fails. Graphviz holds the GIL and can abort, so by default it gets its own process."""
     if seconds <= 0:
         raise TimeoutError
-    if edges <= QUICK_EDGES:
+    if in_process:
         return _draw(dot, file_format)
     try:
         command = [sys.executable, "-P", __file__, file_format]

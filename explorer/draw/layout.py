@@ -11,6 +11,7 @@ import graphviz
 from explorer.draw import engine
 
 SECONDS = 5.0  # For all the layouts of one page.
+QUICK_LINKS = 70  # Bare boxes with this few links lay out in milliseconds, far less than a process takes to start.
 BOX_HEIGHT, GROUP_HEIGHT = 40, 56
 OUTSIDE = -1
 
@@ -34,7 +35,8 @@ class Layouts:
             self._ids[shape] = len(self.all)
             try:
                 seconds = self._deadline - time.monotonic()
-                self.all.append(_read(shape, engine.render(_dot(shape), "plain", len(shape.links), seconds).decode()))
+                plain = engine.render(_dot(shape), "plain", seconds, in_process=len(shape.links) <= QUICK_LINKS)
+                self.all.append(_read(shape, plain.decode()))
             except TimeoutError:
                 self.ran_out = True
                 self.all.append(_column(shape))

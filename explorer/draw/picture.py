@@ -36,10 +36,10 @@ def picture(flow: Flow, findings: Sequence[Finding], file_format: str, theme: Th
         return str(dot.source).encode()
     dot.graph_attr["dpi"] = "300" if file_format == "png" else "72"
     try:
-        return engine.render(dot.source, file_format, len(diagram.links), SECONDS)
+        return engine.render(dot.source, file_format, SECONDS)
     except TimeoutError:
         dot.graph_attr.update(splines="line", nslimit="0.2", mclimit="0.1")
-        return engine.render(dot.source, file_format, len(diagram.links), SECONDS)
+        return engine.render(dot.source, file_format, SECONDS)
 
 
 def size_range(gradients: Sequence[Summary]) -> tuple[float, float]:
@@ -139,7 +139,7 @@ class _Drawing:
             elif gradient and gradient.norm == 0:
                 self._explain("╌╌", "flow", "zero gradient")
                 style |= {"style": "dashed", "arrowhead": "odot"}
-            elif gradient and gradient.measured:
+            elif gradient and gradient.norm < math.inf:
                 self._explain("━━", "flow", "gradient: width and number give its norm")
                 share = max(0.0, (math.log10(gradient.norm) - low) / (high - low))
                 style |= {"penwidth": f"{THINNEST + share * (THICKEST - THINNEST) * 0.7:.2f}", "arrowsize": "0.45"}

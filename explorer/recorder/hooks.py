@@ -52,6 +52,7 @@ class Hooks(torch.overrides.TorchFunctionMode):
             undo.callback(register_optimizer_step_pre_hook(self._before_step).remove)
             undo.callback(register_optimizer_step_post_hook(self._after_step).remove)
             undo.callback(self.passes.keeper.stop)
+            undo.callback(setattr, self, "_owner", (0, 0))  # The program may have kept a wrapped function.
             undo.callback(internals.remove_mode, self)
             internals.add_mode(self)
             yield
@@ -118,11 +119,11 @@ class Hooks(torch.overrides.TorchFunctionMode):
         return outer
 
     def _wrap_apply(self) -> Callable[..., Any]:
-        owner = internals.FUNCTION_APPLY[0]
+        original = inspect.getattr_static(*internals.FUNCTION_APPLY)
 
         def apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             first = internals.next_sequence_number()
-            result = super(owner, function).apply(*args, **kwargs)  # type: ignore[misc]
+            result = original.__get__(None, function)(*args, **kwargs)
             if self._is_ours():
                 self.guarded(self.passes.forward.applied, args, result, first)
             return result

@@ -28,7 +28,9 @@ def _patch_point(owner: str, name: str) -> tuple[Any, str]:
 
 
 ENGINE = _patch_point("autograd", "_engine_run_backward")  # backward() and grad() both end here.
-FUNCTION_APPLY = _patch_point("autograd.function._SingleLevelFunction", "apply")  # Function.apply's super().
+# Before torch 2.14, Function.apply is Python that calls super(): patching there also catches `f = MyFunction.apply`.
+_calls_super = isinstance(vars(torch.autograd.Function).get("apply"), classmethod)
+FUNCTION_APPLY = _patch_point(f"autograd.function.{'_SingleLevelFunction' if _calls_super else 'Function'}", "apply")
 PythonNode = _find("autograd.function.BackwardCFunction")
 LeafNode = _find("_C._functions.AccumulateGrad")
 unobserved = _find("_C.DisableTorchFunction")

@@ -48,7 +48,8 @@ def main() -> None:
         try:
             if choice in PRESETS:
                 settings = controls.choose_settings(PRESETS[choice], st.session_state["given"])
-                page = pages.preset_page(PRESETS[choice], settings)
+                with st.spinner("Running PyTorch…"):
+                    page = pages.preset_page(PRESETS[choice], settings)
             elif choice == controls.UPLOAD:
                 if upload := st.file_uploader("A .gradtrace file"):
                     page = pages.file_page(upload.getvalue(), storage.MOST_BYTES if launch else pages.MOST_UPLOAD_BYTES)

@@ -2,6 +2,7 @@ import json
 import sys
 
 import pytest
+import torch
 
 import explorer
 from explorer.recorder.programs import run_file
@@ -16,6 +17,8 @@ def test_case(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     monkeypatch.setattr(sys, "argv", sys.argv)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    if torch.__version__ >= EXPECTED[name].get("gone_in_torch", "99"):
+        pytest.skip("this version of torch does not have the fault")
     expected, trace = EXPECTED[name], run_file(CASES / name)
     findings = explorer.diagnose(trace)
     alarms = [finding for finding in findings if finding.severity != "note"]

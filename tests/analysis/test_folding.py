@@ -9,7 +9,7 @@ from explorer.analysis.flow import Flow
 from explorer.analysis.folding import MOST_BOXES, Group, first_view
 from explorer.draw.diagram import Diagram
 from explorer.draw.graph_data import graph_data
-from explorer.draw.layout import Layouts
+from explorer.draw.layout import Layouts, Shape
 from tests.support import preset_trace, trace_of
 
 PIECES = [
@@ -87,3 +87,9 @@ def test_past_the_time_limit_every_box_still_has_a_place():
     trace, layouts = preset_trace("linear"), Layouts(seconds=0)
     graph_data(Flow(trace, trace.passes[0]), frozenset(), layouts)
     assert layouts.ran_out and len({tuple(box[:2]) for box in layouts.all[0]["boxes"]}) == 6
+
+
+def test_a_slow_layout_is_stopped():
+    layouts = Layouts(seconds=0.3)
+    layouts.add(Shape(((80, 40),) * 90, tuple((a, b) for a in range(90) for b in range(a))))
+    assert layouts.ran_out and len(layouts.all[0]["curves"]) == 90 * 89 // 2

@@ -79,7 +79,7 @@ def test_graphs_and_locals_are_not_kept_alive():
 
 
 def patched_things():
-    owners = (nn.Module, nn.Parameter, torch.optim.Optimizer, torch.autograd.function._SingleLevelFunction)
+    owners = (nn.Module, nn.Parameter, torch.optim.Optimizer, *torch.autograd.Function.__mro__[:2])
     hooks = sys.modules["torch.optim.optimizer"]._global_optimizer_pre_hooks
     single = torch.autograd._engine_run_backward, torch.utils.swap_tensors, torch._C._len_torch_function_stack()
     return [dict(vars(owner)) for owner in owners], single, dict(hooks), sys.gettrace()
