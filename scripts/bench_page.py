@@ -22,6 +22,7 @@ _WATCH = """() => {
   const acted = new Promise((resolve) => actions.forEach((name) => addEventListener(name, resolve, true)));
   window.drawn = acted.then(async ({ timeStamp }) => {
     while ([old, null].includes(document.querySelector(".viewer"))) await frame();
+    while (document.querySelector(".accumulation:not([hidden]) .plot:empty")) await frame();
     await frame();
     return performance.now() - timeStamp;
   });
@@ -54,8 +55,9 @@ def redraw(page: Page, control: Locator, key: str = "") -> float:
 
 def presets(page: Page, url: str) -> None:
     sidebar = page.get_by_test_id("stSidebar")
-    page.goto(f"{url}/?preset=faults&version=fixed&seed=1")  # Warms the server, and leaves no page below in its cache.
-    page.wait_for_selector(".viewer")
+    for key in sorted(PRESETS, key="faults".__eq__):  # Warms the server, with pages that nothing below asks for.
+        page.goto(f"{url}/?preset={key}&seed=1")
+        page.wait_for_selector(".viewer")
     say(
         "preset change",
         [

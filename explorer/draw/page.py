@@ -7,6 +7,7 @@ from importlib import resources
 
 from explorer.draw import theme
 
+PLOTLY_FOLDER = resources.files("plotly").joinpath("package_data")
 _POLICY = "default-src 'none'; script-src 'self' 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+)\.js";\n', re.MULTILINE)
 
@@ -38,7 +39,7 @@ def viewer_style() -> str:
 
 @functools.cache
 def plotly_script() -> str:
-    return resources.files("plotly").joinpath("package_data", "plotly.min.js").read_text(encoding="utf-8")
+    return PLOTLY_FOLDER.joinpath("plotly.min.js").read_text(encoding="utf-8")
 
 
 def document(data: str, title: str, forced_theme: str = "", plotly_file: str = "", navigation: str = "") -> str:

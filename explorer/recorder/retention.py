@@ -63,7 +63,7 @@ class Retention:
         self._opening: list[Change] = []
         self._kept: list[Unit | Gap] = []
         self._recent: deque[Unit] = deque()
-        self._first: Budget | None = Budget(64, 16 * MB)
+        self._first: Budget | None = Budget(100, 16 * MB)
         self._unusual, self._non_finite = Budget(48, 12 * MB), Budget(24, 12 * MB, least=4)
         self._seen: set[int] = set()
         self._following = 0

@@ -181,19 +181,16 @@ def _grid(shape: tuple[int, ...], most: int) -> tuple[int, int, np.ndarray]:
 
 
 def _summarize_stack(stack: torch.Tensor, most: int, dtype: str) -> list[Summary]:
-    shape = tuple(stack.shape[1:])
-    values = stack.resolve_neg().cpu().double().numpy(force=True).reshape(len(stack), -1)
-    with np.errstate(all="ignore"):
-        peaks = np.abs(values).max(axis=1)
-        scaled = values / np.where(peaks > 0, peaks, 1)[:, None]  # So that squares neither overflow nor vanish.
-        norms = np.where(np.isfinite(peaks), np.sqrt(np.einsum("ij,ij->i", scaled, scaled)) * peaks, peaks)
-    nans, infs = np.isnan(values).sum(axis=1), np.isinf(values).sum(axis=1)
+    shape, stored = tuple(stack.shape[1:]), _stored(stack)
+    values = (stack if stack.element_size() >= 4 else stack.float()).numpy(force=True).reshape(len(stack), -1)
     rows, columns, positions = _grid(shape, most)
-    kept = np.ascontiguousarray(values[:, positions], _stored(stack))
-    return [
-        Summary(shape, dtype, norm, nan_count, inf_count, rows, columns, row.tobytes())
-        for norm, nan_count, inf_count, row in zip(norms.tolist(), nans.tolist(), infs.tolist(), kept)
-    ]
+    kept = (values if len(positions) == values.shape[1] else values[:, positions]).astype(stored, copy=False)
+    found = []
+    for index, square in enumerate(np.einsum("ij,ij->i", values, values, dtype=np.float64).tolist()):
+        safe = 1e-280 < square < math.inf or (square == 0 and stored == "<f4")
+        norm, nans, infs = (math.sqrt(square), 0, 0) if safe else _norm(stack[index])
+        found.append(Summary(shape, dtype, norm, nans, infs, rows, columns, kept[index].tobytes()))
+    return found
 
 
 def _norm(tensor: torch.Tensor) -> tuple[float, int, int]:

@@ -35,7 +35,7 @@ On your own machine, `autograd-explorer view train.py` does it all in one go.
 
 def main() -> None:
     st.set_page_config("Autograd Explorer", _ICON, layout="wide", initial_sidebar_state=270)
-    viewer.load_libraries()
+    viewer.style_page()
     launch = server.launch()
     target = _target(launch.target) if launch and launch.target else targets.Target()
     if "given" not in st.session_state:

@@ -4,6 +4,7 @@ import hashlib
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from explorer import storage, targets
@@ -12,7 +13,7 @@ from explorer.presets.basics import STRATEGY
 from explorer.presets.preset import Preset, Settings
 from explorer.trace import Trace
 
-MOST_CACHED_BYTES, MOST_CACHED = 48 * 2**20, 64
+MOST_CACHED_BYTES, MOST_CACHED = 32 * 2**20, 64
 MOST_UPLOAD_BYTES = 32 * 2**20  # Unpacked, on a server that strangers may use.
 
 
@@ -46,7 +47,8 @@ class _Cache:
 
 
 _cache = _Cache()
-_uploads = threading.Lock()  # One upload is unpacked at a time, which bounds their memory.
+# Each thread keeps the memory that it frees, so the heavy work has a thread of its own, not one for each visitor.
+_presets, _uploads = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 
 
 def preset_page(preset: Preset, settings: Settings) -> Page:
@@ -59,7 +61,7 @@ def preset_page(preset: Preset, settings: Settings) -> Page:
         return Page(page_id, preset.key, data, storage.encode(trace))
 
     page_id = f"{preset.key} {sorted(settings.items())}"
-    return _cache.get(page_id, make)
+    return _cache.get(page_id, lambda: _presets.submit(make).result())
 
 
 def trace_page(page_id: str, trace: Trace) -> Page:
@@ -72,9 +74,8 @@ def file_page(content: bytes, most_bytes: int) -> Page:
     """Raises TraceFileError."""
 
     def make() -> Page:
-        with _uploads:
-            trace = storage.decode(content, most_bytes)
-            return Page(page_id, trace.title, page_data(trace), content, bool(trace.passes))
+        trace = storage.decode(content, most_bytes)
+        return Page(page_id, trace.title, page_data(trace), content, bool(trace.passes))
 
     page_id = hashlib.sha256(content).hexdigest()
-    return _cache.get(page_id, make)
+    return _cache.get(page_id, lambda: _uploads.submit(make).result())

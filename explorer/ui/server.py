@@ -15,7 +15,7 @@ OPTIONS = {
     "server.maxUploadSize": "25",
     "server.fileWatcherType": "none",
     "server.showEmailPrompt": "false",
-    "server.disconnectedSessionTTL": "30",
+    "server.disconnectedSessionTTL": "10",
     "runner.magicEnabled": "false",
     "runner.postScriptGC": "false",
 }

@@ -3,6 +3,7 @@
 import re
 
 import streamlit as st
+from streamlit.components.v1 import declare_component
 
 from explorer.draw import page as documents
 from explorer.ui.pages import Page
@@ -17,7 +18,6 @@ _PAGE_STYLE = """
 [data-testid="stSidebarUserContent"] { padding-bottom: 16px; }
 [data-testid="stSidebarUserContent"] [data-testid="stVerticalBlock"] { gap: 0.75rem; }
 [data-testid="stSidebar"][aria-expanded="false"] ~ div [data-testid="stMainBlockContainer"] { padding-left: 48px; }
-.st-key-plotly { position: absolute; }
 @media (width < 640px) {
   [data-testid="stMainBlockContainer"] { padding: 56px 8px 16px !important; }
   [data-testid="stHeader"] { backdrop-filter: blur(24px); }
@@ -26,11 +26,14 @@ _PAGE_STYLE = """
 """
 
 
-def load_libraries() -> None:
-    """Plotly travels in a component that never changes, so the browser is sent it once."""
-    script = documents.plotly_script() + "\nexport default () => {};"
-    style = documents.viewer_style() + _PAGE_STYLE
-    st.components.v2.component("libraries", js=script, css=style, isolate_styles=False)(key="plotly")
+def style_page() -> None:
+    st.html(f"<style>{_PAGE_STYLE}</style>")
+
+
+def _plotly_address() -> str:
+    """Served as a plain file that browsers cache. Inside a component, each visitor would cost the server its size."""
+    folder = declare_component("plotly", path=str(documents.PLOTLY_FOLDER))
+    return f"component/{folder.name}/plotly.min.js"
 
 
 def show(page: Page) -> None:
@@ -39,8 +42,10 @@ def show(page: Page) -> None:
         if "page id" in state:  # The moment in the URL belonged to the page before.
             _remember({})
         state["page id"], state["start"] = page.id, {name: st.query_params.get(name, "") for name in MOMENT}
-    component = st.components.v2.component("viewer", js=documents.viewer_script(), isolate_styles=False)
-    data = {"id": page.id, "page": page.data, "start": state["start"]}
+    component = st.components.v2.component(
+        "viewer", js=documents.viewer_script(), css=documents.viewer_style(), isolate_styles=False
+    )
+    data = {"id": page.id, "page": page.data, "start": state["start"], "plotly": _plotly_address()}
     component(key="viewer", data=data, on_moment_change=lambda: _remember(state["viewer"].get("moment")))
 
 

@@ -43,7 +43,12 @@ export function accumulationView(store) {
     plot(course, courseFigure(store, leaf, form));
   };
 
-  store.watch(() => [store.leaf, store.frame, store.tab, store.colours], draw);
+  let drawn = store.leaf;
+  store.watch(() => [store.leaf, store.frame, store.tab, store.colours], () => {
+    if (drawn === store.leaf) return draw();
+    drawn = store.leaf; // Other charts take a while to build, so the click's other effects are shown first.
+    requestAnimationFrame(() => setTimeout(() => setTimeout(draw)));
+  });
   return element;
 }
 

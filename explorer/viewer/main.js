@@ -90,6 +90,7 @@ export function standalone(forcedTheme) {
 
 /** As a Streamlit component. A rerun with the same page leaves the viewer as it is. @param {any} component */
 export default function ({ parentElement, data, setTriggerValue }) {
+  if (!document.getElementById("ax-plotly")) document.head.append(h("script", { id: "ax-plotly", src: data.plotly }));
   let host = parentElement.querySelector(".ax-host");
   if (!host) parentElement.append((host = h("div.ax-host")));
   host.report = setTriggerValue;

@@ -8,7 +8,7 @@ export function themed(figure, colours) {
   return /** @type {import("./types.js").Figure} */ (JSON.parse(JSON.stringify(figure), swap));
 }
 
-/** In the app, Plotly arrives in a component of its own, which may be later than the viewer. @returns {Promise<any>} */
+/** In the app, Plotly may arrive later than the viewer. @returns {Promise<any>} */
 export async function plotly() {
   const scope = /** @type {any} */ (globalThis);
   while (!scope.Plotly?.react) await new Promise((resolve) => setTimeout(resolve, 20));
