@@ -1,10 +1,11 @@
 """Measures the recorder beside plain PyTorch and other tools. docs/performance.md has the method."""
 
-import concurrent.futures
 import gc
-import multiprocessing
+import json
 import resource
 import statistics
+import subprocess
+import sys
 import time
 import tracemalloc
 import warnings
@@ -26,9 +27,8 @@ def plain(workload: Workload) -> None:
 
 
 def recorded(workload: Workload) -> explorer.Trace:
-    model, _, loss = workload
     with explorer.record() as recording:
-        loss().backward()
+        plain(workload)
     return recording.trace
 
 
@@ -92,8 +92,12 @@ def measure(name: str, tool: str, rounds: int) -> tuple[float, float, float]:
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+    """A whole new interpreter: TorchLens refuses to run in a multiprocessing child."""
+    code = f"import json, {__spec__.name} as bench; print(json.dumps(bench.{function.__name__}(*{arguments!r})))"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    if done.returncode:
+        raise ChildProcessError(done.stderr.strip().rpartition("\n")[2])
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def record_diagnose_fold(steps: int) -> float:
@@ -122,8 +126,8 @@ def main() -> None:
             try:
                 base, slower, larger = in_new_process(measure, name, tool, rounds)
                 print(f"{name}, {tool}: {slower:.2f}x time (plain {base:.3f} s), {larger:.2f}x peak memory", flush=True)
-            except Exception as error:
-                print(f"{name}, {tool}: failed with {type(error).__name__}", flush=True)
+            except ChildProcessError as error:
+                print(f"{name}, {tool}: {error}", flush=True)
     print(f"gpt2 trace: {len(storage.encode(recorded(workloads.gpt2()))) / 1e6:.2f} MB a pass")
     short, long = record_diagnose_fold(1000), record_diagnose_fold(10_000)
     print(f"10,000 RNN steps against 1,000: {long / short:.1f}x the time to record, diagnose and fold ({long:.1f} s)")
