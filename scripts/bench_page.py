@@ -73,7 +73,10 @@ def presets(page: Page, url: str) -> None:
             for label in ("External buffer", "Summed loss", "Sum loss", "autograd.grad", "In place")
         ],
     )
-    say("control change to 50 steps, with its four runs", [redraw(page, sidebar.get_by_role("slider"), "End")])
+    for query in ("preset=linear", "preset=cosine-similarity", "preset=sigmoid-chain&depth=12"):
+        page.goto(f"{url}/?{query}")
+        page.wait_for_selector(".viewer .main-svg")
+        say(f"{query}, change to 50 steps", [redraw(page, sidebar.get_by_role("slider", name="Steps"), "End")])
     for query in ("preset=linear&steps=50", "preset=cosine-similarity&steps=50", "preset=transformer"):
         page.goto(f"{url}/?{query}")
         page.wait_for_selector(".viewer .main-svg")

@@ -1,5 +1,7 @@
 """Makes the viewer's data for a preset or a trace, and keeps the latest few within a memory limit."""
 
+import functools
+import gc
 import hashlib
 import threading
 from collections import OrderedDict
@@ -51,6 +53,13 @@ _cache = _Cache()
 _presets, _uploads = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
 
 
+@functools.cache
+def _freeze_imports() -> None:
+    """Torch brings so many objects that each full collection would stall a page for a third of a second."""
+    gc.collect()
+    gc.freeze()
+
+
 def preset_page(preset: Preset, settings: Settings) -> Page:
     def make() -> Page:
         trace, strategies = targets.run_preset(preset, settings), {}
@@ -58,6 +67,7 @@ def preset_page(preset: Preset, settings: Settings) -> Page:
             own = key == settings[STRATEGY.key]
             strategies[label] = trace if own else targets.run_preset(preset, settings | {STRATEGY.key: key})
         data = page_data(trace, preset.title, preset.lesson(settings), strategies)
+        _freeze_imports()
         return Page(page_id, preset.key, data, storage.encode(trace))
 
     page_id = f"{preset.key} {sorted(settings.items())}"
