@@ -124,7 +124,16 @@ def _course() -> Figure:
             hovertemplate="step<extra></extra>",
             **right,
         ),
-        go.Scatter(name="bad", mode="markers", marker=_CROSS, hovertemplate="NaN or ∞<extra></extra>", **right),
+        go.Scatter(
+            name="bad",
+            mode="markers+text",
+            marker=_CROSS,
+            textposition="bottom center",
+            textfont={"color": _C["alarm"]},
+            cliponaxis=False,
+            hovertemplate="NaN or ∞<extra></extra>",
+            **right,
+        ),
     ]
     across = _AXIS | {"showgrid": False, "zeroline": False}
     return _figure(

@@ -35,7 +35,7 @@ export function accumulationView(store) {
     const never = leaf.frames.length === 0;
     show(blanks, [0, 1, 2].flatMap((panel) => [panel > 0 && h("span"), h(blank(panel) ? "div.blank" : "div", {}, blank(panel))]));
     const buffer = leaf.frames.find((other) => other.buffer)?.buffer;
-    const norms = h("span", {}, "norm of ", buffer && h("i.key-grad"), leaf.across === "use" ? "the sum" : leaf.frames[0]?.kind === "grad" ? "what was returned" : ".grad", buffer && " and ", buffer && h("i.key-buffer"), buffer);
+    const norms = h("span", {}, "norm of ", buffer && h("i.key-grad"), leaf.across === "use" ? "the sum" : leaf.frames[0]?.kind === "grad" ? "the result" : ".grad", buffer && " and ", buffer && h("i.key-buffer"), buffer);
     const shown = form.rows * form.columns > MOST_LINES ? `${MOST_LINES} of the values` : form.size > 1 ? "each value" : "the value";
     show(captions, never ? [h("p.why", {}, ...prose(leaf.why))] : [h("span", {}, `${shown}, by ${leaf.across}`), norms]);
     course.style.visibility = equation.style.visibility = never ? "hidden" : "";
@@ -119,7 +119,9 @@ function courseFigure(store, leaf, form) {
   const followsBuffer = whole.some(({ frame }) => frame.buffer);
   const lines = { positive: /** @type {any} */ ({ x: [], y: [] }), negative: /** @type {any} */ ({ x: [], y: [] }) };
   const followed = past.filter(({ frame }) => Boolean(frame.buffer) === followsBuffer);
-  const start = (leaf.frames[0]?.tensors[0] ?? -1) < 0 ? [0] : [];
+  const addsUp = followsBuffer || leaf.frames[0]?.kind !== "grad"; // What autograd.grad returns did not grow from 0.
+  const start = addsUp && (leaf.frames[0]?.tensors[0] ?? -1) < 0 ? [0] : [];
+  if (!addsUp) style.positive.mode = style.negative.mode = "lines+markers";
   followed.at(-1)?.values.forEach((last, index) => {
     const line = last < 0 ? lines.negative : lines.positive;
     line.x.push(...start, ...followed.map(({ x }) => x), null);
@@ -137,13 +139,14 @@ function courseFigure(store, leaf, form) {
   const crowded = whole.filter(({ frame }) => frame.kind === "clear" || frame.kind === "step").length > MOST_MARKERS;
   if (crowded) Object.assign(style.grad, { mode: "markers", marker: { color: style.grad.line.color, size: 3 } });
   if (crowded) style.clear.marker.size = style.step.marker.size = 3;
+  const bad = past.filter(({ norm }) => !Number.isFinite(norm)); // Drawn at the top, so the first says what it is.
   const traces = [
     { ...style.positive, ...lines.positive },
     { ...style.negative, ...lines.negative },
-    series("grad", past.filter(({ frame }) => !frame.buffer), start),
+    series("grad", past.filter(({ frame }) => !frame.buffer), leaf.frames[0]?.kind === "grad" ? [] : start),
     series("buffer", past.filter(({ frame }) => frame.buffer), followsBuffer ? start : []),
     ...["clear", "step"].map((kind) => series(kind, past.filter(({ frame }) => frame.kind === kind))),
-    series("bad", past.filter(({ norm }) => !Number.isFinite(norm))),
+    { ...series("bad", bad), text: bad.map(({ norm }, index) => (index ? "" : number(norm))) },
   ];
   return { data: traces, layout };
 }

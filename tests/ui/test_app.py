@@ -65,6 +65,14 @@ def test_stepping_lights_nodes_in_order_and_adds_up(app, visit):
     assert bars == pytest.approx([0.0518, 0.0675, 0.1193], abs=1e-4)
 
 
+def test_the_course_draws_no_norm_that_was_not_measured(app, visit):
+    page = visit(f"{app}/?preset=matmul-deepcopy")
+    page.wait_for_selector(".course .point")
+    norms = page.evaluate("document.querySelector('.course .plot').data.find(t => t.name == 'grad').y")
+    assert norms == pytest.approx([1.187], abs=1e-3)
+    expect(visit(f"{app}/?preset=transformer&mask=off-by-one").locator(".course .textpoint")).to_have_text("NaN")
+
+
 def test_controls_and_strategies(app, visit):
     page = visit(app)
     choose(page, "Sum loss")
