@@ -130,7 +130,7 @@ def _finding(trace: Trace, finding: Finding, stop_of: dict[int, int]) -> dict[st
     return shown | {"stop": stop_of.get(id(finding.event), -1)}
 
 
-def _headings(frame: Frame, position: int) -> tuple[str, str, str, str, str]:
+def _headings(frame: Frame, event: Event, position: int) -> tuple[str, str, str, str, str]:
     """The three panels' headings, with the signs between them."""
     if frame.buffer:
         return f"{frame.buffer} before", "+", "this gradient", "=", f"{frame.buffer} now"
@@ -138,8 +138,8 @@ def _headings(frame: Frame, position: int) -> tuple[str, str, str, str, str]:
         return "sum so far", "+", f"share {position + 1}", "=", "sum now"
     if frame.kind == "grad":
         return ".grad before", "", "returned", "", ".grad now"
-    if frame.kind == "backward":
-        return ".grad before", "+", "this pass", "=", ".grad now"
+    if frame.kind == "backward" and isinstance(event, Pass):  # By number: it stays on show until the next one arrives.
+        return ".grad before", "+", f"pass {event.number:,}", "=", ".grad now"
     return ".grad before", "→", "", "→", ".grad now"
 
 
@@ -166,7 +166,7 @@ def _leaf(
                 "tensors": [tensors.add(summary) for summary in shown],
                 "sizes": [words.size(summary) for summary in shown],
             }
-            | {"headings": _headings(frame, position), "verb": CHANGE_VERBS.get(frame.kind, "")}
+            | {"headings": _headings(frame, event, position), "verb": CHANGE_VERBS.get(frame.kind, "")}
         )
     distinct = {summary.data: summary for f in frames for summary in (f.before, f.added, f.after) if summary}
     values = np.concatenate([[0.0], *(summary.values() for summary in distinct.values())])

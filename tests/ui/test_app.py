@@ -52,6 +52,9 @@ def test_stepping_lights_nodes_in_order_and_adds_up(app, visit):
     page = visit(f"{app}/?preset=sigmoid-chain")
     numbers = page.locator(".headings b")
     expect(numbers).to_have_text(["0.05181", "0.06747", "0.1193"])
+    page.keyboard.press("Shift+ArrowLeft")
+    expect(page.locator(".caption")).to_contain_text("Pass 2")
+    expect(page.locator(".headings")).to_contain_text("pass 1")
     page.keyboard.press("Home")
     for name in ("loss = model", "model.0: mm", "^transpose,"):
         page.keyboard.press("Shift+ArrowRight")
