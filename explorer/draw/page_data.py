@@ -188,10 +188,10 @@ def _spaced(ticks: Sequence[tuple[float, str, bool]]) -> list[tuple[float, str]]
     """A few labels that do not touch. In a long run, only the starts of its stretches: the axis is not even."""
     gaps = [tick for tick in ticks if tick[2]]
     chosen: list[tuple[float, str]] = []
-    for x, label, _ in [ticks[0], *gaps] if gaps else ticks:
-        if not chosen or x - chosen[-1][0] >= ticks[-1][0] / (7 if gaps else 6):
+    for x, label, _ in [ticks[0], *reversed(gaps)] if gaps else ticks:
+        if all(abs(x - taken) >= ticks[-1][0] / (7 if gaps else 6) for taken, _ in chosen):
             chosen.append((x, label))
-    return chosen
+    return sorted(chosen)
 
 
 def _why_none(run: Run, leaf: int, frames: list[Frame], findings: list[Finding]) -> str:

@@ -116,7 +116,7 @@ def report(run: Run, findings: list[Finding], with_tree: bool) -> str:
     first_of_graph = {event.graph: event for event in reversed(trace.passes)}
     for graph, event in {event.graph: event for event in trace.passes}.items() if with_tree else ():
         shared = "" if first_of_graph[graph] is event else ", the last with this graph"
-        lines += ["", f"Graph of pass {event.number}{shared}", *(f"  {line}" for line in tree_lines(run.flow(event)))]
+        lines += ["", f"Graph of pass {event.number:,}{shared}", *(f"  {line}" for line in tree_lines(run.flow(event)))]
     if judged := verdicts(run):
         rows = [f"  {verdict_title(v)}. {v.figures_in_words() or v.why}" for v in judged]
         lines += ["", "Accumulation", *_some(rows, "steps")]

@@ -60,6 +60,8 @@ class Recording:
         del self._hooks
         passes.changes.flush()
         graphs, events = passes.retention.finish()
+        if lost := passes.retention.first_lost:
+            registry.notice(f"From pass {lost:,} on, too many passes were unusual to keep: a fault may be missed.")
         failure = _failure(registry, error)
         with internals.unobserved():
             leaves = registry.finish()

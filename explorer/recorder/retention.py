@@ -11,6 +11,7 @@ from explorer.trace import Change, Event, Gap, Graph, Pass, Repeated, Span, Term
 MB = 2**20
 MOST_SPANS = 256
 MOST_REPEATED = 64
+MOST_SIGNATURES = 4096
 MOST_CHANGES = 200  # After any one pass.
 CONTEXT = 8  # Passes kept on each side of an unusual one, up to the edges of its accumulation window.
 
@@ -37,6 +38,7 @@ class Unit:
     changes: list[Change] = field(default_factory=list)
     bytes: int = 0
     keep: bool = False
+    unusual: bool = False
 
     @property
     def steps(self) -> int:
@@ -46,16 +48,19 @@ class Unit:
     def finite(self) -> bool:
         return math.isfinite(self.event.loss or 0) and all(g.added.finite for g in self.event.leaves if g.added)
 
-    def signature(self) -> int:
-        """Equal for passes that no rule could tell apart."""
+    def signatures(self, since_step: int) -> tuple[int, int]:
+        """Equal for passes that no rule could tell apart: in outline, and in details that may vary harmlessly."""
         event = self.event
         states = [g.added and (g.added.finite, g.added.norm == 0, g.before is None) for g in event.leaves]
         norm = max((g.added.norm for g in event.leaves if g.added and g.added.finite), default=0.0)
         scale = round(math.log10(norm) / 2) if 0 < norm < math.inf else None
         cuts = frozenset((node.cuts, node.broadcast) for node in self.graph.nodes)
         changes = frozenset((change.kind, change.place) for change in self.changes)
-        shares = frozenset(f"{term.weight * term.items:.1e}" for term in event.terms if term.mean)
-        return hash((event.place, event.failure, tuple(states), scale, cuts, changes, shares))
+        shares = frozenset((f"{term.weight:.1e}", term.items) for term in event.terms if term.mean)
+        window = since_step if self.steps else 0
+        outline = hash((event.place, event.failure, frozenset(states), scale, cuts, changes, window))
+        alone = self.steps and all(g.before is None or not g.before.norm for g in event.leaves)
+        return outline, hash((outline, tuple(states), None if alone else shares))
 
 
 class Retention:
@@ -64,9 +69,14 @@ class Retention:
         self._kept: list[Unit | Gap] = []
         self._recent: deque[Unit] = deque()
         self._first: Budget | None = Budget(100, 16 * MB)
-        self._unusual, self._non_finite = Budget(48, 12 * MB), Budget(24, 12 * MB, least=4)
-        self._seen: set[int] = set()
-        self._following = 0
+        # Apart, so that a loss whose weight drifts cannot use up the room that a later fault needs.
+        self._unusual, self._varied = Budget(48, 10 * MB), Budget(24, 4 * MB)
+        self._non_finite = Budget(24, 10 * MB, least=4)
+        self._outlines: set[int] = set()
+        self._details: set[int] = set()
+        self._last_step = 0  # The pass before it.
+        self._following, self._budget = 0, self._unusual
+        self.first_lost: int | None = None  # The first unusual pass that there was no room for.
         self._graphs: deque[Graph] = deque(maxlen=8)
         self.history: list[Span] = []
         self._span_passes = 1
@@ -92,20 +102,20 @@ class Retention:
         if not self._recent:
             return
         unit = self._recent[-1]
-        signature = unit.signature()
-        new = signature not in self._seen and len(self._seen) < 4096
-        if new:
-            self._seen.add(signature)
+        outline, details = unit.signatures(unit.event.number - self._last_step)
+        self._last_step = unit.event.number if unit.steps else self._last_step
+        unit.unusual = _is_new(outline, self._outlines)
+        new = _is_new(details, self._details) or unit.unusual
         if self._first and self._first.take(unit):
             unit.keep = True
             return
         self._first = None
-        budget = self._unusual if unit.finite else self._non_finite
-        if new:
-            self._following = CONTEXT
+        if unit.unusual or (new and not self._following):
+            self._following, self._budget = CONTEXT, self._unusual if unit.unusual else self._varied
+        budget = self._budget if unit.finite else self._non_finite
         if self._following and budget.take(unit):
             unit.keep = True
-            self._following = 0 if unit.steps else self._following - 1
+        self._following = 0 if unit.steps else max(self._following - 1, 0)
         steps = 0
         for earlier in list(self._recent)[-2 : -2 - CONTEXT : -1] if new and unit.keep else ():
             steps += bool(earlier.steps)
@@ -117,6 +127,8 @@ class Retention:
         if unit.keep:
             self._kept.append(unit)
             return
+        if unit.unusual:
+            self.first_lost = self.first_lost or unit.event.number
         last = self._kept[-1] if self._kept else None
         gap = last if isinstance(last, Gap) else Gap(0, 0, 0, False, ())
         cleared = any(change.kind == "clear" for change in unit.changes)
@@ -146,6 +158,13 @@ class Retention:
                 events += [msgspec.structs.replace(unit.event, graph=graphs.setdefault(unit.graph, len(graphs)))]
                 events += unit.changes
         return tuple(graphs), tuple(events)
+
+
+def _is_new(signature: int, seen: set[int]) -> bool:
+    if signature in seen or len(seen) >= MOST_SIGNATURES:
+        return False
+    seen.add(signature)
+    return True
 
 
 def _with_pass(pending: tuple[Repeated, ...] | None, event: Pass) -> tuple[Repeated, ...] | None:

@@ -85,7 +85,7 @@ function equationFigure({ page, colours }, leaf, frame, { rows, columns }) {
       Object.assign(trace, { z: values.length ? inRows(values, columns) : [[null]], zmin: -peak, zmax: peak, xgap: gap, ygap: gap });
       if (text.length) Object.assign(trace, { text: inRows(/** @type {any} */ (text), columns), texttemplate: "%{text}" });
     }
-    const bad = all.flatMap((value, index) => (Number.isFinite(value) ? [] : [index]));
+    const bad = all.flatMap((value, index) => (Number.isFinite(value) || (text.length && !asBars) ? [] : [index]));
     const marked = bad.filter((_, index) => index % Math.ceil(bad.length / 150) === 0);
     Object.assign(crosses, { x: marked.map((index) => index % columns), y: marked.map((index) => Math.floor(index / columns)) });
     layout[`xaxis${suffix}`].range = [-0.5, columns - 0.5];
@@ -138,14 +138,13 @@ function courseFigure(store, leaf, form) {
   layout.yaxis2.range = [-0.08 * top, 1.1 * top];
   const crowded = whole.filter(({ frame }) => frame.kind === "clear" || frame.kind === "step").length > MOST_MARKERS;
   if (crowded) Object.assign(style.grad, { mode: "markers", marker: { color: style.grad.line.color, size: 3 } });
-  if (crowded) style.clear.marker.size = style.step.marker.size = 3;
   const bad = past.filter(({ norm }) => !Number.isFinite(norm)); // Drawn at the top, so the first says what it is.
   const traces = [
     { ...style.positive, ...lines.positive },
     { ...style.negative, ...lines.negative },
-    series("grad", past.filter(({ frame }) => !frame.buffer), leaf.frames[0]?.kind === "grad" ? [] : start),
+    series("grad", past.filter(({ frame }) => !frame.buffer && !(crowded && frame.kind === "clear")), leaf.frames[0]?.kind === "grad" ? [] : start),
     series("buffer", past.filter(({ frame }) => frame.buffer), followsBuffer ? start : []),
-    ...["clear", "step"].map((kind) => series(kind, past.filter(({ frame }) => frame.kind === kind))),
+    ...(crowded ? [] : ["clear", "step"]).map((kind) => series(kind, past.filter(({ frame }) => frame.kind === kind))),
     { ...series("bad", bad), text: bad.map(({ norm }, index) => (index ? "" : number(norm))) },
   ];
   return { data: traces, layout };

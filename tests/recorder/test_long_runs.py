@@ -41,6 +41,39 @@ def test_one_missed_clearing_in_the_middle_is_kept():
     assert (finding.kind, finding.event.number) == ("stale-gradient", 302)
 
 
+@pytest.mark.parametrize(
+    "variety",
+    [
+        "loss = loss.sqrt()",
+        "loss = loss * (1 + i / 10)",
+        "extra = extra if i else nn.Parameter(torch.ones(1)); loss = loss.sqrt() + extra.sum() * (i % 2)",
+    ],
+)
+@pytest.mark.parametrize("window", [1, 2])
+def test_harmless_variety_does_not_crowd_out_a_late_fault(variety, window):
+    findings = explorer.diagnose(run(700, window, variety, clears="i != 601"))
+    assert "stale-gradient" in [finding.kind for finding in findings]
+
+
+def test_one_small_micro_batch_in_the_middle_is_kept():
+    fault = "if i == 301: loss = F.mse_loss(model(x[:1]), x[:1, :1]) / 4"
+    assert "differs" in {verdict.answer for verdict in verdicts(Run(run(600, 4, fault)))}
+
+
+def test_a_short_window_ended_by_the_usual_line_is_kept():
+    program = LOOP.format(passes=602, window=4, fault="pass", clears="True").replace(
+        "i % 4 == 3", "i % 302 % 4 == 3 or i == 301"
+    )
+    [finding] = explorer.diagnose(trace_of(program))
+    assert (finding.kind, finding.event.number) == ("accumulation-mismatch", 301)
+
+
+def test_it_says_when_an_unusual_pass_had_to_be_left_out():
+    branches = "\n        ".join(f"if i == {110 + 3 * n}: loss = loss + loss.detach()" for n in range(60))
+    assert any("may be missed" in notice for notice in run(400, fault=branches).notices)
+    assert run(400, fault="loss = loss.sqrt()").notices == ()
+
+
 @pytest.mark.parametrize("window", [7, 50, 350])
 def test_verdicts_stay_right_across_gaps(window):
     trace = run(350, window)

@@ -68,9 +68,10 @@ def stale_gradient(run: Run) -> Iterator[Finding]:
         added = next(gradient.added for gradient in latest.leaves if gradient.leaf == leaf)
         whose = "an earlier step already used" if leaf in old.stepped else "was meant for other parameters"
         message = (
-            f"This step uses a gradient that still holds pass {old.event.number} ({run.trace.where(old.event.place)}), "
-            f"which {whose}. {run.trace.leaves[leaf].name}.grad has {words.size(dict(event.grads)[leaf])}; "
-            f"pass {latest.number} added {words.size(added)}."
+            f"This step uses a gradient that still holds pass {old.event.number:,} "
+            f"({run.trace.where(old.event.place)}), which {whose}. "
+            f"{run.trace.leaves[leaf].name}.grad has {words.size(dict(event.grads)[leaf])}; "
+            f"pass {latest.number:,} added {words.size(added)}."
         )
         fix = "Call zero_grad() on these parameters after each step, or just before their own backward()."
         yield run.finding("stale-gradient", "warning", event.place, message, fix, latest, leaves=tuple(stale))
@@ -87,7 +88,7 @@ def spilled_probe(run: Run) -> Iterator[Finding]:
             for leaf, _ in event.grads:
                 if old := [c for c in held[leaf] if c in probes and c.event.place != held[leaf][-1].event.place]:
                     message = (
-                        f"This step also uses the gradient of pass {old[0].event.number} "
+                        f"This step also uses the gradient of pass {old[0].event.number:,} "
                         f"({run.trace.where(old[0].event.place)}), which was run to get an input's gradient."
                     )
                     fix = "If only the input's gradient was wanted, take it with torch.autograd.grad."
@@ -118,7 +119,7 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
         added = next(gradient.added for gradient in contribution.event.leaves if gradient.leaf == leaves[0])
         result = "has no gradient at all, and changes nothing" if empty else "never sees it"
         message = (
-            f"This clears the gradient of pass {contribution.event.number} ({words.size(added)} for "
+            f"This clears the gradient of pass {contribution.event.number:,} ({words.size(added)} for "
             f"{run.trace.leaves[leaves[0]].name}) before any step has used it. "
             f"The step at {run.trace.where(step.place)} {result}."
         )

@@ -23,7 +23,7 @@ def second_backward(run: Run) -> Iterator[Finding]:
         made = flow.nodes[link.node].place
         message = (
             f"Pass {flow.event.number} ({where(flow.event.place)}) reaches {_name(flow, link.node)} ({where(made)}), "
-            f"whose graph pass {link.earlier} ({where(link.place)}) has already freed."
+            f"whose graph pass {link.earlier:,} ({where(link.place)}) has already freed."
         )
         if link.place == flow.event.place:
             place, fix = made, "detach() the tensor before the next step uses it, or compute it again in each step."
@@ -99,7 +99,7 @@ def growing_graph(run: Run) -> Iterator[Finding]:
         steps = run.steps_before[last.event.number] - run.steps_before[first.event.number]
         if len(rise) > GROWTH and steps >= GROWTH and last.event.alive >= GROWTH:
             message = (
-                f"This keeps every step's graph in memory: by pass {last.event.number}, the graphs of "
+                f"This keeps every step's graph in memory: by pass {last.event.number:,}, the graphs of "
                 f"{last.event.alive:,} earlier passes were still alive."
             )
             fix = "Keep loss.item() or tensor.detach(), not the tensor itself."

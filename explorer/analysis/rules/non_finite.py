@@ -98,7 +98,7 @@ def _explain(run: Run, flow: Flow, harmless: bool) -> Finding:
             f"the backward of {flow.describe(node)} gave {_counted(worst.nans, worst.infs) if worst else 'it'}, though "
             f"the forward pass was finite" + ("" if event.loss is None else f" (loss {words.number(event.loss)})")
         )
-    message = f"In pass {event.number}, {what}. "
+    message = f"In pass {event.number:,}, {what}. "
     message += f"It reached {words.leaves(trace, reached)}." if reached else "The gradients stayed finite."
     if harmless:
         message += " No step used these gradients."

@@ -59,7 +59,7 @@ def zero_gradient(run: Run) -> Iterator[Finding]:
         if leaf in flow.leaf_nodes and (node := _killer(flow, leaf)) is not None:
             causes.setdefault(flow.nodes[node].place, (flow, node, [], dead, len(norms)))[2].append(leaf)
     for place, (flow, node, leaves, dead, passes) in causes.items():
-        when = f"from pass {flow.event.number} on" if dead < passes else "in every pass"
+        when = f"from pass {flow.event.number:,} on" if dead < passes else "in every pass"
         message = (
             f"{words.leaves(run.trace, leaves)} got a gradient of exactly 0 {when}: {flow.describe(node)} "
             f"received norm {words.number(flow.arriving(node))} and passed on zeros."
@@ -214,8 +214,8 @@ def exploding_with_steps(run: Run) -> Iterator[Finding]:
     if rise := _runaway(run):
         (first, low), (last, high) = rise[0], rise[-1]
         message = (
-            f"Each step overshoots: from pass {first.event.number} to {last.event.number} the gradient's norm grows "
-            f"from {words.number(low, 2)} to {words.number(high, 2)}, and the loss from "
+            f"Each step overshoots: from pass {first.event.number:,} to {last.event.number:,} the gradient's norm "
+            f"grows from {words.number(low, 2)} to {words.number(high, 2)}, and the loss from "
             f"{words.number(first.event.loss, 2)} to {words.number(last.event.loss, 2)}."
         )
         yield run.finding(
