@@ -74,6 +74,7 @@ class Retention:
         self._non_finite = Budget(24, 10 * MB, least=4)
         self._outlines: set[int] = set()
         self._details: set[int] = set()
+        self._harms: set[int] = set()
         self._last_step = 0  # The pass before it.
         self._following, self._budget = 0, self._unusual
         self.first_lost: int | None = None  # The first unusual pass that there was no room for.
@@ -112,9 +113,11 @@ class Retention:
         self._first = None
         if unit.unusual or (new and not self._following):
             self._following, self._budget = CONTEXT, self._unusual if unit.unusual else self._varied
-        budget = self._budget if unit.finite else self._non_finite
-        if self._following and budget.take(unit):
-            unit.keep = True
+        budget = self._non_finite if self._budget is self._unusual and not unit.finite else self._budget
+        # Overflows that GradScaler skips are routine. However many came before, the first that does harm is kept.
+        harm = (math.isfinite(unit.event.loss or 0), bool(unit.steps))
+        first_harm = not unit.finite and _is_new(hash(harm), self._harms)
+        unit.keep = first_harm or (self._following > 0 and budget.take(unit))
         self._following = 0 if unit.steps else max(self._following - 1, 0)
         steps = 0
         for earlier in list(self._recent)[-2 : -2 - CONTEXT : -1] if new and unit.keep else ():

@@ -139,3 +139,38 @@ def test_fading_through_time_is_a_note(steps, expected):
         f"cell, h = nn.RNNCell(2, 4), None\nfor x in torch.randn({steps}, 2): h = cell(x, h)\nh.sum().backward()"
     )
     assert [(finding.kind, finding.severity) for finding in explorer.diagnose(trace)] == expected
+
+
+def test_a_dead_activation_is_one_finding_with_the_layer_that_it_feeds():
+    trace = trace_of("""
+        body, head = nn.Linear(3, 4), nn.Linear(4, 1)
+        code = (body(torch.randn(8, 3)) - 100).relu()
+        F.mse_loss(head(F.dropout(code)), torch.randn(8, 1)).backward()
+    """)
+    [finding] = explorer.diagnose(trace)
+    assert finding.kind == "zero-gradient" and "relu" in finding.message and "head.weight" in finding.message
+
+
+def test_a_window_that_gradscaler_drops_is_not_cleared_too_early():
+    trace = trace_of("""
+        model = nn.Linear(3, 1); opt = torch.optim.SGD(model.parameters(), 0.01)
+        scaler = torch.amp.GradScaler("cpu", init_scale=1024)
+        for i in range(8):
+            with torch.autocast("cpu", torch.float16):
+                loss = F.mse_loss(model(torch.randn(8, 3)), torch.full((8, 1), 1e3 if i == 3 else 1.0)) / 2
+            scaler.scale(loss).backward()
+            if i % 2: scaler.step(opt); scaler.update(); opt.zero_grad()
+    """)
+    assert [(f.kind, f.severity) for f in explorer.diagnose(trace)] == [("non-finite", "note")]
+
+
+@pytest.mark.parametrize(("order", "kinds"), [("{step}; {clear}", []), ("{clear}; {step}", ["cleared-before-step"])])
+def test_a_step_may_be_skipped_for_its_clipped_norm(order, kinds):
+    trace = trace_of(f"""
+        model = nn.Linear(3, 1); opt = torch.optim.SGD(model.parameters(), 0.01)
+        for i in range(6):
+            F.mse_loss(model(torch.randn(8, 3)), torch.full((8, 1), 1e3 if i == 3 else 1.0)).backward()
+            norm = nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            {order.format(step="norm < 50 and opt.step()", clear="opt.zero_grad()")}
+    """)
+    assert [finding.kind for finding in explorer.diagnose(trace)] == kinds

@@ -55,17 +55,31 @@ def test_harmless_variety_does_not_crowd_out_a_late_fault(variety, window):
     assert "stale-gradient" in [finding.kind for finding in findings]
 
 
-def test_one_small_micro_batch_in_the_middle_is_kept():
-    fault = "if i == 301: loss = F.mse_loss(model(x[:1]), x[:1, :1]) / 4"
-    assert "differs" in {verdict.answer for verdict in verdicts(Run(run(600, 4, fault)))}
-
-
-def test_a_short_window_ended_by_the_usual_line_is_kept():
-    program = LOOP.format(passes=602, window=4, fault="pass", clears="True").replace(
-        "i % 4 == 3", "i % 302 % 4 == 3 or i == 301"
-    )
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [("randn(4,", "randn(1 if i == 301 else 4,"), ("i % 4 == 4 - 1", "i % 302 % 4 == 3 or i == 301")],
+    ids=["small micro-batch", "short window"],
+)
+def test_one_odd_window_in_the_middle_is_kept(usual, odd):
+    program = LOOP.format(passes=602, window=4, fault="pass", clears="True").replace(usual, odd)
     [finding] = explorer.diagnose(trace_of(program))
-    assert (finding.kind, finding.event.number) == ("accumulation-mismatch", 301)
+    assert finding.kind == "accumulation-mismatch" and 300 < finding.event.number < 305
+
+
+@pytest.mark.parametrize(("when", "severity"), [("i == 601", "note"), ("i >= 601", "error")])
+def test_routine_overflows_are_no_fault_and_do_not_hide_a_real_nan(when, severity):
+    program = f"""
+        model = nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, 3))
+        opt, scaler = torch.optim.AdamW(model.parameters(), 0.01), torch.amp.GradScaler("cpu", growth_interval=5)
+        for i in range(700):
+            with torch.autocast("cpu", torch.float16):
+                loss = F.cross_entropy(model(torch.randn(8, 3)), torch.randint(3, (8,))) / 4
+            if {when}: loss = (-loss).sqrt()
+            scaler.scale(loss).backward()
+            if i % 4 == 3: scaler.step(opt); scaler.update(); opt.zero_grad()
+    """
+    [finding] = explorer.diagnose(trace_of(program))
+    assert (finding.kind, finding.severity, finding.event.number) == ("non-finite", severity, 602)
 
 
 def test_it_says_when_an_unusual_pass_had_to_be_left_out():

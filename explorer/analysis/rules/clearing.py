@@ -36,7 +36,8 @@ def _replay(run: Run) -> Iterator[tuple[Pass | Change, dict[int, list[Contributi
             continue
         for leaf, _ in event.grads:
             for contribution in held[leaf]:
-                contribution.used |= event.kind in ("step", "read", "collect")
+                # Clipping returns the norm, on which a loop may rightly decide to skip its step.
+                contribution.used |= event.kind in ("step", "read", "collect", "clip")
                 contribution.stepped.update([leaf] if event.kind == "step" else [])
             decayed = event.kind == "edit" and all(leaf in contribution.stepped for contribution in held[leaf])
             if event.kind == "clear" or decayed:
@@ -104,8 +105,11 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
         if isinstance(event, Pass):
             continue
         if event.kind == "clear":
+            passes = {c.event.number: c.event for leaf, _ in event.grads for c in held[leaf]}
+            if not all(map(_is_finite, passes.values())):
+                continue  # One overflow spoils its whole window, which GradScaler then rightly drops.
             for leaf, _ in event.grads:
-                fresh = [c for c in held[leaf] if leaf not in c.stepped and _is_finite(c.event)]
+                fresh = [c for c in held[leaf] if leaf not in c.stepped]
                 if fresh and (leaf not in discarded or discarded[leaf][1].used):
                     discarded[leaf] = event, fresh[0]
         elif event.kind == "step":
@@ -133,4 +137,4 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
 
 
 def _is_finite(event: Pass) -> bool:
-    return all(gradient.added.finite for gradient in event.leaves if gradient.added)
+    return all(gradient.after.finite for gradient in event.leaves if gradient.after)

@@ -1,5 +1,7 @@
 """Where the first NaN or infinity was born."""
 
+import itertools
+import math
 from collections.abc import Iterator
 
 from explorer.analysis import words
@@ -8,6 +10,7 @@ from explorer.analysis.run import Finding, Run
 from explorer.trace import ABSENT, BadValue, Change, Gap, Pass
 
 _ADD_EPSILON = "Keep its input away from 0: add a small epsilon, or clamp it."
+STALLED = 3  # Passes.
 _FIXES = {
     **dict.fromkeys(("sqrt", "rsqrt", "pow", "div", "reciprocal", "std", "linalg_vector_norm", "atan2"), _ADD_EPSILON),
     **dict.fromkeys(
@@ -28,12 +31,15 @@ def non_finite(run: Run) -> Iterator[Finding]:
     if flow:
         yield _explain(run, flow, harmless=False)
     elif bad:
-        yield _explain(run, bad[0], harmless=True)
+        yield _explain(run, next((flow for flow in bad if _has_bad_loss(flow.event)), bad[0]), harmless=True)
+
+
+def _has_bad_loss(event: Pass) -> bool:
+    return not math.isfinite(event.loss or 0)
 
 
 def _is_bad(event: Pass) -> bool:
-    bad_loss = event.loss is not None and event.loss - event.loss != 0
-    return bad_loss or any(not gradient.added.finite for gradient in event.leaves if gradient.added)
+    return _has_bad_loss(event) or any(not gradient.added.finite for gradient in event.leaves if gradient.added)
 
 
 def _survived(run: Run) -> set[int]:
@@ -51,7 +57,10 @@ def _survived(run: Run) -> set[int]:
                 skipped.difference_update(waiting)
             waiting = []
     scaled = any(change.kind == "unscale" for change in run.changes)
-    finite_losses = all(flow.event.loss is None or flow.event.loss - flow.event.loss == 0 for flow in run.flows)
+    finite_losses = not any(map(_has_bad_loss, run.trace.passes))
+    # A loss that never recovers is no routine overflow: every step is skipped, and nothing learns.
+    stalled = {event.number for event in itertools.takewhile(_has_bad_loss, reversed(run.trace.passes))}
+    skipped -= stalled if len(stalled) >= STALLED else set()
     return skipped if good_steps or (scaled and finite_losses) else set()
 
 
@@ -78,8 +87,7 @@ def _explain(run: Run, flow: Flow, harmless: bool) -> Finding:
     trace, event = run.trace, flow.event
     first = _first_bad_gradient(flow)
     root = flow.graph.roots[0] if flow.graph.roots else None
-    bad_loss = event.loss is not None and event.loss - event.loss != 0
-    starts = [node for node in (root if bad_loss else None, first) if node is not None]
+    starts = [node for node in (root if _has_bad_loss(event) else None, first) if node is not None]
     birth = next(filter(None, (_forward_birth(flow, start) for start in starts)), None)
     node = birth.node if birth else first if first is not None else root
     reached = tuple(g.leaf for g in event.leaves if g.added and not g.added.finite)

@@ -49,15 +49,31 @@ def _killer(flow: Flow, leaf: int) -> int | None:
     return None
 
 
+def _source_of_zeros(flow: Flow, node: int, killers: set[int]) -> int:
+    """A dead activation also zeroes the weight gradient of the layer that it feeds. The activation is the cause."""
+    for below in flow.children(node) if flow.ops[node] in PRODUCTS else ():
+        while below not in killers and len(flow.children(below)) == 1:
+            [below] = flow.children(below)
+        if below in killers and flow.ops[below] not in PRODUCTS:
+            return below
+    return node
+
+
 def zero_gradient(run: Run) -> Iterator[Finding]:
-    causes: dict[int, tuple[Flow, int, list[int], int, int]] = {}
+    killed: dict[Flow, list[tuple[int, int, int, int]]] = defaultdict(list)
     for leaf, norms in _norms(run).items():
         dead = next((count for count, (_, norm) in enumerate(reversed(norms)) if norm != 0), len(norms))
         if not dead or (dead < len(norms) and (dead < LASTING or norms[-1][0].event.loss == 0)):
             continue
         flow = norms[-dead][0]
         if leaf in flow.leaf_nodes and (node := _killer(flow, leaf)) is not None:
-            causes.setdefault(flow.nodes[node].place, (flow, node, [], dead, len(norms)))[2].append(leaf)
+            killed[flow].append((node, leaf, dead, len(norms)))
+    causes: dict[int, tuple[Flow, int, list[int], int, int]] = {}
+    for flow, deaths in killed.items():
+        killers = {node for node, *_ in deaths}
+        for node, leaf, dead, passes in deaths:
+            node = _source_of_zeros(flow, node, killers)
+            causes.setdefault(flow.nodes[node].place, (flow, node, [], dead, passes))[2].append(leaf)
     for place, (flow, node, leaves, dead, passes) in causes.items():
         when = f"from pass {flow.event.number:,} on" if dead < passes else "in every pass"
         message = (
