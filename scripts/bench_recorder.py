@@ -88,7 +88,7 @@ def measure(name: str, tool: str, rounds: int) -> tuple[float, float, float]:
         return base, once(TOOLS[tool]) / base, peak / plain_peak
     pairs = [(once(plain), once(TOOLS[tool])) for _ in range(rounds)]
     base = statistics.median(pair[0] for pair in pairs)
-    return base, statistics.median(pair[1] for pair in pairs) / base, peak / plain_peak
+    return base, statistics.median(tooled / alone for alone, tooled in pairs), peak / plain_peak
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -107,7 +107,15 @@ def record_diagnose_fold(steps: int) -> float:
         trace = recorded(workload)
         return explorer.diagnose(trace), Diagram(Flow(trace, trace.passes[0]), frozenset()).root
 
-    return statistics.median(seconds(work) for _ in range(5))
+    return seconds(work)
+
+
+def growth() -> float:
+    """The two lengths take turns, so that a change in the machine's speed falls on both."""
+    record_diagnose_fold(1000)
+    return statistics.median(
+        record_diagnose_fold(10_000) / statistics.mean(record_diagnose_fold(1000) for _ in range(3)) for _ in range(5)
+    )
 
 
 def long_run(steps: int) -> tuple[int, int]:
@@ -121,7 +129,7 @@ def long_run(steps: int) -> tuple[int, int]:
 
 
 def main() -> None:
-    for name, rounds in (("gpt2", 7), ("rnn", 11)):
+    for name, rounds in (("gpt2", 11), ("rnn", 11)):
         for tool in TOOLS:
             try:
                 base, slower, larger = in_new_process(measure, name, tool, rounds)
@@ -129,8 +137,7 @@ def main() -> None:
             except ChildProcessError as error:
                 print(f"{name}, {tool}: {error}", flush=True)
     print(f"gpt2 trace: {len(storage.encode(recorded(workloads.gpt2()))) / 1e6:.2f} MB a pass")
-    short, long = record_diagnose_fold(1000), record_diagnose_fold(10_000)
-    print(f"10,000 RNN steps against 1,000: {long / short:.1f}x the time to record, diagnose and fold ({long:.1f} s)")
+    print(f"10,000 RNN steps against 1,000: {in_new_process(growth):.1f}x the time to record, diagnose and fold")
     (memory, size), (more_memory, more_size) = (in_new_process(long_run, steps) for steps in (1000, 10_000))
     print(
         f"10,000 MLP steps against 1,000: {more_memory / memory:.2f}x memory ({more_memory / 1e6:.1f} MB), "

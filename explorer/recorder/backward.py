@@ -130,6 +130,7 @@ class Backward:
             position = self._hosts.pop()[1]
             self._registry.host = self._hosts[-1][0].origin if self._hosts else None
         arrived, sent = self._incoming(item, incoming, self._edge_values), []
+        source = (incoming[0], arrived[0]) if len(incoming) == 1 and incoming[0] is not None else None
         for child, gradient in zip(item.children, outgoing):
             if child is None or gradient is None:
                 sent.append(ABSENT)
@@ -138,9 +139,8 @@ class Backward:
             if not shared and len(incoming) == 1 and gradient is incoming[0]:
                 sent.append(arrived[0])
             else:
-                sent.append(
-                    self._table.add(gradient, summaries.leaf_values(gradient.numel()) if shared else self._edge_values)
-                )
+                most = summaries.leaf_values(gradient.numel()) if shared else self._edge_values
+                sent.append(self._table.add(gradient, most, source))
             if child.uses == 1:
                 self._sent[child] = internals.identity(gradient), sent[-1]
             if self._create_graph:

@@ -31,7 +31,7 @@ def leaf_values(size: int) -> int:
     return WHOLE if size <= 4 * WHOLE else 1024
 
 
-def summarize(tensor: torch.Tensor, most: int | None = None) -> Summary:
+def summarize(tensor: torch.Tensor, most: int | None = None, same_values: Summary | None = None) -> Summary:
     with measuring():
         tensor = internals.unwrapped(tensor)
         if not internals.is_readable(tensor):
@@ -50,7 +50,10 @@ def summarize(tensor: torch.Tensor, most: int | None = None) -> Summary:
         rows, columns, positions = _grid(shape, most)
         index = torch.from_numpy(positions).to(tensor.device)
         sample = (tensor.take(index) if dense else _take_sparse(tensor, index)).cpu().double().numpy()
-        norm, nans, infs = _norm(tensor if dense else internals.values_of(tensor))
+        if same_values:
+            norm, nans, infs = same_values.norm, same_values.nans, same_values.infs
+        else:
+            norm, nans, infs = _norm(tensor if dense else internals.values_of(tensor))
         return Summary(shape, dtype, norm, nans, infs, rows, columns, sample.astype(_stored(tensor)).tobytes())
 
 
@@ -125,12 +128,14 @@ class Table:
         self._waiting_values = 0
         self._outlines: dict[tuple[object, ...], int] = {}
 
-    def add(self, tensor: torch.Tensor | None, most: int) -> int:
+    def add(self, tensor: torch.Tensor | None, most: int, source: tuple[torch.Tensor, int] | None = None) -> int:
+        """`source` is a tensor that was just added, and its index. A mere view of it need not be read again."""
         if tensor is None:
             return ABSENT
         index, size = len(self._summaries), tensor.numel()
         if not (0 < size <= WHOLE and tensor.is_floating_point() and internals.is_ordinary(tensor)):
-            self._summaries.append(summarize(tensor, most))
+            known = self._summaries[source[1]] if source and _same_memory(tensor, source[0]) else None
+            self._summaries.append(summarize(tensor, most, known))
             return index
         copy = (tensor.detach() if tensor.requires_grad else tensor).clone()
         self._waiting[copy.shape, copy.dtype, copy.device, most].append((index, copy))
@@ -159,6 +164,14 @@ class Table:
                     self._summaries[index] = summary
         self._waiting.clear()
         self._waiting_values = 0
+
+
+def _same_memory(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Whether each is the whole of one block of memory, in whatever order."""
+    if not (internals.is_ordinary(one) and internals.is_ordinary(other)) or one.data_ptr() != other.data_ptr():
+        return False
+    whole = one.nbytes == other.nbytes == one.untyped_storage().nbytes()
+    return whole and one.dtype == other.dtype and 0 not in (*one.stride(), *other.stride())
 
 
 @functools.cache
@@ -195,11 +208,14 @@ def _summarize_stack(stack: torch.Tensor, most: int, dtype: str) -> list[Summary
 
 def _norm(tensor: torch.Tensor) -> tuple[float, int, int]:
     """The norm, NaN count and infinity count of a large tensor. One float32 sum would drift, so sum in chunks."""
-    flat = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True)).reshape(-1)
+    if not tensor.is_contiguous():  # Read in memory order, a transposed tensor needs no copy.
+        tensor = tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True))
+    flat = tensor.reshape(-1)
     if flat.is_floating_point() and flat.element_size() >= 4 and len(flat) >= CHUNK:
-        body, rest = flat.split([len(flat) - len(flat) % CHUNK, len(flat) % CHUNK])
-        parts = torch.cat([torch.linalg.vector_norm(body.view(-1, CHUNK), dim=1), rest])
-        norm = float(parts.cpu().double().norm())
+        whole = len(flat) - len(flat) % CHUNK
+        parts = torch.linalg.vector_norm(flat[:whole].view(-1, CHUNK), dim=1)
+        values = (parts if whole == len(flat) else torch.cat([parts, flat[whole:]])).numpy(force=True)
+        norm = math.sqrt(np.einsum("i,i", values, values, dtype=np.float64))
         if 1e-12 < norm < math.inf:
             return norm, 0, 0
     norm, nans, infs = 0.0, 0, 0

@@ -117,13 +117,13 @@ def _downloads(page: Page) -> None:
     theme = st.context.theme.type
 
     def graph(file_format: str) -> bytes:
-        trace = storage.decode(page.file)
+        trace = storage.decode(page.file())
         seen = [] if stop is None else [event for event in timeline(Run(trace))[: stop + 1] if isinstance(event, Pass)]
         return exports.export(trace, file_format, seen[-1].number if seen else None, theme)
 
     with st.popover("Download", width="stretch"):
         files = {
-            "Trace": ("gradtrace", lambda: page.file),
+            "Trace": ("gradtrace", page.file),
             "Viewer, in one HTML file": ("html", lambda: documents.document(page.data, page.title).encode()),
             "Graph as SVG": ("svg", lambda: graph("svg")),
             "Graph as PNG": ("png", lambda: graph("png")),

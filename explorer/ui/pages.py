@@ -24,8 +24,17 @@ class Page:
     id: str
     title: str
     data: str
-    file: bytes  # The trace, packed: a fraction of its size in memory.
+    source: bytes | tuple[Preset, Settings]  # The packed trace, or else what makes it again.
     has_graph: bool = True
+
+    def file(self) -> bytes:
+        if isinstance(self.source, bytes):
+            return self.source
+        return storage.encode(_presets.submit(targets.run_preset, *self.source).result())
+
+    @property
+    def size(self) -> int:
+        return 2 * len(self.data) + (len(self.source) if isinstance(self.source, bytes) else 0)
 
 
 class _Cache:
@@ -45,7 +54,7 @@ class _Cache:
         return page
 
     def _bytes(self) -> int:
-        return sum(2 * len(page.data) + len(page.file) for page in self._pages.values())
+        return sum(page.size for page in self._pages.values())
 
 
 _cache = _Cache()
@@ -68,7 +77,7 @@ def preset_page(preset: Preset, settings: Settings) -> Page:
             strategies[label] = trace if own else targets.run_preset(preset, settings | {STRATEGY.key: key})
         data = page_data(trace, preset.title, preset.lesson(settings), strategies)
         _freeze_imports()
-        return Page(page_id, preset.key, data, storage.encode(trace))
+        return Page(page_id, preset.key, data, (preset, settings))
 
     page_id = f"{preset.key} {sorted(settings.items())}"
     return _cache.get(page_id, lambda: _presets.submit(make).result())

@@ -53,6 +53,22 @@ def test_norms_are_exact_at_any_scale(size, scale, dtype):
     assert summarize(tensor).norm == pytest.approx(float((tensor.double() / scale).norm()) * scale, rel=2e-6, abs=0)
 
 
+@pytest.mark.parametrize(
+    "use",
+    ["x.t()", "x.view(-1)", "x.t().reshape(-1)", "torch.cat([x, x.detach()])", "x.expand(2, 80, 90)", "Twice.apply(x)"],
+)
+def test_a_large_gradient_has_its_own_norm_behind_any_view(use):
+    source = f"""
+        class Twice(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, x: x.flatten() * 2)
+            backward = staticmethod(lambda ctx, g: g.mul_(2).view(80, 90))
+        x = torch.randn(80, 90, requires_grad=True)
+        ({use}).sin().sum().backward()
+    """
+    [leaf] = trace_of(source).passes[0].leaves
+    assert leaf.added.norm == pytest.approx(float(plain(program(source))["x"].grad.double().norm()), rel=2e-6)
+
+
 @pytest.mark.parametrize("size", [4, 9000])
 def test_non_finite_values_are_counted(size):
     tensor = torch.ones(size)

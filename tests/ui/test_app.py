@@ -143,6 +143,15 @@ def test_upload_and_downloads(app, visit, tmp_path):
         assert download.value.path().read_bytes().startswith(start)
 
 
+def test_a_preset_s_download_is_the_run_on_the_page(app, visit):
+    page = visit(f"{app}/?preset=linear&seed=3")
+    choose(page, "Download")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Trace", exact=True).click()
+    norm = storage.load(download.value.path()).passes[-1].leaves[0].after.norm
+    expect(page.locator("h1")).to_contain_text(f"norm {norm:.4g}")
+
+
 def test_the_command_and_the_checkout_configure_streamlit_alike():
     sections = tomllib.loads((ROOT / ".streamlit" / "config.toml").read_text())
     options = {
