@@ -46,7 +46,8 @@ def summarize(tensor: torch.Tensor, most: int | None = None, same_values: Summar
             return Summary(shape, dtype, 0.0)
         most = most or leaf_values(tensor.numel())
         if dense and tensor.numel() <= WHOLE:
-            return _summarize_stack(tensor[None], most, dtype)[0]
+            # A copy: lending memory to NumPy would forbid the program to resize it.
+            return _summarize_stack(tensor[None].clone(), most, dtype)[0]
         rows, columns, positions = _grid(shape, most)
         index = torch.from_numpy(positions).to(tensor.device)
         sample = (tensor.take(index) if dense else _take_sparse(tensor, index)).cpu().double().numpy()

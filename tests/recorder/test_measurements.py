@@ -197,3 +197,16 @@ def test_graph_needs_no_recording_and_runs_no_backward(tmp_path):
     loss.backward()
     with pytest.raises(ValueError, match="does not require grad"):
         explorer.graph(torch.ones(2))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("size", [3, 5000])
+def test_measuring_leaves_storage_resizable(size, dtype):
+    source = f"""
+        w = torch.ones({size}, dtype=torch.{dtype}, requires_grad=True)
+        loss = (w * w).sum()
+        loss.backward()
+        for tensor in (w, w.grad, loss): tensor.untyped_storage().resize_(0)
+    """
+    plain(program(source))
+    assert trace_of(source).error is None
