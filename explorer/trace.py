@@ -199,6 +199,15 @@ class Pass(Data, frozen=True, tag="pass"):
     transformed: bool = False  # Inside torch.func.
     no_sync: bool = False
 
+    @property
+    def finite_loss(self) -> bool:
+        return math.isfinite(self.loss or 0)
+
+    @property
+    def finite(self) -> bool:
+        """Its loss, and all that it added."""
+        return self.finite_loss and all(gradient.added.finite for gradient in self.leaves if gradient.added)
+
 
 ChangeKind = Literal["clear", "edit", "clip", "unscale", "all-reduce", "read", "collect", "step"]
 

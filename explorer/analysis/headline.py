@@ -4,7 +4,7 @@ from explorer.analysis import words
 from explorer.analysis.run import Finding, Run
 from explorer.analysis.tracks import Frame
 from explorer.analysis.verdicts import Verdict
-from explorer.trace import Gap, Summary
+from explorer.trace import Summary
 
 
 def main_leaf(run: Run, tracks: dict[int, list[Frame]]) -> int | None:
@@ -36,8 +36,7 @@ def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], 
     only_grad = all(event.kind == "grad" for event in trace.passes)
     calls = words.count(trace.pass_count, "autograd.grad call" if only_grad else "backward call")
     if run.steps:
-        steps = len(run.steps) + sum(event.steps for event in trace.events if isinstance(event, Gap))
-        return f"{calls} fed {words.count(steps, 'optimizer step')}{_outcome(findings, verdicts)}"
+        return f"{calls} fed {words.count(run.step_count, 'optimizer step')}{_outcome(findings, verdicts)}"
     leaf = main_leaf(run, tracks)
     if leaf is None or not tracks[leaf]:
         return f"{calls} reached no leaf"

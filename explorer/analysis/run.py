@@ -36,6 +36,7 @@ class Run:
         self.backwards = [flow for flow in self.flows if flow.event.kind == "backward" and not flow.event.failure]
         self.changes = [event for event in trace.events if isinstance(event, Change)]
         self.steps = [change for change in self.changes if change.kind == "step"]
+        self.step_count = len(self.steps) + sum(event.steps for event in trace.events if isinstance(event, Gap))
         self.optimized = {leaf for optimizer in trace.optimizers for leaf in optimizer.leaves}
         self.trained = self.optimized | {leaf for step in self.steps for leaf, _ in step.grads}
 

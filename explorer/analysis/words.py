@@ -17,6 +17,11 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{value + 0.0:.{max(digits, len(str(int(abs(value)))))}g}"
 
 
+def printable(text: str, also: str = "") -> str:
+    """Control characters from a user's file must not reach a terminal or Graphviz."""
+    return "".join(character if character.isprintable() or character in also else "�" for character in text)
+
+
 def size(summary: Summary | None) -> str:
     """A single number as itself, anything larger by its norm."""
     if summary is None:

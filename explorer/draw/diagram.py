@@ -43,7 +43,7 @@ def _columns(text: str) -> int:
 
 
 def shorten(text: str, keep_end: bool = False) -> str:
-    text = "".join(character if character.isprintable() else "�" for character in text[-300:])
+    text = words.printable(text[-300:])
     while len(text) > LONGEST_TITLE and not keep_end and (arguments := _ARGUMENTS.findall(text)):
         text = text.replace(longest := max(arguments, key=len), f"{longest[0]}…{longest[-1]}", 1)
     if len(text) <= LONGEST_TITLE:

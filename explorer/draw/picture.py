@@ -50,8 +50,7 @@ def size_range(gradients: Sequence[Summary]) -> tuple[float, float]:
 
 
 def _text(raw: str) -> str:
-    printable = "".join(character if character.isprintable() else "�" for character in raw[:200])
-    return html.escape(printable).replace("\\", "\\\\").replace("]", "&#93;") or " "
+    return html.escape(words.printable(raw[:200])).replace("\\", "\\\\").replace("]", "&#93;") or " "
 
 
 class _Drawing:

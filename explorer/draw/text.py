@@ -131,9 +131,7 @@ def report(run: Run, findings: list[Finding], with_tree: bool) -> str:
             "",
             f"The program failed at {trace.where(trace.error.place)}: {trace.error.type}: {trace.error.message}",
         ]
-    return "".join(
-        c if c.isprintable() or c in "\n\t" else "�" for c in "\n".join(lines)
-    )  # No escape codes from a file.
+    return words.printable("\n".join(lines), also="\n\t")
 
 
 def _json_number(value: float | None) -> float | str | None:

@@ -44,10 +44,6 @@ class Unit:
     def steps(self) -> int:
         return sum(change.kind == "step" for change in self.changes)
 
-    @property
-    def finite(self) -> bool:
-        return math.isfinite(self.event.loss or 0) and all(g.added.finite for g in self.event.leaves if g.added)
-
     def signatures(self, since_step: int) -> tuple[int, int]:
         """Equal for passes that no rule could tell apart: in outline, and in details that may vary harmlessly."""
         event = self.event
@@ -113,10 +109,10 @@ class Retention:
         self._first = None
         if unit.unusual or (new and not self._following):
             self._following, self._budget = CONTEXT, self._unusual if unit.unusual else self._varied
-        budget = self._non_finite if self._budget is self._unusual and not unit.finite else self._budget
+        budget = self._non_finite if self._budget is self._unusual and not unit.event.finite else self._budget
         # Overflows that GradScaler skips are routine. However many came before, the first that does harm is kept.
-        harm = (math.isfinite(unit.event.loss or 0), bool(unit.steps))
-        first_harm = not unit.finite and _is_new(hash(harm), self._harms)
+        harm = (unit.event.finite_loss, bool(unit.steps))
+        first_harm = not unit.event.finite and _is_new(hash(harm), self._harms)
         unit.keep = first_harm or (self._following > 0 and budget.take(unit))
         self._following = 0 if unit.steps else max(self._following - 1, 0)
         steps = 0

@@ -6,8 +6,6 @@ import { largest, number } from "./tensors.js";
 /** @typedef {import("./store.js").Store} Store */
 /** @typedef {ReturnType<typeof import("./geometry.js").assemble>} Picture */
 
-const SEVERITIES = ["error", "warning", "note"];
-
 export function arrowheads() {
   const marker = (/** @type {string} */ name, /** @type {string} */ d) =>
     svg("marker", { id: `ax-${name}`, viewBox: "-8 -8 16 16", markerWidth: 16, markerHeight: 16, markerUnits: "userSpaceOnUse", orient: "auto" }, svg("path", { class: `head ${name}`, d }));
@@ -78,13 +76,13 @@ export function sparkline(norms, width, height) {
   return logs.map((log, index) => (Number.isFinite(log) ? point(log, index) : "")).join("");
 }
 
-/** The findings about any of these nodes, the worst first. @param {Store} store @param {number[]} nodes */
+/** The findings about any of these nodes, in the page's order: the worst first. @param {Store} store @param {number[]} nodes */
 export function findingsAt(store, nodes) {
   const here = store.page.findings.filter(({ stop, kind }) => {
     const pass = store.page.stops[stop];
     return kind === "non-finite" ? pass === store.pass : pass?.graph === store.pass?.graph;
   });
-  return here.filter((finding) => nodes.includes(finding.nodes[0])).sort((a, b) => SEVERITIES.indexOf(a.severity) - SEVERITIES.indexOf(b.severity));
+  return here.filter((finding) => nodes.includes(finding.nodes[0]));
 }
 
 /** Returns when the edge's first gradient is sent. @param {Store} store @param {Picture["edges"][0]} edge @param {SVGGElement} element */

@@ -45,8 +45,7 @@ function aboutNode(store, node) {
   const [pass, graph] = [/** @type {import("./types.js").Stop} */ (store.pass), /** @type {import("./types.js").Graph} */ (store.graph)];
   const { name, op, module, rule, place, leaf, kind, subtitle } = store.fact(node);
   const position = store.position(node);
-  const [source, line, where] = page.places[place];
-  const code = page.sources[source]?.lines[line - 1]?.map(([, text]) => text).join("").trim();
+  const [where, code] = [page.places[place][2], store.code(place).trim()];
   const timing = position === undefined ? (pass.raised ? "the pass raised before this had run" : "did not run in this pass") : `ran ${position + 1} of ${pass.firings.length}`;
   const about = [kind === "second" ? subtitle : op, module, kind !== "cut" && timing].filter(Boolean).join(" · ");
   const head = [name, about, code && h("p.code", {}, h("span.muted", {}, `${where}  `), code), rule && h("p.rule", {}, rule), ...alarms(store, [node])];

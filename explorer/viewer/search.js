@@ -15,10 +15,8 @@ export function searchBox(store, mark) {
     const query = input.value.trim().toLowerCase();
     const line = Number(query.match(/^(?:line *|:)?(\d+)$/)?.[1]);
     const matching = (store.graph?.facts ?? []).map(({ name, op, module, place }) => {
-      const [source, number] = store.page.places[place];
-      const code = store.page.sources[source]?.lines[number - 1]?.map(([, text]) => text).join("") ?? "";
       const named = `${name}\n${op}\n${module}`.toLowerCase().includes(query);
-      return line ? number === line : named || (/[ (=]/.test(query) && code.toLowerCase().includes(query));
+      return line ? store.page.places[place][1] === line : named || (/[ (=]/.test(query) && store.code(place).toLowerCase().includes(query));
     });
     hits = query ? (store.graph?.nodes ?? []).flatMap(([fact], node) => (matching[fact] ? [node] : [])).reverse() : [];
     const present = new Set(store.graph?.facts.map(({ leaf }) => leaf));

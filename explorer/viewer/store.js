@@ -98,6 +98,12 @@ export class Store {
     return graph.facts[graph.nodes[node][0]];
   }
 
+  /** The text of a place's line. @param {number} place */
+  code(place) {
+    const [source, line] = this.page.places[place];
+    return this.page.sources[source]?.lines[line - 1]?.map(([, text]) => text).join("") ?? "";
+  }
+
   /** @param {number} leaf */
   nodeOfLeaf(leaf) {
     const node = this.graph?.nodes.findIndex((_, index) => this.fact(index).leaf === leaf) ?? -1;

@@ -10,7 +10,8 @@ export class Timeline {
   constructor(store) {
     this.store = store;
     const { stops } = store.page;
-    const gapWidth = stops.length / Math.max(2.2, stops.filter(({ kind }) => kind === "gap").length * 0.7);
+    this.gaps = stops.filter(({ kind }) => kind === "gap").length;
+    const gapWidth = stops.length / Math.max(2.2, this.gaps * 0.7);
     this.widths = stops.map(({ kind }) => (kind === "pass" ? PASS_WIDTH : kind === "gap" ? gapWidth : 1));
     let end = 0;
     this.starts = this.widths.map((width) => (end += width) - width);
@@ -27,9 +28,8 @@ export class Timeline {
     const { stops } = store.page;
     const play = h("button.play", { type: "button", title: "Space", onclick: () => this.toggle() });
     const caption = h("span.caption");
-    const gaps = stops.filter(({ kind }) => kind === "gap").length;
     const marks = stops.map(({ kind, number, noSync }, stop) => {
-      const label = kind === "gap" ? (gaps <= 3 ? `${number.toLocaleString("en")} left out` : "…") : kind === "pass" && stops.length <= 40 && `${number}`;
+      const label = kind === "gap" ? (this.gaps <= 3 ? `${number.toLocaleString("en")} left out` : "…") : kind === "pass" && stops.length <= 40 && `${number}`;
       const severity = store.page.findings.find((finding) => finding.stop === stop)?.severity;
       return h(`span.mark.${kind}${noSync ? ".no-sync" : ""}`, { style: `flex:${this.widths[stop]}`, "data-finding": severity }, label);
     });

@@ -1,7 +1,6 @@
 """Where the first NaN or infinity was born."""
 
 import itertools
-import math
 from collections.abc import Iterator
 
 from explorer.analysis import words
@@ -25,28 +24,20 @@ _MASKS = ("masked_fill", "where", "add", "index_put", "copy_slices", "scatter")
 
 
 def non_finite(run: Run) -> Iterator[Finding]:
-    bad = [flow for flow in run.flows if _is_bad(flow.event)]
+    bad = [flow for flow in run.flows if not flow.event.finite]
     survived = _survived(run) if bad else set()
     flow = next((flow for flow in bad if flow.event.number not in survived), None)
     if flow:
         yield _explain(run, flow, harmless=False)
     elif bad:
-        yield _explain(run, next((flow for flow in bad if _has_bad_loss(flow.event)), bad[0]), harmless=True)
-
-
-def _has_bad_loss(event: Pass) -> bool:
-    return not math.isfinite(event.loss or 0)
-
-
-def _is_bad(event: Pass) -> bool:
-    return _has_bad_loss(event) or any(not gradient.added.finite for gradient in event.leaves if gradient.added)
+        yield _explain(run, next((flow for flow in bad if not flow.event.finite_loss), bad[0]), harmless=True)
 
 
 def _survived(run: Run) -> set[int]:
     """Bad passes whose gradients no step used, in a run whose steps otherwise went well: a GradScaler at work."""
     waiting, skipped, good_steps = [], set(), 0
     for event in run.trace.events:
-        if isinstance(event, Pass) and _is_bad(event):
+        if isinstance(event, Pass) and not event.finite:
             waiting.append(event.number)
         elif isinstance(event, Gap) or (isinstance(event, Change) and event.kind in ("clear", "unscale")):
             skipped.update(waiting)
@@ -57,9 +48,9 @@ def _survived(run: Run) -> set[int]:
                 skipped.difference_update(waiting)
             waiting = []
     scaled = any(change.kind == "unscale" for change in run.changes)
-    finite_losses = not any(map(_has_bad_loss, run.trace.passes))
+    finite_losses = all(event.finite_loss for event in run.trace.passes)
     # A loss that never recovers is no routine overflow: every step is skipped, and nothing learns.
-    stalled = {event.number for event in itertools.takewhile(_has_bad_loss, reversed(run.trace.passes))}
+    stalled = {event.number for event in itertools.takewhile(lambda e: not e.finite_loss, reversed(run.trace.passes))}
     skipped -= stalled if len(stalled) >= STALLED else set()
     return skipped if good_steps or (scaled and finite_losses) else set()
 
@@ -87,7 +78,7 @@ def _explain(run: Run, flow: Flow, harmless: bool) -> Finding:
     trace, event = run.trace, flow.event
     first = _first_bad_gradient(flow)
     root = flow.graph.roots[0] if flow.graph.roots else None
-    starts = [node for node in (root if _has_bad_loss(event) else None, first) if node is not None]
+    starts = [node for node in (None if event.finite_loss else root, first) if node is not None]
     birth = next(filter(None, (_forward_birth(flow, start) for start in starts)), None)
     node = birth.node if birth else first if first is not None else root
     reached = tuple(g.leaf for g in event.leaves if g.added and not g.added.finite)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from explorer.analysis import words
 from explorer.analysis.rules.cuts import cut_off, starved
 from explorer.analysis.run import Finding, Run, Severity
-from explorer.trace import Gap, Leaf
+from explorer.trace import Leaf
 
 
 def non_leaf_grad(run: Run) -> Iterator[Finding]:
@@ -53,8 +53,8 @@ def unused_parameter(run: Run) -> Iterator[Finding]:
 def not_in_optimizer(run: Run) -> Iterator[Finding]:
     if not run.steps:
         return
-    trace, last_step = run.trace, len(run.steps) + sum(e.steps for e in run.trace.events if isinstance(e, Gap))
-    flows = [flow for flow in run.backwards if run.steps_before[flow.event.number] < last_step]
+    trace = run.trace
+    flows = [flow for flow in run.backwards if run.steps_before[flow.event.number] < run.step_count]
     fed = {g.leaf for flow in flows for g in flow.event.leaves if g.added}
     piled_up = {g.leaf for flow in run.backwards for g in flow.event.leaves if g.added and g.before}
     inputs = {g.leaf for flow in run.flows if flow.event.kind == "grad" for g in flow.event.leaves if g.added}
