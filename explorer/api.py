@@ -20,13 +20,14 @@ if TYPE_CHECKING:
     from explorer.analysis.run import Severity
 
 
-def record(every: int = 1, start_at: int = 1) -> Recording:
+def record(every: int = 1, start_at: int = 1, *, check: bool = False, terms: bool = False) -> Recording:
     """Watch the PyTorch code in a `with` block. Afterwards, also after an exception, `.trace` is what it saw.
 
     From pass `start_at` on, the first few steps and then one in `every` are recorded in full. The rest are watched
-    lightly.
+    lightly. `check` tests each custom backward against finite differences, and `terms` measures the gradient of each
+    term of the loss. Both run parts of your code again.
     """
-    return Recording(Options(every=every, start_at=start_at), rules_marks)
+    return Recording(Options(every=every, start_at=start_at, check=check, terms=terms), rules_marks)
 
 
 def assert_no_faults(trace: Trace, *, ignore: str | Iterable[str] = (), fail_on: "Severity" = "warning") -> None:

@@ -68,9 +68,14 @@ def _command(function: Callable[..., None]) -> click.Command:
     @_count("--every", "After the first few steps, record one in N in full, and watch the others lightly.", 1)
     @_count("--start-at", "Only watch the passes before N lightly.", 1)
     @_count("--stop-after", "End the script after N passes.")
+    @click.option("--check", is_flag=True, help="Test each custom autograd.Function against finite differences.")
+    @click.option("--terms", is_flag=True, help="Measure the gradient of each term of the loss, on a few passes.")
     @functools.wraps(function)
-    def with_options(every: int, start_at: int, stop_after: int | None, **others: Any) -> None:
-        function(options=Options(every=every, start_at=start_at, stop_after=stop_after), **others)
+    def with_options(
+        every: int, start_at: int, stop_after: int | None, check: bool, terms: bool, **others: Any
+    ) -> None:
+        options = Options(every=every, start_at=start_at, stop_after=stop_after, check=check, terms=terms)
+        function(options=options, **others)
 
     return main.command(cls=_Command)(with_options)
 
@@ -133,7 +138,9 @@ def view(target: str | None, host: str | None, port: int | None, no_browser: boo
     if target and (parsed := targets.parse(target)).path and not parsed.program:
         targets.trace_of(parsed)  # Refuse a bad file here, not in the browser.
     server.serve(
-        server.Launch(target, _arguments(), options.every, options.start_at, options.stop_after),
+        server.Launch(
+            target, _arguments(), options.every, options.start_at, options.stop_after, options.check, options.terms
+        ),
         host,
         port,
         not no_browser,

@@ -40,6 +40,7 @@ SPAWN_MODULE = sys.modules["torch.multiprocessing.spawn"]  # As an attribute, th
 PythonNode = _find("autograd.function.BackwardCFunction")
 LeafNode = _find("_C._functions.AccumulateGrad")
 unobserved = _find("_C.DisableTorchFunction")
+observed = _find("_C._EnableTorchFunction")
 next_sequence_number: Callable[[], int] = _find("_C._autograd._get_sequence_nr")
 inside_transform: Callable[[], bool] = _find("_C._are_functorch_transforms_active")
 _outside_transforms = _find("_C._DisableFuncTorch")

@@ -10,6 +10,8 @@ class Options:
     every: int = 1
     start_at: int = 1
     stop_after: int | None = None
+    check: bool = False  # Test each custom backward against finite differences.
+    terms: bool = False  # Measure the gradient of each term of the loss.
     output: Path | None = None  # Kept up to date while the program runs.
     workers_output: Path | None = None  # Spawned workers add their rank to this name.
     command: tuple[str, ...] = ()
@@ -20,8 +22,18 @@ class Options:
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, int) or value < 1:
                 raise ValueError(f"{name} must be a whole number of 1 or more, not {value!r}.")
+        for name in ("check", "terms"):
+            value = getattr(self, name)
+            if not isinstance(value, bool):
+                raise ValueError(f"{name} must be True or False, not {value!r}.")
 
     def flags(self) -> list[str]:
         """Those that ask the same of another process."""
         flags = ["--every", str(self.every), "--start-at", str(self.start_at)]
-        return flags + (["--stop-after", str(self.stop_after)] if self.stop_after else [])
+        if self.stop_after:
+            flags += ["--stop-after", str(self.stop_after)]
+        if self.check:
+            flags.append("--check")
+        if self.terms:
+            flags.append("--terms")
+        return flags

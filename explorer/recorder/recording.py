@@ -102,7 +102,7 @@ class Recording:
 
         if _active is not self or self._watcher:
             return
-        scene = Scene(self.log, self.places, Retention(self.log, self._marks()))
+        scene = Scene(self.log, self.places, Retention(self.log, self._marks()), self.options)
         schedule = Schedule(self.options.every, self.options.start_at)
         self._watcher = Watcher(scene, schedule, self._thread, self._around_pass)
         with self.log.lock:

@@ -13,6 +13,7 @@ from explorer.recorder.calls import Call, Origin
 from explorer.recorder.change_queue import ChangeQueue
 from explorer.recorder.leaves import Leaves
 from explorer.recorder.meter import Meter
+from explorer.recorder.options import Options
 from explorer.recorder.places import Places, Site
 from explorer.recorder.tags import Tags
 from explorer.recorder.walk import LiveNode
@@ -26,10 +27,12 @@ RAISE_FAULTS = "AUTOGRAD_EXPLORER_RAISE"  # Set in the environment, it lets the 
 class ThreadState(threading.local):
     call: Call | None = None
     stepping: object = None  # The optimizer whose own arithmetic is running.
+    muted: bool = False  # The recorder is running the user's code for its own ends.
 
 
 class Scene:
-    def __init__(self, log: Log, places: Places, retention: Retention) -> None:
+    def __init__(self, log: Log, places: Places, retention: Retention, options: Options) -> None:
+        self.options = options
         self.log = log
         self.places = places
         self.retention = retention
@@ -46,6 +49,8 @@ class Scene:
 
     def guarded(self, observer: Callable[..., object], *args: Any) -> None:
         """Runs the recorder's code, one thread at a time. A fault in it must cost the user a fact, never their run."""
+        if self.thread.muted:
+            return
         with self.log.lock, internals.unobserved():
             try:
                 observer(*args)

@@ -6,6 +6,7 @@ from torch import nn
 from explorer.recorder import internals
 from explorer.recorder.graphs import graph_of
 from explorer.recorder.layers import infer_calls
+from explorer.recorder.options import Options
 from explorer.recorder.places import Places
 from explorer.recorder.scene import Scene
 from explorer.recorder.variables import reachable, variables
@@ -22,7 +23,7 @@ def structure(tensor: torch.Tensor, marks: Marks, model: nn.Module | None = None
     if model is not None and not isinstance(model, nn.Module):
         raise TypeError(f"graph() takes an nn.Module as its model, not {type(model).__name__}.")
     log = Log()
-    scene = Scene(log, Places(log), Retention(log, marks))
+    scene = Scene(log, Places(log), Retention(log, marks), Options())
     with internals.unobserved():
         if not tensor.requires_grad:
             raise ValueError("This tensor has no backward graph: it does not require grad.")

@@ -46,6 +46,8 @@ class Watcher:
 
     def is_ours(self) -> bool:
         """The thread that started the recording is, and so are the engine's while they run its pass."""
+        if self.scene.thread.muted:
+            return False
         return self._thread == threading.get_ident() or (self._running is not None and internals.inside_backward())
 
     def tell(self, event: str, *args: Any) -> None:
@@ -53,7 +55,7 @@ class Watcher:
 
     def switch(self) -> None:
         """Put the function mode on or off, as the schedule says. That cannot be done from inside a torch function."""
-        if self._thread != threading.get_ident() or self._running:
+        if self._thread != threading.get_ident() or self._running or self.scene.thread.muted:
             return
         self.full |= self.schedule.full
         self.mode.on = self.full
@@ -89,7 +91,8 @@ class Watcher:
 
     def _forward_began(self) -> None:
         """What follows a full pass, such as a hand-written step, belongs to it. The next forward does not."""
-        self.full = self.mode.on = self.mode.closing = False
+        if not self.scene.thread.muted:
+            self.full = self.mode.on = self.mode.closing = False
 
     def enter_module(self, module: nn.Module) -> Call | None:
         """Returns the call to go back to."""
@@ -118,6 +121,8 @@ class Watcher:
 
     def run_pass(self, engine: Callable[..., Any], outputs: Any, *args: Any, **kwargs: Any) -> Any:
         scene = self.scene
+        if scene.thread.muted:
+            return engine(outputs, *args, **kwargs)
         if self._running and internals.inside_backward():
             if kwargs.get("accumulate_grad"):
                 scene.guarded(self.dispatcher.follow if self.full else self._light.follow, outputs)

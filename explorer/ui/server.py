@@ -6,6 +6,8 @@ from pathlib import Path
 
 import msgspec
 
+from explorer.recorder.options import Options
+
 _VARIABLE = "AUTOGRAD_EXPLORER_LAUNCH"
 # The same as .streamlit/config.toml, which an installed package does not have.
 OPTIONS = {
@@ -29,6 +31,13 @@ class Launch(msgspec.Struct, frozen=True):
     every: int = 1
     start_at: int = 1
     stop_after: int | None = None
+    check: bool = False
+    terms: bool = False
+
+    def options(self) -> Options:
+        return Options(
+            every=self.every, start_at=self.start_at, stop_after=self.stop_after, check=self.check, terms=self.terms
+        )
 
 
 def launch() -> Launch | None:
