@@ -25,31 +25,33 @@ class Limit:
 TEXT = Limit(4000, "characters of code")
 NESTING = Limit(30, "levels of nesting in code or in a value")
 CALL_DEPTH = Limit(8, "calls of your own functions and comprehensions inside one another")
-STEPS = Limit(50_000, "steps of Python in a run")
-OPERATIONS = Limit(4000, "tensor operations in a run")
-PASSES = Limit(200, "backward passes in a run")
+STEPS = Limit(20_000, "steps of Python in a run")
+OPERATIONS = Limit(3000, "tensor operations in a run")
+PASSES = Limit(120, "backward passes in a run")
 GRAPH = Limit(2000, "nodes in one graph")
-NODES = Limit(4000, "nodes over all backward passes")
+NODES = Limit(3200, "nodes over all backward passes")
 INTEGER_BITS = Limit(63, "bits in an integer")
 STRING = Limit(2000, "characters in a string")
 ITEMS = Limit(1000, "items in a list, range or model, counting those inside it")
 PRINTED = Limit(20_000, "printed characters")
-SHOWN = Limit(5000, "tensor elements printed in a run")
+SHOWN = Limit(3000, "tensor elements printed in a run")
 GIVEN = Limit(50_000, "elements in a list of small tensors that is given to PyTorch")
 DIMENSIONS = Limit(5, "dimensions in a tensor")
 ELEMENTS = Limit(100_000, "elements in a tensor")
 ALL_ELEMENTS = Limit(10_000_000, "elements over all tensors and gradients")
 WORK = Limit(100_000_000, "multiplications in matrix products and convolutions")
-MILLISECONDS = Limit(2000, "milliseconds of processor time")
+MILLISECONDS = Limit(700, "milliseconds of processor time, without the recorder")
 LIMITS = [value for value in list(globals().values()) if isinstance(value, Limit)]
+RECORDING_MILLISECONDS = Limit(2000, "milliseconds of processor time for a recording")  # It stops, and never refuses.
 ROUNDS_TO_JUDGE = 10
 
 
 class Budget:
     """What one run has spent so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Limit) -> None:
         self.spent: Counter[Limit] = Counter()
+        self._clock = clock
         self._start = time.thread_time()  # Not the wall clock, or a busy server would refuse a good program.
 
     def spend(self, limit: Limit, amount: int = 1) -> None:
@@ -57,7 +59,7 @@ class Budget:
         limit.check(self.spent[limit])
 
     def check_time(self) -> None:
-        MILLISECONDS.check(1000 * (time.thread_time() - self._start))
+        self._clock.check(1000 * (time.thread_time() - self._start))
 
 
 class Pace:

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from explorer.playground import layers, limits, members, plain, sizes
-from explorer.playground.limits import Budget
+from explorer.playground.limits import Budget, Limit
 from explorer.playground.listed import KEYWORDS, STRINGS
 from explorer.playground.request import ITEMS_IN_A_STEP, Check, Listed, Request, admit, contents, require
 from explorer.recorder import internals
@@ -19,8 +19,8 @@ _DTYPES = {"float": torch.float64, "int": torch.int64, "bool": torch.bool}  # As
 
 
 class Machine:
-    def __init__(self) -> None:
-        self.budget = Budget()
+    def __init__(self, clock: Limit) -> None:
+        self.budget = Budget(clock)
         self.printed: list[str] = []
 
     def apply(self, function: Callable[..., Any], check: Check, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,5 +1,6 @@
 """Runs a visitor's text under a recording."""
 
+import ast
 import contextlib
 import dataclasses
 import functools
@@ -12,7 +13,7 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from explorer.playground import syntax
+from explorer.playground import limits, syntax
 from explorer.playground.machine import Machine
 from explorer.playground.refusal import Refusal
 from explorer.playground.statements import Interpreter
@@ -39,9 +40,29 @@ def run(text: str, options: Options = ALL_PASSES) -> Outcome:
     tree = syntax.parse(text)
     warm_up()
     options = dataclasses.replace(options, title=options.title or TITLE)
+    _rehearse(tree)
+    return _record(tree, text, options)
+
+
+def _rehearse(tree: ast.Module) -> None:
+    """Unwatched, a program reaches a limit about four times sooner, and so holds up others for less."""
+    variables: dict[str, Any] = {}
+    cursor = Cursor(TITLE, variables)
+    with Recording(ALL_PASSES, rules_marks, wait_for_torch=True), _isolated():  # Only to take a turn.
+        try:
+            Interpreter(Machine(limits.MILLISECONDS), cursor, ChainMap(variables)).block(tree.body)
+        except Refusal as refusal:
+            raise Refusal(refusal.message, cursor.line) from None
+        except Exception:
+            return  # The program's own error comes again in the recording.
+        finally:
+            variables.clear()
+
+
+def _record(tree: ast.Module, text: str, options: Options) -> Outcome:
     recording = Recording(options, rules_marks)
     variables: dict[str, Any] = {"__builtins__": None}  # By this the recorder knows a scope from the program's dicts.
-    cursor, machine = Cursor(f"<{options.title}>", variables), Machine()
+    cursor, machine = Cursor(f"<{options.title}>", variables), Machine(limits.RECORDING_MILLISECONDS)
     interpreter = Interpreter(machine, cursor, ChainMap(variables))
     failed_at = NOWHERE
     try:
@@ -50,11 +71,12 @@ def run(text: str, options: Options = ALL_PASSES) -> Outcome:
             recording.places.follow(cursor)
             try:
                 cursor.run(lambda: interpreter.block(tree.body))
+            except Refusal as refusal:  # After the rehearsal, only the clock is left.
+                recording.notice(f"The program was stopped at line {cursor.line}. {refusal.message}")
+                raise Stop from None
             except Exception:
                 failed_at = recording.places.at_line(cursor.filename, cursor.line)
                 raise
-    except Refusal as refusal:
-        raise Refusal(refusal.message, cursor.line) from None
     except (Exception, Stop):
         if not recording.ended:
             raise

@@ -85,7 +85,7 @@ def attempt(machine, chance, note):
 
 
 def check_attempt(seed, note=lambda *call: call):
-    machine = Machine()
+    machine = Machine(limits.MILLISECONDS)
     try:
         result = attempt(machine, random.Random(seed), note)
     except Exception:

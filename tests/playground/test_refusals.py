@@ -5,9 +5,10 @@ import warnings
 import pytest
 import torch
 
-from explorer.playground import manual
+from explorer.playground import limits, manual
 from explorer.playground.refusal import Refusal
 from explorer.playground.running import run
+from explorer.recorder.recording import Recording
 from tests.support import ROOT
 
 COLUMN = "torch.ones(90000, 1)"
@@ -127,6 +128,23 @@ def test_time_is_the_last_limit(monkeypatch):
     monkeypatch.setattr("time.thread_time", lambda: next(clock))
     with pytest.raises(Refusal, match="milliseconds"):
         run("x = 1" + " + 1" * 20)
+
+
+def test_a_loop_that_may_end_early_is_refused_before_anything_is_recorded(monkeypatch):
+    monkeypatch.setattr(Recording, "watch", lambda self: pytest.fail("It was recorded."))
+    with pytest.raises(Refusal, match="backward passes") as refused:
+        run(f"{LEAF}\nfor i in range(999):\n    w.sum().backward()\n    if i < 0: break")
+    assert refused.value.line == 3
+
+
+def test_a_slow_recording_is_stopped_and_says_so(monkeypatch):
+    clock = iter(range(10**9))
+    monkeypatch.setattr("time.thread_time", lambda: next(clock))
+    monkeypatch.setattr(limits, "RECORDING_MILLISECONDS", limits.Limit(20_000, "milliseconds"))
+    trace = run(f"{LEAF}\nfor i in range(50): w.sum().backward()").trace
+    assert (trace.ending, trace.error) == ("stopped", None)
+    assert 0 < trace.pass_count < 50
+    assert "stopped at line 2" in trace.notices[0]
 
 
 @pytest.mark.parametrize("ending", ["1", "1 / 0", "open"])
