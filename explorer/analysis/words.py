@@ -18,6 +18,12 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{rounded:.15g}"  # Rounding 99.96 to two digits would leave "1e+02".
 
 
+def byte_size(amount: int) -> str:
+    """In powers of 1,000."""
+    power = sum(amount >= 999.5 * 1000**step for step in range(4))
+    return f"{number(amount / 1000**power, 3)} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
 def printable(text: str, also: str = "") -> str:
     """Control characters from a user's file must not reach a terminal or Graphviz."""
     return "".join(character if character.isprintable() or character in also else "�" for character in text)

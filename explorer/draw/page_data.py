@@ -16,6 +16,7 @@ from explorer.draw.finding_data import Finding, finding_data
 from explorer.draw.graph_data import Graph, graph_data
 from explorer.draw.layout_data import Layout, SentLayouts
 from explorer.draw.leaf_data import Leaf, leaf_data
+from explorer.draw.lens_data import Lens
 from explorer.draw.rule_data import RuleBook, rule_data
 from explorer.draw.schema import Row, Rows, Shown, rows
 from explorer.draw.stop_data import Stop, event_key, opening_stop, stop_data
@@ -61,6 +62,7 @@ class Page(Shown, frozen=True):
     charts: dict[str, charts.Figure]
     overview_columns: Rows[OverviewColumn]
     tabs: list[Tab]
+    lenses: list[Lens]
     training: Training | None
     tensors: Rows[TensorRow]
     forms: list[Form]
@@ -73,8 +75,12 @@ def page_data(
     lesson: str = "",
     live: bool = False,
     cause: str = "",
+    given_lenses: Sequence[Lens] = (),
 ) -> str:
-    """`live` says that the trace is still being written, and `cause` why it was cut short, where that is known."""
+    """`live` says that the trace is still being written, and `cause` why it was cut short, where that is known.
+
+    `given_lenses` are those that the trace alone does not yield.
+    """
     run = Run(trace)
     findings = diagnose_run(run)
     judged = verdicts(run)
@@ -92,6 +98,7 @@ def page_data(
     blamed = {leaf for finding in findings for leaf in finding.leaves}
     listed = sorted({*frames, *blamed}, key=lambda leaf: (trace.leaves[leaf].born, leaf))
     leaves = {leaf: leaf_data(run, leaf, frames.get(leaf, []), findings, events, tensors) for leaf in listed}
+    lenses = [*given_lenses]
 
     page = Page(
         title=title or trace.title,
@@ -120,6 +127,7 @@ def page_data(
         charts={**charts.templates(), "overview": charts.overview(trace, listed)},
         overview_columns=rows(_overview_columns(trace, events)),
         tabs=tables.full_batch(judged, stop_of),
+        lenses=lenses,
         training=training_data(trace, findings, events),
         tensors=rows(tensors.rows),
         forms=tensors.forms(),

@@ -10,7 +10,7 @@ import streamlit as st
 
 Address = dict[str, str]
 
-PANELS = ("tab", "form", "reshapes")  # These stay as they are when a control changes.
+PANELS = ("tab", "form", "reshapes", "lens")  # These stay as they are when a control changes.
 MOMENT = ("finding", "at", "open", "leaf", "node", *PANELS)  # The viewer's part of it, as in viewer/moments.js.
 _SHOWN, _WANTED, _MOVED, _KNOWN = "address shown", "address wanted", "widget moved", "widget values"
 

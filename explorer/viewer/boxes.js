@@ -1,6 +1,8 @@
 // One box of the graph: a node, a constant, or a group that is closed or open.
 import { show, svg } from "./dom.js";
 import { arrival, drawBar, drawGradient, drawValue, valueNow } from "./figures.js";
+import { amountsAt, notesAt } from "./lenses.js";
+import { Tint } from "./lensview.js";
 import { largest } from "./tensors.js";
 
 /** @import { PlacedBox } from "./geometry.js" */
@@ -33,6 +35,7 @@ export class BoxView {
     this.tag = svg("text", { class: "tag", x: 10, y: -5 });
     this.names = this.rowNames();
     this.element = this.draw();
+    this.tint = new Tint(store, this.element.querySelector(".body"));
   }
 
   draw() {
@@ -101,7 +104,12 @@ export class BoxView {
     element.classList.toggle("idle", this.tick === Infinity && !inert);
     element.classList.toggle("tainted", closed && box.nodes.some((node) => tainted.has(node)));
     element.dataset.finding = (closed && findingsAt(store, box.nodes)[0]?.severity) || "";
-    show(this.tag, [closed && box.nodes.includes(origin) && "born here"]);
+    const marks = closed ? notesAt(store, box.nodes).filter(({ outline, tag }) => outline || tag) : [];
+    const mark = marks.find(({ outline }) => outline === "bold") ?? marks[0];
+    element.dataset.outline = mark?.outline ?? "";
+    this.tint.amounts = closed ? amountsAt(store, box.nodes) : [];
+    this.tag.setAttribute("y", this.tint.amounts.length ? -15 : -5); // Above the amount.
+    show(this.tag, [mark?.tag || (closed && box.nodes.includes(origin) && "born here")]);
   }
 
   /** What depends on the moment and the selection. @param {boolean} lit @param {Set<number>} hits */

@@ -34,15 +34,17 @@ export function downloadMenu(store, subject, draw) {
 }
 
 /**
- * The whole graph, wherever the camera is, above its key.
- * @param {SVGSVGElement} frame @param {Area} bounds @param {HTMLElement} legend @returns {Drawing[]}
+ * The whole graph, wherever the camera is, between its lens's caption and its key.
+ * @param {SVGSVGElement} frame @param {Area} bounds @param {HTMLElement} caption @param {HTMLElement} legend
+ * @returns {Drawing[]}
  */
-export function graphDrawings(frame, { x, y, width, height }, legend) {
+export function graphDrawings(frame, { x, y, width, height }, caption, legend) {
   const copy = styledCopy(frame);
   const looks = Object.fromEntries([...copy.attributes].map(({ name, value }) => [name, value]));
   const shape = svg("g", { ...looks, transform: `translate(${width / 2 - x},${height / 2 - y})` }, ...copy.children);
   const keys = [...legend.children].map((key) => vectorsOf(/** @type {HTMLElement} */ (key)));
-  return [{ shape, width, height }, wrapped(keys, Math.max(width, SHEET.narrowest))];
+  const above = caption.innerText && !caption.hidden ? [vectorsOf(caption)] : [];
+  return [...above, { shape, width, height }, wrapped(keys, Math.max(width, SHEET.narrowest))];
 }
 
 /** Side by side, in as many rows as they need. @param {Drawing[]} drawings @param {number} room @returns {Drawing} */

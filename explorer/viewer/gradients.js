@@ -1,13 +1,14 @@
 // The right-hand panel and its tabs: one leaf's gradient, all parameters, and any tables.
 import { accumulationView } from "./accumulation.js";
-import { button, h, prose, show } from "./dom.js";
+import { button, h, show } from "./dom.js";
 import { downloadMenu } from "./download.js";
+import { LENS_TAB } from "./lenses.js";
 import { plot, themed } from "./plots.js";
+import { showSections } from "./sections.js";
 import { trainingView } from "./training.js";
 import { vectorsOf } from "./vectors.js";
 
 /** @import { Store } from "./store.js" */
-/** @import { Section } from "./types.js" */
 
 /** @param {Store} store */
 export function gradientPanel(store) {
@@ -32,12 +33,19 @@ export function gradientPanel(store) {
     tabs.push(tab);
     return tab;
   };
-  store.watch(() => [store.page], () => {
+  const lensTab = addTab(LENS_TAB, "");
+  store.watch(() => [store.lens, store.lensPass, store.colours], () => {
+    const { lens, lensPass } = store;
+    lensTab.opener.hidden = !lens?.tab;
+    show(lensTab.opener, [lens?.tab]);
+    showSections(store, lensTab.body, [...lensPass?.sections ?? [], ...lens?.sections ?? []]);
+  });
+  store.watch(() => [store.page, store.colours], () => {
     training.opener.hidden = !store.page.training;
     show(summary, [store.page.training?.summary, h("span.muted", {}, " · click a chart to go to a step")]);
     for (const { key, title, sections } of store.page.tabs) {
       const tab = tabs.find((tab) => tab.key === key) ?? addTab(key, title);
-      show(tab.body, sections.map((section) => sectionView(store, section)));
+      showSections(store, tab.body, sections);
     }
   });
   store.listeners.push(() => {
@@ -53,19 +61,6 @@ export function gradientPanel(store) {
 /** @param {Store} store @param {string} key @param {string} title @param {HTMLElement} body */
 function tabOf(store, key, title, body) {
   return { key, body, opener: button(title, () => store.set({ tab: key, inspecting: false })) };
-}
-
-/** @param {Store} store @param {Section} section */
-function sectionView(store, { title, tone, stop, texts, rows }) {
-  const row = (/** @type {string[]} */ cells, /** @type {number} */ index) =>
-    h("tr", {}, ...cells.map((cell) => h(index ? "td" : "th", {}, cell)));
-  return h(
-    "article",
-    { "data-tone": tone },
-    h("h3", {}, stop < 0 ? title : button(title, () => store.go(stop))),
-    rows.length > 0 && h("table", {}, ...rows.map(row)),
-    ...texts.map((text) => h("p", {}, ...prose(text))),
-  );
 }
 
 /** @param {Store} store */

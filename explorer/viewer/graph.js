@@ -6,6 +6,8 @@ import { downloadMenu, graphDrawings } from "./download.js";
 import { arrowheads, EdgeView } from "./edges.js";
 import { assemble, groupsAround } from "./geometry.js";
 import { legendKeys } from "./legend.js";
+import { combined } from "./lenses.js";
+import { lensCaption, lensPicker } from "./lensview.js";
 import { searchBox } from "./search.js";
 import { boundsOf, labelSpots } from "./spots.js";
 import { treeView } from "./tree.js";
@@ -38,13 +40,14 @@ export class GraphPanel {
     this.frame.addEventListener("keydown", (/** @type {KeyboardEvent} */ event) => this.key(event));
     this.camera = new Camera(this.frame, this.scene);
     this.legend = h("div.legend");
+    this.caption = lensCaption(store);
     this.closeAll = button("Close the groups again", () => this.closeGroups(), icon("M3 4h10v3H3zM3 9h10v3H3z"));
     store.watch(() => [store.view], () => this.draw());
-    store.watch(() => [store.viewKey], () => this.home());
-    store.watch(() => [store.pass], () => this.paint());
+    store.watch(() => [store.viewKey, Boolean(store.lens)], () => this.home()); // A lens's caption takes room.
+    store.watch(() => [store.pass, store.lensPass], () => this.paint());
     store.watch(() => [store.reveals], () => this.reveal());
     store.watch(
-      () => [store.pass, store.computed, store.fired, store.computing, store.firing, store.selected],
+      () => [store.pass, store.lensPass, store.computed, store.fired, store.computing, store.firing, store.selected],
       () => this.light(),
     );
     // Last, because the search box also lights the boxes, and they must be those of the new graph by then.
@@ -81,9 +84,16 @@ export class GraphPanel {
       this.hits = hits;
       this.light();
     });
-    const bar = h("div.bar", {}, h("div.tabs", {}, ...forms), search, h("label.check", {}, hide, "Hide reshapes"));
-    bar.append(downloadMenu(store, "graph", () => graphDrawings(this.frame, camera.bounds, this.legend)));
-    return h("section.panel.graph", { "aria-label": "Graph" }, bar, stage, this.legend);
+    const bar = h(
+      "div.bar",
+      {},
+      h("div.tabs", {}, ...forms),
+      lensPicker(store),
+      search,
+      h("label.check", {}, hide, "Hide reshapes"),
+      downloadMenu(store, "graph", () => graphDrawings(this.frame, camera.bounds, this.caption, this.legend)),
+    );
+    return h("section.panel.graph", { "aria-label": "Graph" }, bar, this.caption, stage, this.legend);
   }
 
   get open() {
@@ -123,13 +133,15 @@ export class GraphPanel {
 
   paint() {
     for (const view of [...this.boxes, ...this.edges]) view.paint();
-    show(this.legend, legendKeys(this.scene));
+    show(this.legend, legendKeys(this.store, this.scene));
   }
 
   light() {
     const running = this.store.firing ?? this.store.computing;
     const lit = running === undefined ? undefined : this.boxShowing(running);
     for (const view of this.boxes) view.light(view.box === lit, this.hits);
+    const largest = this.boxes.reduce((most, { tint }) => Math.max(most, combined(this.store, tint.amounts)), 0);
+    for (const { tint } of this.boxes) tint.light(largest);
     for (const view of this.edges) view.light(lit?.part);
     if (lit) this.camera.reveal(lit, 70);
   }

@@ -1,6 +1,8 @@
 // The key under the graph. It lists only what is on show.
 import { h } from "./dom.js";
 
+/** @import { Store } from "./store.js" */
+
 const LEGEND = [
   { name: "gradient", text: "gradient, beside the value", selector: ".figures" },
   { name: "flow", text: "its ‖norm‖", selector: "[data-state=flow]" },
@@ -16,8 +18,18 @@ const LEGEND = [
   { name: "idle", text: "did not run", selector: ".box.idle" },
 ];
 
-/** @param {SVGGElement} scene */
-export function legendKeys(scene) {
-  const present = LEGEND.filter(({ selector }) => scene.querySelector(selector));
+/** @param {Store} store */
+function lensKeys({ lens, lensPass }) {
+  if (!lens || !lensPass) return [];
+  const outlines = lens.outlines.map(([name, text]) => ({ name, text, selector: `[data-outline=${name}]` }));
+  const tint = lens.scale && lensPass.amounts.length
+    ? [{ name: "tint", text: lens.scale.label, selector: ".box" }]
+    : [];
+  return [...tint, ...outlines];
+}
+
+/** @param {Store} store @param {SVGGElement} scene */
+export function legendKeys(store, scene) {
+  const present = [...lensKeys(store), ...LEGEND].filter(({ selector }) => scene.querySelector(selector));
   return present.map(({ name, text }) => h("span", {}, name && h(`i.key-${name}`), text));
 }

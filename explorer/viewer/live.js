@@ -1,6 +1,7 @@
 // Carries the user's moment and selection over to a later version of the same run, in which ids have shifted.
 import { firstTickOf, passAt } from "./clock.js";
 import { clamp } from "./dom.js";
+import { LENS_TAB } from "./lenses.js";
 
 /** @import { Store } from "./store.js" */
 /** @import { Page } from "./types.js" */
@@ -37,7 +38,7 @@ function momentIn(store, page) {
   const following = isFollowing(store);
   const anchor = following ? newestPass(page, store.graph?.key) : nearestPass(page, pass.number);
   // The user may be at a step or a clearing beside the pass.
-  const beside = clamp(anchor + store.stop - store.page.stops.indexOf(pass), 0, page.stops.length - 1);
+  const beside = clamp(anchor + store.stop - store.passStop, 0, page.stops.length - 1);
   const stop = page.stops[beside].kind === store.page.stops[store.stop].kind ? beside : anchor;
   const ticks = passAt(page, stop)?.firings.length ?? 0;
   const midway = store.tick < store.ticks(store.stop);
@@ -59,7 +60,7 @@ function findingIn({ finding }, page) {
 
 /** @param {Page} page @param {string} tab */
 export function hasTab({ training, tabs }, tab) {
-  return ["gradient", "overview", training && "training", ...tabs.map(({ key }) => key)].includes(tab);
+  return ["gradient", "overview", LENS_TAB, training && "training", ...tabs.map(({ key }) => key)].includes(tab);
 }
 
 /** @param {Store} store @param {Page} page */

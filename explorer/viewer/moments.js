@@ -1,4 +1,5 @@
 // What a link holds of the viewer's state.
+import { hasLens, LENS_TAB, openingLens } from "./lenses.js";
 import { hasTab, isFollowing } from "./live.js";
 
 /** @import { GraphPanel } from "./graph.js" */
@@ -16,6 +17,7 @@ import { hasTab, isFollowing } from "./live.js";
 
 /** In the order in which they are applied. `MOMENT` in ui/address.py names the same keys. @type {Record<string, LinkKey>} */
 const LINK_KEYS = {
+  lens: { read: lensWord, apply: applyLens },
   finding: { read: findingWord, apply: applyFinding },
   at: { read: timeWord, apply: applyTime },
   reshapes: choiceKey("hideReshapes", { shown: false, hidden: true }),
@@ -39,13 +41,15 @@ export function restore(viewer, moment) {
   const { store } = viewer;
   const { page } = store;
   const time = timeOf(store, moment.at ?? "");
-  const tab = time ? "gradient" : page.openingTab;
+  const lensKey = hasLens(page, moment.lens ?? "") ? moment.lens : openingLens(page);
+  const lensHasTab = page.lenses.find(({ key }) => key === lensKey)?.tab;
+  const tab = lensHasTab ? LENS_TAB : time ? "gradient" : page.openingTab;
   const nothingChosen = { selected: null, finding: null, inspecting: false, leaf: store.firstLeaf };
-  store.go(time?.stop ?? page.openingStop, time?.tick, { ...nothingChosen, playing: false, tab });
+  store.go(time?.stop ?? page.openingStop, time?.tick, { ...nothingChosen, playing: false, tab, lensKey });
   for (const { apply, usual } of Object.values(LINK_KEYS)) if (usual) apply(viewer, usual);
   if (openWord(viewer)) viewer.graph.closeGroups();
   const urgent = page.findings.find((finding) => finding.urgent);
-  if (urgent && !time && !moment.node) store.chooseFinding(urgent);
+  if (urgent && !time && !moment.node && !store.lens) store.chooseFinding(urgent);
   else if (page.error && !time) store.showPlace(page.error.place);
   return MOMENT_KEYS.filter((key) => moment[key] && !LINK_KEYS[key].apply(viewer, moment[key]));
 }
@@ -67,6 +71,17 @@ function choiceKey(field, byWord) {
 /** @param {string} word */
 function wholeNumber(word) {
   return /^-?\d+$/.test(word) ? Number(word) : NaN;
+}
+
+/** @param {Linked} viewer */
+function lensWord({ store: { lensKey, page } }) {
+  return lensKey === openingLens(page) ? "" : lensKey;
+}
+
+/** @param {Linked} viewer @param {string} lensKey */
+function applyLens({ store }, lensKey) {
+  if (hasLens(store.page, lensKey)) store.set({ lensKey });
+  return hasLens(store.page, lensKey);
 }
 
 /** @param {Linked} viewer */
@@ -146,7 +161,8 @@ function applyNode({ store }, word) {
 }
 
 /** @param {Linked} viewer */
-function tabWord({ store: { tab, page, finding } }) {
+function tabWord({ store: { tab, page, finding, lens } }) {
+  if (lens?.tab) return tab === LENS_TAB && !finding?.kind ? "" : tab;
   const usual = [page.openingTab, finding?.tab ?? tab].every((key) => key === "gradient");
   return tab === "gradient" && usual ? "" : tab;
 }

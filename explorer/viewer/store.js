@@ -1,9 +1,10 @@
 // The one timeline and the one selection that every panel shows.
 import { Clock } from "./clock.js";
 import { clamp } from "./dom.js";
+import { LENS_TAB, openingLens, PLAIN_LENS, rowsAt, withGradients } from "./lenses.js";
 import { tensor } from "./tensors.js";
 
-/** @import { Finding, Graph, Page } from "./types.js" */
+/** @import { Finding, Graph, Jump, Page } from "./types.js" */
 
 export class Store extends Clock {
   /** @param {Page} page */
@@ -22,6 +23,7 @@ export class Store extends Clock {
     /** How the graph is shown: "graph" or "tree". */
     this.form = "graph";
     this.tab = "gradient";
+    this.lensKey = openingLens(page);
     /** Added to the caption of this moment. */
     this.remark = "";
     /** Counts requests to bring the selection into view. */
@@ -41,6 +43,8 @@ export class Store extends Clock {
       this.selected = leaf < 0 ? null : this.nodeOfLeaf(leaf);
     }
     if (this.selected !== null && !this.has(this.selected)) this.selected = null;
+    if (!this.lens) this.lensKey = PLAIN_LENS;
+    if (this.tab === LENS_TAB && !this.lens?.tab) this.tab = "gradient";
     for (const listener of this.listeners) listener();
   }
 
@@ -65,6 +69,25 @@ export class Store extends Clock {
   /** The leaf that the chart starts with. @returns {?number} */
   get firstLeaf() {
     return this.page.mainLeaf ?? this.page.leafOrder[0] ?? null;
+  }
+
+  /** Undefined for the plain graph. */
+  get lens() {
+    return this.page.lenses.find(({ key }) => key === this.lensKey);
+  }
+
+  /** What the lens has for the pass on show. */
+  get lensPass() {
+    const { lens } = this;
+    const stop = lens ? this.passStop : -1;
+    return lens?.passes.find(({ stops }) => stops.includes(stop));
+  }
+
+  /** With the lens's gradients, if it has its own. @override */
+  get pass() {
+    const pass = super.pass;
+    const other = this.lensPass?.gradients;
+    return pass && other ? withGradients(pass, other) : pass;
   }
 
   get graph() {
@@ -132,6 +155,8 @@ export class Store extends Clock {
 
   /** The gradient that reached a node's first output that got one. @param {number} node */
   received(node) {
+    const other = this.lensPass?.gradients;
+    if (other) return tensor(this.page, rowsAt(other.firings, [node])[0]?.incoming.find((id) => id >= 0) ?? -1);
     const incoming = this.pass?.firings[this.position(node) ?? -1]?.incoming.find((id) => id >= 0);
     if (incoming !== undefined) return this.tensor(incoming);
     // Under autograd.grad a leaf's node does not fire.
@@ -142,7 +167,7 @@ export class Store extends Clock {
   /** @param {?number} part */
   select(part, reveal = false) {
     const leaf = part !== null && part >= 0 ? this.fact(part).leaf : -1;
-    const chart = leaf in this.page.leaves ? { leaf, tab: "gradient" } : {};
+    const chart = leaf in this.page.leaves ? { leaf, tab: this.tab === LENS_TAB ? LENS_TAB : "gradient" } : {};
     const reveals = this.reveals + Number(reveal);
     this.set({ selected: part, inspecting: part !== null, finding: null, reveals, ...chart });
   }
@@ -168,6 +193,20 @@ export class Store extends Clock {
       selected: node,
       reveals: this.reveals + 1,
     });
+  }
+
+  /** Its tab opens with it. @param {string} lensKey */
+  chooseLens(lensKey) {
+    const hasTab = this.page.lenses.find(({ key }) => key === lensKey)?.tab;
+    this.set({ lensKey, ...(hasTab ? { tab: LENS_TAB, inspecting: false } : {}) });
+  }
+
+  /** The tab that holds the link stays open. @param {Jump} jump */
+  jump({ lens, stop, node, place }) {
+    if (lens) this.set({ lensKey: lens });
+    if (stop >= 0) this.go(stop, Infinity, { playing: false });
+    if (node >= 0) this.set({ selected: node, finding: null, reveals: this.reveals + 1 });
+    if (place >= 0) this.showPlace(place);
   }
 
   /** Lights a line that no finding is about. @param {number} place */

@@ -11,6 +11,13 @@
  */
 
 /**
+ * @typedef {object} Amount A node's number. It shows once the forward pass has made the node.
+ * @property {number} node
+ * @property {number | null} value JSON has no infinity: one that is not finite arrives as null, and is shown as ∞.
+ * @property {boolean} freed It is gone once the node has fired.
+ */
+
+/**
  * @typedef {object} Course
  * @property {CoursePoint[]} points
  * @property {number[]} picks The values that get a line.
@@ -174,6 +181,14 @@
  */
 
 /**
+ * @typedef {object} Jump Where a click leads. What is left at its default stays as it is.
+ * @property {string} lens
+ * @property {number} stop
+ * @property {number} node It is selected.
+ * @property {number} place Its line is lit.
+ */
+
+/**
  * @typedef {object} Layout
  * @property {[number, number]} size
  * @property {number[][]} boxes Centre, width and height.
@@ -205,6 +220,29 @@
  * @property {boolean} pause Stepping stops here, though it is inside a pass.
  * @property {WeightMove | null} move For a step.
  * @property {string} why Why .grad is None, where the reason is this pass's own.
+ */
+
+/**
+ * @typedef {object} Lens
+ * @property {string} key For links: ASCII letters, digits, "-" and ".". The plain graph is "gradient".
+ * @property {string} title
+ * @property {LensPass[]} passes
+ * @property {string} absent Said of a pass that it lacks.
+ * @property {Scale | null} scale
+ * @property {(["" | "bold" | "dashed", string])[]} outlines What each means, for the legend.
+ * @property {string} tab The title of a tab that is there while the lens is on.
+ * @property {Section[]} sections Of that tab, whatever the pass.
+ * @property {boolean} opening The page opens on the first that says so.
+ */
+
+/**
+ * @typedef {object} LensPass What a lens shows of one pass, or of several that are alike.
+ * @property {number[]} stops
+ * @property {string} caption Above the graph. `Backticks` mark code.
+ * @property {Amount[]} amounts
+ * @property {Note[]} notes
+ * @property {OtherGradients | null} gradients
+ * @property {Section[]} sections They come first in the lens's tab.
  */
 
 /**
@@ -247,6 +285,14 @@
  */
 
 /**
+ * @typedef {object} Note
+ * @property {number} node
+ * @property {string} text For the inspector. `Backticks` mark code.
+ * @property {"" | "bold" | "dashed"} outline Of its box, or of the closed group that holds it.
+ * @property {string} tag A word or two above that box.
+ */
+
+/**
  * @typedef {object} Operand
  * @property {string} symbol
  * @property {"gradient" | "result" | "input" | "saved" | "count" | "position"} role A "count" is how many positions the rule's dims span, and a "position" is the index along the first.
@@ -254,6 +300,12 @@
  * @property {number} slot For an input: which of the node's edges.
  * @property {string} axes The letters of its last dimensions.
  * @property {"broadcast" | "reduced" | "swapped"} placing
+ */
+
+/**
+ * @typedef {object} OtherGradients They take the place of a pass's own. A node without a firing gets no gradient.
+ * @property {Firing[]} firings In any order. Their ids are the page's own, from `Tensors.add`.
+ * @property {[number, number]} sizeRange
  */
 
 /**
@@ -298,6 +350,7 @@
  * @property {Record<string, Figure>} charts
  * @property {OverviewColumn[]} overviewColumns
  * @property {Tab[]} tabs
+ * @property {Lens[]} lenses
  * @property {Training | null} training
  * @property {TensorRow[]} tensors
  * @property {Form[]} forms
@@ -382,12 +435,23 @@
  */
 
 /**
+ * @typedef {object} Scale How a lens's amounts tint and label the boxes.
+ * @property {string} label For the legend.
+ * @property {"sum" | "max"} combine Over a closed group.
+ * @property {"number" | "bytes"} unit
+ * @property {[number, number] | null} logRange Faintest and deepest, as log10. Otherwise a share of the largest.
+ * @property {string} total The words after the whole graph's amount, at each moment. Without them it is not shown.
+ */
+
+/**
  * @typedef {object} Section
  * @property {string} title
  * @property {string} tone
- * @property {number} stop That its title leads to, or ABSENT.
+ * @property {number} stop That its title leads to.
  * @property {string[]} texts
  * @property {string[][]} rows The first holds the headings.
+ * @property {Record<number, Jump>} jumps By position in `rows`: where the row's first cell leads.
+ * @property {Figure | null} chart Above the table. "@accent" and the like stand for the theme's colours.
  */
 
 /**

@@ -29,7 +29,7 @@ def test_a_link_holds_all_that_was_chosen(transformer, visit):
     page.get_by_role("button", name="Tree", exact=True).click()
     page.get_by_role("button", name="All leaves").click()
     expect(page).to_have_url(re.compile("tab=overview"))
-    assert set(re.findall(r"[?&](\w+)=", page.url)) == set(MOMENT)
+    assert set(re.findall(r"[?&](\w+)=", page.url)) == set(MOMENT) - {"lens"}
 
     other = visit(page.url)
     for part in (".caption", ".inspector .bar", ".row.selected", "[aria-pressed=true]"):
