@@ -25,6 +25,7 @@ class EngineCall:
     kind: PassKind
     place: PlaceId
     outputs: tuple[Any, ...]
+    seeds: tuple[Any, ...]  # The gradient that each output starts with.
     inputs: tuple[Any, ...]
     keep_graph: bool
     create_graph: bool
@@ -59,6 +60,7 @@ class Backward:
     firings: list[LiveFiring] = field(default_factory=list)
     node_facts: dict[LiveNode, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))  # Fields of a Node.
     graph_facts: dict[str, Any] = field(default_factory=dict)  # Fields of the Graph.
+    facts: dict[str, Any] = field(default_factory=dict)  # Fields of the Pass, from the probes that have answered.
     nested: bool = False  # A pass has begun inside it.
     handles: list[Any] = field(default_factory=list)  # Of hooks, which are removed when it ends.
 

@@ -25,6 +25,7 @@ from explorer.recorder.probes.freezes import Freezes
 from explorer.recorder.probes.higher_order import HigherOrder
 from explorer.recorder.probes.leaf_gradients import LeafGradients
 from explorer.recorder.probes.lifetime import Lifetime
+from explorer.recorder.probes.loss_terms import LossTerms
 from explorer.recorder.probes.models import Models
 from explorer.recorder.probes.non_finite import NonFiniteValues
 from explorer.recorder.probes.non_leaves import NonLeaves
@@ -35,6 +36,7 @@ from explorer.recorder.probes.python_nodes import PythonNodes
 from explorer.recorder.probes.saved import SavedTensors
 from explorer.recorder.probes.settings import Settings
 from explorer.recorder.probes.steps import Steps
+from explorer.recorder.probes.term_names import TermNames
 from explorer.recorder.probes.terms import Terms
 from explorer.recorder.probes.unwrapping import Unwrapping
 from explorer.recorder.probes.values import ForwardValues
@@ -48,6 +50,7 @@ _requires_grad = operator.attrgetter("requires_grad")
 
 def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Probe]:
     lifetime, values, writes = Lifetime(scene), ForwardValues(scene), Writes(scene)
+    term_names = TermNames(scene)
     return [
         Origins(scene),
         PythonNodes(scene, watch_this_thread),
@@ -61,6 +64,8 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         Edges(scene),
         HigherOrder(scene, values),
         LeafGradients(scene),
+        term_names,
+        LossTerms(scene, term_names),
         Models(scene),
         NonFiniteValues(scene, values),
         Broadcasts(scene),
@@ -174,8 +179,8 @@ class Dispatcher:
         backward.walk.release()
 
     def _record_of(self, backward: Backward) -> Pass:
-        call = backward.call
-        facts: dict[str, Any] = {"loss": None, "firings": (), "leaves": ()}
+        call, facts = backward.call, backward.facts
+        facts |= {"loss": None, "firings": (), "leaves": ()}
         for listener in self._listeners["pass_facts"]:
             try:
                 facts |= listener(backward)

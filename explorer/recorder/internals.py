@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.multiprocessing
+import torch.utils._python_dispatch
 import torch.utils.data
 
 Node = Any  # An autograd node. Their classes are made in C++ and share no usable base.
@@ -39,6 +40,7 @@ NEXT_BATCH = _patch_point("utils.data.dataloader._BaseDataLoaderIter", "__next__
 SPAWN_MODULE = sys.modules["torch.multiprocessing.spawn"]  # As an attribute, the function of that name hides it.
 PythonNode = _find("autograd.function.BackwardCFunction")
 LeafNode = _find("_C._functions.AccumulateGrad")
+DispatchMode = _find("utils._python_dispatch.TorchDispatchMode")
 unobserved = _find("_C.DisableTorchFunction")
 observed = _find("_C._EnableTorchFunction")
 next_sequence_number: Callable[[], int] = _find("_C._autograd._get_sequence_nr")
@@ -423,3 +425,48 @@ def mode_lifted(mode: object) -> Iterator[None]:
 def gradient_shape(node: Any, slot: int) -> list[int]:
     """Of the gradient that a node expects in that slot."""
     return list(node._input_metadata[slot].shape)
+
+
+def gradient_dtype(node: Node, slot: int) -> torch.dtype:
+    dtype: torch.dtype = node._input_metadata[slot].dtype
+    return dtype
+
+
+def result_count(node: Node) -> int:
+    return len(node._input_metadata)
+
+
+def is_foreign(node: Node) -> bool:
+    """Made by TorchScript or by a C++ extension, and not by one of PyTorch's own derivatives."""
+    return type(node).__name__ == "CppFunction"
+
+
+def unpacks_by_hook(node: Node, may_unpack: bool) -> bool:
+    """Whether reading its saved tensors would run someone's code, such as a checkpoint's forward."""
+    names = _saved_names(node.__class__)
+    if not _READS_RAW_SAVED:
+        return bool(names) and not may_unpack
+    for attribute, _ in names:
+        try:
+            slots = getattr(node, attribute)
+        except RuntimeError:  # A list of saved tensors that a pass has freed.
+            continue
+        if any(slot and slot.unpack_hook for slot in (slots if isinstance(slots, tuple) else (slots,))):
+            return True
+    return False
+
+
+def repeatable_backward(node: Node) -> Callable[..., Any] | None:
+    """A custom Function's backward, unless running it lets go of its saved tensors."""
+    function = node._forward_cls
+    if getattr(function, "clear_saved_tensors_on_access", False):
+        return None
+    backward: Callable[..., Any] = function.backward
+    return function.vjp if backward is torch.autograd.Function.backward else backward
+
+
+def written_arguments(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    """Those that an operator, as a dispatch mode sees it, writes to."""
+    declared = operator._schema.arguments
+    given = dict(zip((argument.name for argument in declared), args)) | kwargs
+    return [given.get(argument.name) for argument in declared if argument.alias_info and argument.alias_info.is_write]

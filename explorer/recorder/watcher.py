@@ -141,7 +141,7 @@ class Watcher:
     @contextlib.contextmanager
     def _pass(self, outputs: Any, args: tuple[Any, ...], accumulates: bool) -> Iterator[EngineCall]:
         scene = self.scene
-        _, keep_graph, create_graph, inputs, *_ = args
+        seeds, keep_graph, create_graph, inputs, *_ = args
         scene.thread.stepping = None
         if self.mode.closing:
             self._forward_began()
@@ -154,6 +154,7 @@ class Watcher:
                 kind="backward" if accumulates else "grad",
                 place=scene.pass_place,
                 outputs=outputs,
+                seeds=seeds,
                 inputs=inputs,
                 keep_graph=keep_graph,
                 create_graph=create_graph,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sized
 from typing import Any
 
-from explorer.trace.model import ABSENT, Change, Gap, Graph, Pass, Summary, Trace, matrix_shape
+from explorer.trace.model import ABSENT, Change, Firing, Gap, Graph, Node, Pass, Summary, Trace, matrix_shape
 
 MOST_PASSES = 1024
 MOST_NESTING = 100
@@ -45,6 +45,8 @@ def check(trace: Trace) -> None:
     _require(all(span.passes > 0 for span in trace.history), "bad history")
     _require(0 <= trace.workers <= MOST_WORKERS, "an impossible number of workers")
     _check_training(trace)
+    for sample in trace.term_history:
+        _refer([sample.place, *(term.place for term in sample.terms)], trace.places, "place")
     for light in trace.light_passes:
         _refer([light.place], trace.places, "place")
         _refer([light.step], trace.places, "place", ABSENT)
@@ -114,15 +116,14 @@ def _check_graph(trace: Trace, graph: Graph) -> None:
 def _check_pass(trace: Trace, event: Pass) -> None:
     _refer([event.graph], trace.graphs, "graph")
     nodes = trace.graphs[event.graph].nodes
-    at_nodes: tuple[Any, ...] = (*event.firings, *event.saved, *event.terms, *event.bad_values, *event.reentries)
+    at_nodes: tuple[Any, ...] = (*event.loss_terms, *event.saved, *event.terms, *event.bad_values, *event.reentries)
     _refer((item.node for item in at_nodes), nodes, "node")
     _refer([event.place, *(reentry.place for reentry in event.reentries)], trace.places, "place")
     maybe_places = [*(saved.overwritten for saved in event.saved), *(bad.constant for bad in event.bad_values)]
     _refer(maybe_places, trace.places, "place", ABSENT)
     _refer(event.root_cuts, trace.cuts, "cut")
     _refer((saved.tensor for saved in event.saved), event.tensors, "tensor")
-    _refer((i for firing in event.firings for i in firing.incoming + firing.outgoing), event.tensors, "tensor", ABSENT)
-    _require(all(len(f.outgoing) == len(nodes[f.node].edges) for f in event.firings), "gradients do not match edges")
+    _check_firings(event.firings, nodes, event)
     _refer(event.values, event.tensors, "tensor", ABSENT)
     _refer(event.constants, event.tensors, "tensor")
     _require(len(event.values) in (0, len(nodes)), "values do not match nodes")
@@ -130,8 +131,26 @@ def _check_pass(trace: Trace, event: Pass) -> None:
     _refer((gradient.leaf for gradient in event.leaves), trace.leaves, "leaf")
     _refer((bad.leaf for bad in event.bad_leaves), trace.leaves, "leaf")
     _refer((bad.written for bad in event.bad_leaves), trace.places, "place", ABSENT)
+    _check_terms(trace, event)
     _check_summaries(event.tensors)
     _check_summaries(s for g in event.leaves for s in (g.before, g.added, g.after, g.unrounded))
+
+
+def _check_firings(firings: tuple[Firing, ...], nodes: tuple[Node, ...], event: Pass) -> None:
+    _refer((firing.node for firing in firings), nodes, "node")
+    _refer((i for firing in firings for i in firing.incoming + firing.outgoing), event.tensors, "tensor", ABSENT)
+    _require(all(len(f.outgoing) == len(nodes[f.node].edges) for f in firings), "gradients do not match edges")
+
+
+def _check_terms(trace: Trace, event: Pass) -> None:
+    count = len(event.loss_terms)
+    _refer((term.place for term in event.loss_terms), trace.places, "place")
+    _require(len(event.term_gradients) in (0, count), "gradients do not match terms")
+    for position, gradient in enumerate(event.term_gradients):
+        _check_firings(gradient.firings, trace.graphs[event.graph].nodes, event)
+        _refer(gradient.products, trace.leaves, "leaf")
+        _require(all(len(row) == count for row in gradient.products.values()), "products do not match terms")
+        _require(not any(row[position] < 0 for row in gradient.products.values()), "a norm is negative")
 
 
 def _check_summaries(summaries: Iterable[Summary | None]) -> None:

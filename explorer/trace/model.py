@@ -194,6 +194,40 @@ class Term(Data, frozen=True):
     rows: int
 
 
+class LossTerm(Data, frozen=True):
+    """One of the things that a loss adds up. A figure is None where it could not be told."""
+
+    name: str
+    place: PlaceId
+    node: int
+    value: float | None  # What it adds to the loss, so with its weight.
+    weight: float | None
+    unweighted: float | None
+    parts: int = 1  # One line made it this many times, and its values are their sum.
+
+
+class TermGradient(Data, frozen=True):
+    """What a pass would have sent for one of its loss's terms alone."""
+
+    products: dict[LeafId, tuple[float, ...]]  # At each leaf that it reaches: its dot product with every term's.
+    firings: tuple[Firing, ...]  # Empty in a very large graph.
+
+
+class TermSample(Data, frozen=True):
+    """The terms of a pass that may itself have been left out."""
+
+    number: int
+    place: PlaceId
+    loss: float | None
+    last_factor: float | None  # If a multiplication came last, as under a GradScaler.
+    terms: tuple[LossTerm, ...]
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """The same for all the passes of one loss."""
+        return self.place, *((term.name, term.place) for term in self.terms)
+
+
 class BadValue(Data, frozen=True):
     """A node whose forward result was not finite."""
 
@@ -249,6 +283,8 @@ class Pass(Data, frozen=True, tag="pass"):
     bad_leaves: tuple[BadLeaf, ...] = ()  # Looked for only in a pass that is not finite.
     values: tuple[int, ...] = ()  # Each node's forward value, as an id in `tensors`. Empty if none was measured.
     constants: tuple[int, ...] = ()  # The same for each of the graph's constants.
+    loss_terms: tuple[LossTerm, ...] = ()  # Empty unless the loss is a sum.
+    term_gradients: tuple[TermGradient, ...] = ()  # One for each of those, if they were measured.
 
     @property
     def finite_loss(self) -> bool:
@@ -448,6 +484,7 @@ class Trace(Data, frozen=True):
     failed_freezes: tuple[FailedFreeze, ...] = ()
     group_size: int = 1  # Of torch.distributed's default group, when it stepped.
     unwrapping: PlaceId = ABSENT  # A line that reached into DistributedDataParallel for its module, and ran that.
+    term_history: tuple[TermSample, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Trace of {self.title}: {self.pass_count} passes, {len(self.leaves)} leaves>"

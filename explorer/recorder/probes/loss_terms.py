@@ -1,0 +1,169 @@
+"""The terms of a summed loss: each one's name, weight and value, and when asked, its own gradient."""
+
+import math
+from typing import Any, NamedTuple
+
+from explorer.recorder import internals, sums
+from explorer.recorder.backward import Backward
+from explorer.recorder.operations import ADDITIONS
+from explorer.recorder.probe import NewNodes, Operation, Probe
+from explorer.recorder.probes.term_names import Named, TermNames
+from explorer.recorder.readings import Reading
+from explorer.recorder.scene import Scene
+from explorer.recorder.sums import Edge, Part
+from explorer.recorder.term_passes import TermPasses
+from explorer.recorder.walk import LiveNode
+from explorer.trace.model import ABSENT, LossTerm, PlaceId, Summary, TermSample
+from explorer.trace.term_history import TermHistory
+
+MOST_TERMS = 12  # Any more count as one.
+
+
+class _Piece(NamedTuple):
+    """A term has several where it is used twice, or where one line makes it for each micro-batch."""
+
+    part: Part
+    named: Named
+
+
+_Terms = dict[tuple[str, PlaceId], list[_Piece]]
+
+
+class LossTerms(Probe):
+    """It reads the facts of the probes that come before it."""
+
+    def __init__(self, scene: Scene, names: TermNames) -> None:
+        self._scene = scene
+        self._names = names
+        self._history = TermHistory(scene.log)
+        self._passes = TermPasses(scene) if scene.options.terms else None
+        self._key = object()
+        self._terms: _Terms = {}
+        self._totals: dict[Edge, Reading] = {}
+
+    def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
+        """Terms with a value for each item are totalled here, since only a sample of those values is kept."""
+        if operation.name not in ADDITIONS or nodes[0][0].dim() != 1 or len(operation.sources) != 2:
+            return
+        origin = self._scene.origin(nodes[0][1])
+        if origin is None or origin.role != "written" or any(tensor.is_leaf for tensor in operation.sources):
+            return
+        if not all(map(internals.is_ordinary, operation.sources)) or internals.is_capturing(nodes[0][0].device):
+            return
+        with internals.measuring():  # Added in place, the first is no more.
+            totals = [tensor.detach().float().sum() for tensor in operation.sources[bool(operation.written) :]]
+        nodes[0][1].metadata[self._key] = dict(zip((1, 0), map(self._scene.meter.value, reversed(totals))))
+
+    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
+        call, roots = backward.call, backward.walk.roots
+        if backward.nested or len(roots) != 1 or call.loss() is None or internals.inside_transform():
+            return
+        found = None if call.kind == "grad" and call.create_graph else sums.take_apart(roots[0])
+        if not found:
+            return
+        terms = self._grouped(found.parts)
+        computed = [pieces for pieces in terms.values() if pieces[0].named.edge.child.tensor is None]
+        # Arithmetic on single numbers, as in a first lesson, is full of sums that nobody calls a loss.
+        if len(computed) < 2 or (not self._passes and all(map(sums.is_number, nodes))):
+            return
+        self._terms = terms
+        for edge in (part.edge for part in found.parts):
+            if total := edge.parent.metadata.get(self._key, {}).get(edge.slot):
+                self._totals[edge] = self._scene.meter.claim(total)
+        if self._passes:
+            edges = [[piece.part.edge for piece in pieces] for pieces in terms.values()]
+            self._passes.run_if_due(backward, (call.place, *terms), edges, found.above)
+
+    def _grouped(self, parts: list[Part]) -> _Terms:
+        terms: _Terms = {}
+        for part in parts:
+            named = self._names.name(part)
+            terms.setdefault((named.name, named.place), []).append(_Piece(part, named))
+        if len(terms) > MOST_TERMS:
+            rest = [terms.pop(key) for key in list(terms)[MOST_TERMS - 1 :]]
+            terms[f"{len(rest)} other terms", rest[0][0].named.place] = [piece for each in rest for piece in each]
+        return terms
+
+    def pass_facts(self, backward: Backward) -> dict[str, Any]:
+        found, self._terms = self._terms, {}
+        totals, self._totals = self._totals, {}
+        gradients = self._passes.take(backward) if self._passes else ()
+        if not found or backward.call.failure:
+            return {}
+        figures = _Figures(backward, totals)
+        terms = tuple(figures.term(name, place, pieces) for (name, place), pieces in found.items())
+        call, loss = backward.call, backward.facts["loss"]
+        self._history.add(TermSample(call.number, call.place, loss, figures.last_factor(), terms))
+        return {"loss_terms": terms, "term_gradients": gradients}
+
+
+class _Figures:
+    """Weights are the gradients that the pass really sent, for a gradient of 1 at the loss."""
+
+    def __init__(self, backward: Backward, totals: dict[Edge, Reading]) -> None:
+        self._backward = backward
+        self._totals = totals
+        self._firings = {firing.live: firing for firing in backward.firings}
+        self._root = backward.walk.roots[0]
+        arrived = self._firings[self._root].incoming if self._root in self._firings else ()
+        self._seed = _uniform(self._summary(arrived[0])) if arrived else None
+
+    def term(self, name: str, place: PlaceId, pieces: list[_Piece]) -> LossTerm:
+        value = _sum([self._value(piece.part.edge) for piece in pieces])
+        uses: dict[LiveNode, list[_Piece]] = {}
+        for piece in pieces:
+            uses.setdefault(piece.named.edge.child, []).append(piece)
+        weights = {_sum([self._weight(piece) for piece in each]) for each in uses.values()}
+        weight = weights.pop() if len(weights) == 1 else None
+        own = _sum([self._total(each[0].named.edge) if sums.is_number(live) else None for live, each in uses.items()])
+        if own is None and value is not None and weight:
+            own = value / weight
+        return LossTerm(name, place, pieces[-1].named.edge.child.index, value, weight, own, parts=len(uses))
+
+    def last_factor(self) -> float | None:
+        multiplies = sums.family(self._root) == "Mul"
+        return self._gradient(sums.edges_of(self._root)[0]) if multiplies else None
+
+    def _value(self, edge: Edge) -> float | None:
+        gradient, total = self._gradient(edge), self._total(edge)
+        return None if gradient is None or total is None else gradient * total
+
+    def _weight(self, piece: _Piece) -> float | None:
+        """Under a mean over items, a term is the mean of its own."""
+        edge = piece.named.edge
+        gradient = self._gradient(edge)
+        if gradient is None or not piece.part.averaged or sums.is_number(edge.child):
+            return gradient
+        return float(f"{gradient * math.prod(sums.shape_of(edge.child)):.6g}")  # 1 / n was rounded.
+
+    def _gradient(self, edge: Edge) -> float | None:
+        """None unless all its items get the same."""
+        firing = self._firings.get(edge.parent)
+        gradient = _uniform(self._summary(firing.outgoing[edge.slot])) if firing else None
+        return gradient / self._seed if gradient is not None and self._seed else None
+
+    def _total(self, edge: Edge) -> float | None:
+        if edge in self._totals:
+            return self._totals[edge].number()
+        values = self._backward.facts.get("values")
+        value = self._summary(values[edge.child.index]) if values else None
+        return float(value.values().sum()) if value and value.data and not value.sampled else None
+
+    def _summary(self, position: int) -> Summary | None:
+        return None if position == ABSENT else self._backward.readings[position].summary
+
+
+def _uniform(summary: Summary | None) -> float | None:
+    if summary is None or not summary.data:
+        return None
+    values = summary.values()
+    first = float(values[0])
+    if summary.size == 1:
+        return first
+    unseen_agree = math.isclose(abs(first) * math.sqrt(summary.size), summary.norm, rel_tol=1e-4)
+    return first if unseen_agree and (values == first).all() else None
+
+
+def _sum(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if len(known) == len(values) else None
