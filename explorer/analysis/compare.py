@@ -1,32 +1,17 @@
-"""Compares the gradients of two runs, parameter by parameter."""
+"""Compares the gradients of two runs, parameter by parameter, and finds where the runs part."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from explorer.analysis import words
-from explorer.analysis.windows import Agreement, agreement, lined_up, vector
+from explorer.analysis.divergence import Divergence, divergence
+from explorer.analysis.gradient_rows import Row, noise_of, row_of
+from explorer.analysis.pairing import RunPair, pair_leaves
 from explorer.trace.model import Change, Gap, Pass, Summary, Trace
 
 Grads = dict[int, Summary | None]
-
-
-@dataclass(frozen=True)
-class Row:
-    step: int | None  # None for the end of the run.
-    name: str
-    norms: tuple[float | None, float | None]  # None for no gradient, or one that was not measured.
-    figures: Agreement | None
-    match: bool
-    measured: tuple[bool, bool] = (True, True)
-    estimated: tuple[bool, bool] = (False, False)  # That norm is from a sample.
-    norms_only: bool = False  # Both samples are all zeros, and the tensors are not.
-
-    @property
-    def compared(self) -> bool:
-        return all(self.measured)
 
 
 @dataclass(frozen=True)
@@ -38,6 +23,8 @@ class Comparison:
     problems: list[str]  # Each is a mismatch in itself.
     remarks: list[str]
     not_compared: list[str]  # Each is a phrase that can follow "Not compared:".
+    runs: RunPair = field(repr=False, compare=False)
+    tolerance: float = field(repr=False)
 
     @property
     def match(self) -> bool:
@@ -47,6 +34,10 @@ class Comparison:
     @property
     def complete(self) -> bool:
         return not self.not_compared
+
+    @functools.cached_property
+    def divergence(self) -> Divergence:
+        return divergence(self.runs, self.rows, self.tolerance)
 
     def __bool__(self) -> bool:
         return self.match
@@ -62,20 +53,20 @@ def compare(first: Trace, second: Trace, tolerance: float = 1e-4) -> Comparison:
     elif count_a != count_b:
         problems.append(f"The first run takes {words.count(count_a, 'step')} and the second {count_b:,}.")
     ids_a, ids_b = {leaf for _, a, _ in stages for leaf in a}, {leaf for _, _, b in stages for leaf in b}
-    pairs, unpaired = _pair(first, second, ids_a, ids_b)
+    pairs, unpaired = pair_leaves(first, second, ids_a, ids_b)
     problems += [f"Only one run has {words.listing(unpaired)}."] if unpaired else []
     problems += [] if pairs else ["There are no gradients to compare."]
     problems += [f"{trace.title} failed with {trace.error.type}." for trace in (first, second) if trace.error]
     problems += [f"{trace.title} was cut short." for trace in (first, second) if trace.ending == "open"]
-    starts = {a: _row(None, "", first.leaves[a].value, second.leaves[b].value, tolerance) for a, b in pairs}
+    starts = {a: row_of(None, "", first.leaves[a].value, second.leaves[b].value, tolerance) for a, b in pairs}
     moved = [leaf for leaf, row in starts.items() if row.compared and not row.match]
     if moved:
         remarks.append(f"The starting weights differ ({words.leaves(first, moved)}): seed both runs alike.")
     rows = []
     for step, grads_a, grads_b in stages:
-        noise = _noise(grads_a)
+        noise = noise_of(grads_a.values())
         rows += [
-            _row(step, first.leaves[a].name, grads_a.get(a), grads_b.get(b), tolerance, noise)
+            replace(row_of(step, first.leaves[a].name, grads_a.get(a), grads_b.get(b), tolerance, noise), leaves=(a, b))
             for a, b in pairs
             if a in grads_a or b in grads_b
         ]
@@ -91,7 +82,7 @@ def compare(first: Trace, second: Trace, tolerance: float = 1e-4) -> Comparison:
     ]
     if unknown := [leaf for leaf, row in starts.items() if not row.compared]:
         missed.append(f"the starting values of {words.leaves(first, unknown)}, which could not be measured")
-    return Comparison(rows, not moved, problems, remarks, missed)
+    return Comparison(rows, not moved, problems, remarks, missed, RunPair(first, second), tolerance)
 
 
 def _unequal_norms(first: Trace, second: Trace, tolerance: float) -> list[str]:
@@ -186,67 +177,3 @@ def _gradients(trace: Trace) -> tuple[dict[int, Grads], Grads, int]:
         elif event.kind not in ("read", "clear"):
             (collected if event.kind == "collect" else end).update(event.grads)
     return steps, end | collected, count
-
-
-def _pair(first: Trace, second: Trace, ids_a: set[int], ids_b: set[int]) -> tuple[list[tuple[int, int]], list[str]]:
-    """By name; what is left, by shape in order of making, since the two scripts may call the model differently."""
-    by_name = {second.leaves[b].name: b for b in ids_b}
-    pairs = {a: by_name[first.leaves[a].name] for a in sorted(ids_a) if first.leaves[a].name in by_name}
-    spare = sorted(ids_b - set(pairs.values()), key=lambda b: second.leaves[b].born)
-    for a in sorted(ids_a - set(pairs), key=lambda a: first.leaves[a].born):
-        alike = [b for b in spare if second.leaves[b].value.shape == first.leaves[a].value.shape]
-        if alike:
-            pairs[a] = alike[0]
-            spare.remove(alike[0])
-    unpaired = [first.leaves[a].name for a in sorted(ids_a - set(pairs))] + [second.leaves[b].name for b in spare]
-    return sorted(pairs.items()), unpaired
-
-
-def _noise(grads: Grads) -> float:
-    """A gradient that cancels, such as an attention key's bias, is rounding noise, and no two runs agree on it."""
-    return 1e-6 * math.hypot(*(grad.norm for grad in grads.values() if grad and grad.finite and grad.measured))
-
-
-def _row(step: int | None, name: str, a: Summary | None, b: Summary | None, tolerance: float, noise: float = 0) -> Row:
-    row = Row(
-        step,
-        name,
-        norms=(_norm(a), _norm(b)),
-        figures=None,
-        match=False,
-        measured=(not a or a.measured, not b or b.measured),
-        estimated=(bool(a and a.estimated), bool(b and b.estimated)),
-    )
-    if not a or not b:
-        return replace(row, match=a is b)
-    if not row.compared or a.shape != b.shape:
-        return row
-    if not a.size:
-        return replace(row, match=True)
-    if not (pair := lined_up([a, b])):
-        return replace(row, measured=(False, False), norms=(None, None))
-    a, b = pair
-    if not a.finite and (a.data, a.nans, a.infs) == (b.data, b.nans, b.infs):
-        return replace(row, match=True)
-    figures = _figures(a, b, tolerance)
-    # An estimated norm says nothing that the sample does not.
-    same_norm = any(row.estimated) or math.isclose(a.norm, b.norm, rel_tol=max(tolerance, 1e-6))
-    close = same_norm and (figures is None or figures.relative_error <= tolerance)
-    negligible = a.norm < noise and b.norm < noise
-    return replace(row, figures=figures, match=close or negligible, norms_only=figures is None)
-
-
-def _norm(summary: Summary | None) -> float | None:
-    return summary.norm if summary and summary.measured else None
-
-
-def _figures(a: Summary, b: Summary, tolerance: float) -> Agreement | None:
-    """None if all that the tensors hold lies outside what was kept of them."""
-    values_a, values_b = vector([a]), vector([b])
-    missed = bool(a.norm or b.norm) and not (values_a.any() or values_b.any())
-    figures = agreement(values_b, values_a, a.sampled)
-    if len(a.sketch) == len(b.sketch) > 0:
-        sketched = agreement(np.array(b.sketch), np.array(a.sketch), sampled=True)
-        if missed or sketched.relative_error > max(tolerance, 3 * figures.relative_error):
-            return sketched
-    return None if missed else figures

@@ -1,10 +1,11 @@
 """A comparison of two runs, as text and as JSON."""
 
-import math
 from typing import Any
 
 from explorer.analysis import words
-from explorer.analysis.compare import Comparison, Row
+from explorer.analysis.compare import Comparison
+from explorer.analysis.gradient_rows import Row
+from explorer.draw.divergence import divergence_json, divergence_lines, json_number
 
 MOST_ROWS = 12
 
@@ -18,7 +19,8 @@ def comparison_report(comparison: Comparison, tolerance: float) -> str:
         half = MOST_ROWS // 2
         rows[half:-half] = [f"  … {len(rows) - MOST_ROWS:,} more rows"]
     table = [header, *rows, ""] if rows else []
-    lines = [*table, *comparison.remarks, *comparison.problems, *_omissions(comparison)]
+    parting = divergence_lines(comparison.runs, comparison.divergence)
+    lines = [*table, *parting, *comparison.remarks, *comparison.problems, *_omissions(comparison)]
     lines.append(_outcome(comparison, tolerance))
     return "\n".join(map(words.printable, lines))
 
@@ -65,11 +67,12 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
         "same_start": comparison.same_start,
         "messages": comparison.problems + comparison.remarks + _omissions(comparison),
         "gradients": [_row_json(row) for row in comparison.rows],
+        **divergence_json(comparison.runs, comparison.divergence),
     }
 
 
 def _row_json(row: Row) -> dict[str, Any]:
-    figures = {name: _number(getattr(row.figures, name, None)) for name in ("scale", "relative_error", "cosine")}
+    figures = {name: json_number(getattr(row.figures, name, None)) for name in ("scale", "relative_error", "cosine")}
     return {
         "step": row.step,
         "name": row.name,
@@ -77,13 +80,8 @@ def _row_json(row: Row) -> dict[str, Any]:
         "compared": row.compared,
         **figures,
         "sampled": bool(row.figures and row.figures.sampled),
-        "norm_a": _number(row.norms[0]),
-        "norm_b": _number(row.norms[1]),
+        "norm_a": json_number(row.norms[0]),
+        "norm_b": json_number(row.norms[1]),
         "norm_a_estimated": row.estimated[0],
         "norm_b_estimated": row.estimated[1],
     }
-
-
-def _number(value: float | None) -> float | str | None:
-    """JSON has no NaN or infinity."""
-    return value if value is None or math.isfinite(value) else str(value)

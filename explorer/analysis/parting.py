@@ -1,0 +1,215 @@
+"""The first node at which the same pass of two runs parts: through the forward, and then through the backward."""
+
+import math
+import struct
+from collections import Counter
+from collections.abc import Iterator
+
+from explorer.analysis import words
+from explorer.analysis.distance import APART, Basis, Distance, contrast, distance
+from explorer.analysis.flow import Flow
+from explorer.analysis.pass_pair import PassPair, constant_of, value_of
+from explorer.analysis.sites import Kind, Parting, Site, both_names, cut_site, node_site
+from explorer.trace.model import ABSENT, Summary
+
+Tally = Counter[Basis]
+
+
+class Search:
+    """`seen` counts what agreed, or could not be compared, before the search stopped."""
+
+    def __init__(self, pair: PassPair, tolerance: float, seen: Tally) -> None:
+        self._pair, self._a, self._b = pair, pair.a, pair.b
+        self._tolerance = tolerance
+        self._seen = seen
+
+    def first(self) -> Parting | None:
+        stages = (self._forward(), self._backward(), self._raised(), self._accumulated())
+        return next((parting for stage in stages for parting in stage), None)
+
+    def weights(self) -> Parting | None:
+        """The one thing that passes over different data still share."""
+        leaves = [node for node in self._pair.partners if self._a.nodes[node].leaf != ABSENT]
+        return next((parting for node in leaves for parting in self._value(node)), None)
+
+    def _parts(self, apart: Distance) -> bool:
+        if not apart.exceeds(self._tolerance):
+            self._seen[apart.basis] += 1
+        return apart.exceeds(self._tolerance)
+
+    def _parting(self, kind: Kind, message: str, a: Site, b: Site, apart: Distance) -> Parting:
+        own, theirs = self._a.event.number, self._b.event.number
+        number = f"pass {own:,}" if own == theirs else f"pass {own:,} of A and {theirs:,} of B"
+        half = "forward" if kind in ("weight", "input", "value") else "backward"
+        return Parting(kind, f"{number}, {half}", message, a, b, apart)
+
+    def _sites(self, node: int) -> tuple[Site, Site]:
+        return node_site(self._a, node), node_site(self._b, self._pair.partners[node])
+
+    def _forward(self) -> Iterator[Parting]:
+        for node in self._pair.partners:
+            yield from self._inputs(node)
+            yield from self._value(node)
+        yield from self._operands(ABSENT)
+        yield from self._loss()
+
+    def _inputs(self, node: int) -> Iterator[Parting]:
+        for own, theirs in self._pair.constants.get(node, ()):
+            if self._parts(apart := self._pair.constant_distance(own, theirs)):
+                a, b = _constant_site(self._a, own), _constant_site(self._b, theirs)
+                figures = contrast(constant_of(self._a, own), constant_of(self._b, theirs), apart)
+                user = node_site(self._a, node).name
+                message = f"The input {both_names(a, b)} of {user} differs: {figures}."
+                yield self._parting("input", message, a, b, apart)
+
+    def _value(self, node: int) -> Iterator[Parting]:
+        apart = self._pair.value_distance(node)
+        if not apart.agrees(self._tolerance):
+            yield from self._operands(node)
+        if apart.basis == "unmeasured" and self._a.nodes[node].role == "inner" and self._a.nodes[node].leaf == ABSENT:
+            return  # The result of its call stands for it.
+        if not self._parts(apart):
+            return
+        a, b = self._sites(node)
+        figures = contrast(*self._pair.values(node), apart)
+        if a.leaf == ABSENT:
+            message = f"The value of {both_names(a, b)} differs: {figures}.{self._settings(node)}"
+            yield self._parting("value", message, a, b, apart)
+        else:
+            verb = "starts differently" if self._a.event.number == 1 else "differs"
+            noun = "weight" if self._a.trace.leaves[a.leaf].parameter else "leaf"
+            yield self._parting("weight", f"The {noun} {both_names(a, b)} {verb}: {figures}.", a, b, apart)
+
+    def _operands(self, node: int) -> Iterator[Parting]:
+        """An operation that was inserted, removed or replaced has no counterpart, but what it feeds has."""
+        for own, theirs in self._pair.changed_operands(node):
+            values = value_of(self._a, own), value_of(self._b, theirs)
+            if not (apart := distance(*values)).exceeds(self._tolerance):
+                continue
+            a, b = node_site(self._a, own), node_site(self._b, theirs)
+            paired = own in self._pair.partners, theirs in self._pair.partners_of_b
+            user = "The loss is" if node == ABSENT else f"{node_site(self._a, node).name} is given"
+            what = {
+                (False, False): f"A computes {a.name} where B computes {b.name}",
+                (False, True): f"Only A computes {a.name}, and B goes on with {b.name}",
+                (True, False): f"Only B computes {b.name}, and A goes on with {a.name}",
+                (True, True): f"{user} {a.name} in A, and {b.name} in B",
+            }[paired]
+            yield self._parting("value", f"{what}: {contrast(*values, apart)}.", a, b, apart)
+
+    def _loss(self) -> Iterator[Parting]:
+        """All that a trace without forward values knows of them."""
+        own, theirs = self._a.event, self._b.event
+        if (own.values and theirs.values) or own.loss is None or theirs.loss is None:
+            return
+        values = _number(own.loss), _number(theirs.loss)
+        if (apart := distance(*values)).exceeds(self._tolerance):
+            message = f"The loss differs: {words.number(own.loss)} in A, {words.number(theirs.loss)} in B."
+            yield self._parting(
+                "value", message, Site("loss", own.place, own), Site("loss", theirs.place, theirs), apart
+            )
+
+    def _settings(self, node: int) -> str:
+        theirs = dict(self._b.nodes[self._pair.partners[node]].settings)
+        return "".join(
+            f" Its {name} is {_setting(value)} in A, and {_setting(theirs[name])} in B."
+            for name, value in self._a.nodes[node].settings
+            if name in theirs and _setting(theirs[name]) != _setting(value)
+        )
+
+    def _backward(self) -> Iterator[Parting]:
+        pair = self._pair
+        only_in_b = (pair.partners_of_b.get(firing.node, ABSENT) for firing in self._b.event.firings)
+        for node in dict.fromkeys([*self._a.fired, *only_in_b]):
+            if node not in pair.partners:
+                continue
+            if (node in self._a.fired) != (pair.partners[node] in self._b.fired):
+                yield from self._raised(node)
+            yield from self._arriving(node)
+            yield from self._sent(node)
+
+    def _arriving(self, node: int) -> Iterator[Parting]:
+        gradients = self._pair.gradients(node)
+        if not any(gradients) or not self._parts(apart := self._pair.between_gradients(*gradients)):
+            return
+        a, b = self._sites(node)
+        message = f"The gradient that reaches {both_names(a, b)} differs: {contrast(*gradients, apart)}."
+        own = _unpaired_sender(self._a, node, self._pair.partners)
+        theirs = _unpaired_sender(self._b, b.node, self._pair.partners_of_b)
+        routes = [f"through {site.name} in {run}" for run, site in (("A", own), ("B", theirs)) if site]
+        if routes:
+            message += f" It comes {' and '.join(routes)}{' alone' if len(routes) == 1 else ''}."
+        yield self._parting("gradient", message, own or a, theirs or b, apart)
+
+    def _sent(self, node: int) -> Iterator[Parting]:
+        pair, other = self._pair, self._pair.partners[node]
+        for slots, (own, theirs) in zip(pair.slots(node), pair.operands(node)):
+            sent_a = self._a.sent(node, slots[0]) if own != ABSENT else None
+            sent_b = self._b.sent(other, slots[1]) if theirs != ABSENT else None
+            if not (sent_a or sent_b) or (sent_a and sent_b and pair.partners.get(own) != theirs):
+                continue  # Gradients of different operands are compared where their paths meet again.
+            if not self._parts(apart := pair.between_gradients(sent_a, sent_b)):
+                continue
+            a, b = self._sites(node)
+            operand = (node_site(self._a, own) if sent_a else node_site(self._b, theirs)).name
+            if sent_a and sent_b:
+                message = (
+                    f"{both_names(a, b)} sends a different gradient to {operand}: {contrast(sent_a, sent_b, apart)}."
+                )
+                message += self._settings(node)
+            else:
+                cut = cut_site(self._b, other) if sent_a else cut_site(self._a, node)
+                name = a.name if sent_a else b.name
+                a, b = (a, cut or b) if sent_a else (cut or a, b)
+                going, stopped = "AB" if sent_a else "BA"
+                message = f"Only in {going} does {name} send a gradient to {operand}."
+                message += f" In {stopped}, {cut.name} cuts it off." if cut else ""
+            yield self._parting("gradient", message, a, b, apart)
+
+    def _raised(self, node: int = ABSENT) -> Iterator[Parting]:
+        own, theirs = self._a.event, self._b.event
+        if bool(own.failure) == bool(theirs.failure):
+            return
+        a, b = Site("backward", own.place, own), Site("backward", theirs.place, theirs)
+        message = f"The pass raises only in {'A' if own.failure else 'B'}"
+        if node != ABSENT:
+            a, b = self._sites(node)
+            message += f", and does not get past {both_names(a, b)}"
+        yield self._parting("raised", f"{message}.", a, b, APART)
+
+    def _accumulated(self) -> Iterator[Parting]:
+        theirs = {gradient.leaf: gradient for gradient in self._b.event.leaves}
+        for own in self._a.event.leaves:
+            node = self._a.leaf_nodes.get(own.leaf, ABSENT)
+            other = theirs.get(self._b.nodes[self._pair.partners[node]].leaf) if node in self._pair.partners else None
+            if not (other and own.after and other.after):
+                continue
+            if self._parts(apart := self._pair.between_gradients(own.after, other.after)):
+                name = both_names(*self._sites(node))
+                message = f"The .grad of {name} differs after the pass: {contrast(own.after, other.after, apart)}."
+                message += f" Before it, that was {words.size(own.before)} in A, and {words.size(other.before)} in B."
+                a, b = _pass_site(self._a, node), _pass_site(self._b, self._pair.partners[node])
+                yield self._parting("accumulated", message, a, b, apart)
+
+
+def _number(value: float) -> Summary:
+    nans, infs = int(math.isnan(value)), int(math.isinf(value))
+    return Summary((), "float64", abs(value), nans, infs, rows=1, columns=1, data=struct.pack("<d", value))
+
+
+def _setting(value: object) -> str:
+    return words.number(value, 7) if isinstance(value, float) else str(value)
+
+
+def _constant_site(flow: Flow, index: int) -> Site:
+    constant = flow.graph.constants[index]
+    return Site(f"`{constant.name}`" if constant.name else "tensor", constant.place, flow.event, constant=index)
+
+
+def _pass_site(flow: Flow, node: int) -> Site:
+    return Site(flow.describe(node), flow.event.place, flow.event, node, leaf=flow.nodes[node].leaf)
+
+
+def _unpaired_sender(flow: Flow, node: int, paired: dict[int, int]) -> Site | None:
+    senders = [parent for parent, slot in flow.parents[node] if parent not in paired and flow.sent(parent, slot)]
+    return node_site(flow, senders[0]) if senders else None

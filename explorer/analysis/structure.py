@@ -1,0 +1,97 @@
+"""Where the graphs of the same pass of two runs are built differently."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from explorer.analysis import words
+from explorer.analysis.flow import Flow
+from explorer.analysis.pass_pair import PassPair
+from explorer.analysis.sites import Site, cut_site, node_site
+from explorer.trace.model import ABSENT
+
+
+@dataclass(frozen=True)
+class Edit:
+    kind: Literal["only-a", "only-b", "replaced", "rewired"]
+    message: str
+    a: Site
+    b: Site
+    nodes: tuple[int, int]  # How many each run has there that the other lacks.
+    times: int = 1  # The same lines may run in many blocks.
+
+
+def edits(pair: PassPair) -> list[Edit]:
+    """In running order."""
+    merged: dict[object, Edit] = {}
+    for edit in _each_edit(pair):
+        operations = _operation(pair.a, edit.a), _operation(pair.b, edit.b)
+        key = edit.kind, edit.a.place, edit.b.place, operations, edit.nodes
+        merged[key] = replace(merged[key], times=merged[key].times + 1) if key in merged else edit
+    return list(merged.values())
+
+
+def _operation(flow: Flow, site: Site) -> str:
+    return "" if site.node == ABSENT else flow.ops[site.node]
+
+
+def _each_edit(pair: PassPair) -> Iterator[Edit]:
+    known_a, known_b = set(pair.partners), set(pair.partners_of_b)
+    for user in (*pair.partners, ABSENT):
+        for own, theirs in pair.changed_operands(user):
+            only_a, only_b = _claim(pair.a, own, known_a), _claim(pair.b, theirs, known_b)
+            both_paired = (own == ABSENT or own in pair.partners) and (theirs == ABSENT or theirs in pair.partners_of_b)
+            if not (only_a or only_b or both_paired):
+                continue  # Another use of nodes that were already told of.
+            a, b = _site(pair.a, own, user), _site(pair.b, theirs, pair.partners.get(user, ABSENT))
+            nodes = len(only_a), len(only_b)
+            has_a, has_b = _with_count(pair.a, a, only_a), _with_count(pair.b, b, only_b)
+            if only_a and only_b:
+                yield Edit("replaced", f"A has {has_a} where B has {has_b}.", a, b, nodes)
+            elif only_a:
+                yield Edit("only-a", f"Only A has {has_a}.{_cut(pair.b, 'B', theirs, b)}", a, b, nodes)
+            elif only_b:
+                yield Edit("only-b", f"Only B has {has_b}.{_cut(pair.a, 'A', own, a)}", a, b, nodes)
+            else:
+                yield _rewired(pair, user, (own, theirs), a, b)
+
+
+def _rewired(pair: PassPair, user: int, operands: tuple[int, int], a: Site, b: Site) -> Edit:
+    names = ["a tensor outside the graph" if node == ABSENT else site.name for node, site in zip(operands, (a, b))]
+    cuts = _cut(pair.a, "A", operands[0], a) + _cut(pair.b, "B", operands[1], b)
+    taker = "The pass starts from"
+    if user != ABSENT:
+        a, b = node_site(pair.a, user), node_site(pair.b, pair.partners[user])
+        taker = f"{a.name} takes"
+    return Edit("rewired", f"{taker} {names[0]} in A, and {names[1]} in B.{cuts}", a, b, (0, 0))
+
+
+def _claim(flow: Flow, head: int, known: set[int]) -> list[int]:
+    """The unpaired nodes from `head` down, which are then known."""
+    found, waiting = [], [head]
+    while waiting:
+        node = waiting.pop()
+        if node != ABSENT and node not in known:
+            known.add(node)
+            found.append(node)
+            waiting += flow.nodes[node].edges
+    return found
+
+
+def _site(flow: Flow, operand: int, user: int) -> Site:
+    """Without an operand: where it was cut off, or else what would have used it."""
+    if operand != ABSENT:
+        return node_site(flow, operand)
+    fallback = Site("backward", flow.event.place, flow.event) if user == ABSENT else node_site(flow, user)
+    return cut_site(flow, user) or fallback
+
+
+def _with_count(flow: Flow, head: Site, nodes: list[int]) -> str:
+    if len(nodes) <= 1:
+        return head.name
+    leaves = words.leaves(flow.trace, flow.leaves_in(nodes))
+    return f"{head.name} ({words.count(len(nodes), 'node')}{f', with {leaves}' if leaves else ''})"
+
+
+def _cut(flow: Flow, run: str, operand: int, site: Site) -> str:
+    return f" In {run}, {site.name} cuts it off." if operand == ABSENT and cut_site(flow, site.node) else ""
