@@ -24,7 +24,7 @@ class Amount(Row, frozen=True):
 
     node: int
     value: float | None  # JSON has no infinity: one that is not finite arrives as null, and is shown as ∞.
-    freed: bool = False  # It is gone once the node has fired.
+    freed: float = 0  # How much of it is gone once the node has fired.
 
 
 class Note(Row, frozen=True):
@@ -61,4 +61,5 @@ class Lens(Shown, frozen=True):
     outlines: list[tuple[Outline, str]] = []  # What each means, for the legend.
     tab: str = ""  # The title of a tab that is there while the lens is on.
     sections: list[Section] = []  # Of that tab, whatever the pass.
+    before_backward: bool = False  # It opens as the backward pass begins, and not at its end.
     opening: bool = False  # The page opens on the first that says so.

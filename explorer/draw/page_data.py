@@ -17,6 +17,7 @@ from explorer.draw.graph_data import Graph, graph_data
 from explorer.draw.layout_data import Layout, SentLayouts
 from explorer.draw.leaf_data import Leaf, leaf_data
 from explorer.draw.lens_data import Lens
+from explorer.draw.memory_lens import memory_lens
 from explorer.draw.rule_data import RuleBook, rule_data
 from explorer.draw.schema import Row, Rows, Shown, rows
 from explorer.draw.stop_data import Stop, event_key, opening_stop, stop_data
@@ -98,7 +99,7 @@ def page_data(
     blamed = {leaf for finding in findings for leaf in finding.leaves}
     listed = sorted({*frames, *blamed}, key=lambda leaf: (trace.leaves[leaf].born, leaf))
     leaves = {leaf: leaf_data(run, leaf, frames.get(leaf, []), findings, events, tensors) for leaf in listed}
-    lenses = [*given_lenses]
+    lenses = [*given_lenses, *memory_lens(run, stop_of)]
 
     page = Page(
         title=title or trace.title,

@@ -7,10 +7,12 @@ import numpy as np
 
 from explorer.analysis import words
 from explorer.analysis.headline import main_leaf
+from explorer.analysis.memory import Holdings, saved_bytes
 from explorer.analysis.run import Run
 from explorer.analysis.tracks import totals, tracks
 from explorer.analysis.verdicts import Answer, Verdict
 from explorer.draw import text
+from explorer.draw.memory_chart import runs_chart
 from explorer.draw.tab_data import Section, Tab
 from explorer.trace.model import ABSENT, Trace
 
@@ -69,21 +71,36 @@ def strategies(traces: Mapping[str, Trace]) -> Tab:
     rows = [["strategy", "result", "passes", "nodes alive", "saved bytes"]]
     for name, trace in traces.items():
         nodes = max(len(trace.graphs[event.graph].nodes) for event in trace.passes)
-        saved = max(event.saved_bytes for event in trace.passes)
+        saved = max(saved_bytes(event) or 0 for event in trace.passes)
         rows.append([name, words.size(results[name][shown]), f"{trace.pass_count}", f"{nodes:,}", f"{saved:,}"])
     values = [np.concatenate([total.values() for _, total in sorted(result.items())]) for result in results.values()]
     difference = float(np.ptp(values, axis=0).max())
     texts = [
         f"The result is the total gradient of {shown}. Between any two runs, the largest difference in any value of "
         f"any gradient is {words.number(difference, 2)}.",
-        "Nodes and saved tensors are counted as a pass starts: a summed loss must keep every step's graph until then.",
+        "Nodes and saved bytes are counted as a pass starts. The weights are left out.",
     ]
-    return _strategies_tab("Four real runs, on the same weights and inputs", texts, rows)
+    results_section = Section("Four real runs, on the same weights and inputs", texts=texts, rows=rows)
+    return Tab(STRATEGIES, "Strategies", [results_section, *_memory_cost(runs)])
+
+
+def _memory_cost(runs: Mapping[str, Run]) -> list[Section]:
+    """The strategy that holds the most beside the one that holds the least, if they differ."""
+    held = {
+        name: [Holdings(flow, flow.event.memory) for flow in run.flows if flow.event.memory]
+        for name, run in runs.items()
+    }
+    peaks = {name: max(holdings.total for holdings in passes) for name, passes in held.items()}
+    most, least = max(peaks, key=peaks.__getitem__), min(peaks, key=peaks.__getitem__)
+    if peaks[most] == peaks[least]:
+        return []
+    reason = (
+        "Each forward pass saves tensors, and only a backward pass frees them. Adding the losses first keeps every "
+        f"step's at once: {words.byte_size(peaks[most])}, against {words.byte_size(peaks[least])}."
+    )
+    chart = runs_chart({name: held[name] for name in (most, least)})
+    return [Section("Why a summed loss costs memory", texts=[reason], chart=chart)]
 
 
 def strategies_to_come() -> Tab:
-    return _strategies_tab("Running all four strategies…", [], [])
-
-
-def _strategies_tab(title: str, texts: list[str], rows: list[list[str]]) -> Tab:
-    return Tab(STRATEGIES, "Strategies", [Section(title=title, tone="", stop=ABSENT, texts=texts, rows=rows)])
+    return Tab(STRATEGIES, "Strategies", [Section("Running all four strategies…")])

@@ -1,7 +1,9 @@
 """Where a node came from: its line, its name, and the modules that were running."""
 
+import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -15,6 +17,11 @@ class KnownModule:
     enrolled: bool = False  # Its parameters are in the table of leaves.
 
 
+class WatchedStorage(NamedTuple):
+    reference: weakref.ref[Any]
+    size: int
+
+
 class Call(Struct, eq=False, gc=False):
     """One call of a module."""
 
@@ -23,6 +30,7 @@ class Call(Struct, eq=False, gc=False):
     kind: str
     depth: int
     synchronized: bool | None  # Under DistributedDataParallel: whether the coming pass will all-reduce.
+    inputs: Sequence[WatchedStorage] = ()
 
 
 class Origin(Struct, eq=False, gc=False):

@@ -251,6 +251,21 @@ def saved_tensors(node: Node, may_unpack: bool) -> list[tuple[str, torch.Tensor 
     return found
 
 
+def hides_saved_tensors(node: Node, may_unpack: bool) -> bool:
+    """Where `saved_tensors` found none: whether a hook has packed some, or that kind of node does not show them."""
+    names = _saved_names(node.__class__)
+    if not names:
+        return node.__class__.__name__ in ("CopySlices", "CppFunction")
+    if not _READS_RAW_SAVED:
+        return not may_unpack
+    try:
+        found = [getattr(node, attribute) for attribute, _ in names]
+    except RuntimeError:  # A pass has freed them.
+        return False
+    slots = [slot for item in found for slot in (item if isinstance(item, tuple) else (item,))]
+    return any(slot is not None and slot.unpack_hook is not None for slot in slots)
+
+
 def _unpacked(node: Node) -> list[tuple[str, torch.Tensor | None]]:
     found: list[tuple[str, torch.Tensor | None]] = []
     for _, name in _saved_names(node.__class__):

@@ -50,6 +50,9 @@ class Probe:
     def module_entered(self, module: torch.nn.Module) -> None:
         """For one that is called outside any other, with gradients on."""
 
+    def module_given(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """The arguments of the call that has just begun."""
+
     def unwrapped(self) -> None:
         """The module inside a DistributedDataParallel was asked for."""
 

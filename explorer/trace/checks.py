@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sized
 from typing import Any
 
-from explorer.trace.model import ABSENT, Change, Firing, Gap, Graph, Node, Pass, Summary, Trace, matrix_shape
+from explorer.trace.model import ABSENT, Change, Firing, Gap, Graph, Memory, Node, Pass, Summary, Trace, matrix_shape
 
 MOST_PASSES = 1024
 MOST_NESTING = 100
@@ -132,6 +132,8 @@ def _check_pass(trace: Trace, event: Pass) -> None:
     _refer((bad.leaf for bad in event.bad_leaves), trace.leaves, "leaf")
     _refer((bad.written for bad in event.bad_leaves), trace.places, "place", ABSENT)
     _check_terms(trace, event)
+    if event.memory:
+        _check_memory(event.memory, nodes)
     _check_summaries(event.tensors)
     _check_summaries(s for g in event.leaves for s in (g.before, g.added, g.after, g.unrounded))
 
@@ -151,6 +153,12 @@ def _check_terms(trace: Trace, event: Pass) -> None:
         _refer(gradient.products, trace.leaves, "leaf")
         _require(all(len(row) == count for row in gradient.products.values()), "products do not match terms")
         _require(not any(row[position] < 0 for row in gradient.products.values()), "a norm is negative")
+
+
+def _check_memory(memory: Memory, nodes: Sized) -> None:
+    _refer([*memory.unread, *(node for storage in memory.storages for node in storage.holders)], nodes, "node")
+    _refer((storage for inputs in memory.inputs for storage in inputs.saved), memory.storages, "storage")
+    _require(all(storage.holders and storage.size > 0 for storage in memory.storages), "a bad storage")
 
 
 def _check_summaries(summaries: Iterable[Summary | None]) -> None:

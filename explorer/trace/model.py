@@ -255,6 +255,31 @@ class BadLeaf(Data, frozen=True):
     written: PlaceId  # The last line to write to it, or ABSENT.
 
 
+class Storage(Data, frozen=True):
+    """A block of memory, other than a parameter's, that nodes held as their pass began."""
+
+    size: int  # In bytes.
+    holders: tuple[int, ...]
+    outlived: bool  # It was still in memory when the pass had ended.
+    device: str
+    cast: bool  # It is a leaf's copy in half precision.
+
+
+class ModuleInputs(Data, frozen=True):
+    """What all the calls of one module were given."""
+
+    module: str  # Its scopes' name.
+    saved: tuple[int, ...]  # Ids among the storages.
+    unsaved: int  # The bytes of those that had been freed by the time the pass began.
+
+
+class Memory(Data, frozen=True):
+    storages: tuple[Storage, ...]
+    inputs: tuple[ModuleInputs, ...]
+    unread: tuple[int, ...]  # Nodes that may hold more than could be seen.
+    retained: bool  # The pass kept its graph.
+
+
 PassKind = Literal["backward", "grad"]
 PassFailure = Literal["", "freed", "overwritten", "no-graph", "other"]
 
@@ -270,7 +295,7 @@ class Pass(Data, frozen=True, tag="pass"):
     firings: tuple[Firing, ...]
     leaves: tuple[LeafGradient, ...]
     saved: tuple[Saved, ...] = ()
-    saved_bytes: int = 0
+    old_total: int = 0  # Format 1's count of saved bytes, weights included. Nothing reads it.
     terms: tuple[Term, ...] = ()
     bad_values: tuple[BadValue, ...] = ()
     reentries: tuple[Reentry, ...] = ()
@@ -285,6 +310,7 @@ class Pass(Data, frozen=True, tag="pass"):
     constants: tuple[int, ...] = ()  # The same for each of the graph's constants.
     loss_terms: tuple[LossTerm, ...] = ()  # Empty unless the loss is a sum.
     term_gradients: tuple[TermGradient, ...] = ()  # One for each of those, if they were measured.
+    memory: Memory | None = None
 
     @property
     def finite_loss(self) -> bool:

@@ -60,9 +60,13 @@ export function amountsAt({ lensPass }, nodes) {
   return lensPass ? rowsAt(lensPass.amounts, nodes) : [];
 }
 
-/** Those that have been made, and not yet freed. @param {Store} store @param {Amount[]} amounts */
+/** What has been made of them, and not yet freed. @param {Store} store @param {Amount[]} amounts */
 export function presentNow(store, amounts) {
-  return amounts.filter(({ node, freed }) => store.hasComputed(node) && !(freed && store.hasFired(node)));
+  return amounts.filter(({ node }) => store.hasComputed(node)).flatMap((amount) => {
+    if (!amount.freed || !store.hasFired(amount.node)) return [amount];
+    const value = (amount.value ?? Infinity) - amount.freed;
+    return value > 0 ? [{ ...amount, value }] : [];
+  });
 }
 
 /** @param {Store} store @param {Amount[]} amounts */

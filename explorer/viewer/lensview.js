@@ -67,7 +67,7 @@ export function lensLines(store, part) {
   const amounts = amountsAt(store, nodes);
   const notes = notesAt(store, nodes).filter(({ text, outline }) => text && (part >= 0 || outline));
   const texts = [...new Set(notes.map(({ text }) => text))].slice(0, MOST_NOTES);
-  if (amounts.length && (part < 0 || !texts.length)) {
+  if (amounts.length) {
     texts.unshift(`${amountText(store, combined(store, amounts))} · ${lens.scale?.label}`);
   }
   if (lensPass.gradients) texts.unshift(lensPass.caption);

@@ -14,7 +14,7 @@
  * @typedef {object} Amount A node's number. It shows once the forward pass has made the node.
  * @property {number} node
  * @property {number | null} value JSON has no infinity: one that is not finite arrives as null, and is shown as ∞.
- * @property {boolean} freed It is gone once the node has fired.
+ * @property {number} freed How much of it is gone once the node has fired.
  */
 
 /**
@@ -232,6 +232,7 @@
  * @property {(["" | "bold" | "dashed", string])[]} outlines What each means, for the legend.
  * @property {string} tab The title of a tab that is there while the lens is on.
  * @property {Section[]} sections Of that tab, whatever the pass.
+ * @property {boolean} beforeBackward It opens as the backward pass begins, and not at its end.
  * @property {boolean} opening The page opens on the first that says so.
  */
 

@@ -39,7 +39,7 @@ def node(trace):
 
 @pytest.fixture(scope="module")
 def lenses(trace, node):
-    held = rows([Amount(node["a"], 3000, freed=True), Amount(node["b"], 1000)])
+    held = rows([Amount(node["a"], 3000, freed=3000), Amount(node["b"], 1000)])
     chart = {"data": [{"type": "bar", "y": [1, 2], "marker": {"color": "@accent"}}], "layout": {}}
     table = Section("Table", rows=[["name"], ["to b"]], jumps={1: Jump(node=node["b"])}, chart=chart)
     notes = rows([Note(node["a"], "<b>Here</b> it parts.", "bold", "first"), Note(node["b"], "Lacking.", "dashed")])

@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 from explorer.analysis.coverage import unseen
+from explorer.analysis.memory import Holdings, fullest, saved_bytes
 from explorer.analysis.run import Finding, Run
 from explorer.analysis.stops import Stop, stops
 from explorer.analysis.verdicts import Verdict, verdicts
-from explorer.draw import text
+from explorer.draw import memory_words, text
 from explorer.draw.report.answer import Diagnosed
 from explorer.trace.model import ABSENT, LeafGradient, Pass, Step, Summary, Trace
 
@@ -26,6 +27,7 @@ def report_json(process: Diagnosed, with_tree: bool) -> Json:
         "unseen": unseen(trace),
         "stops": [_stop(trace, stop) for stop in stops(run)],
         "accumulation": [_verdict(verdict) for verdict in verdicts(run)],
+        "memory": _memory(fullest(run)),
         "notices": list(filter(None, [*text.notices(trace), text.why_empty(trace)])),
         "ending": "cut short" if trace.ending == "open" else trace.ending,
         "error": error and {"type": error.type, **_at(trace, error.place), "message": error.message},
@@ -54,6 +56,7 @@ def _pass(run: Run, event: Pass, with_tree: bool) -> Json:
         "kind": event.kind,
         **_at(trace, event.place),
         "nodes": len(trace.graphs[event.graph].nodes),
+        "saved_bytes": saved_bytes(event),
         "leaves": [_gradient(trace, gradient) for gradient in event.leaves],
     }
     if with_tree:
@@ -70,6 +73,28 @@ def _gradient(trace: Trace, gradient: LeafGradient) -> Json:
     if gradient.added and gradient.added.estimated:
         data["added_sampled"] = True
     return data
+
+
+def _memory(holdings: Holdings | None) -> Json | None:
+    if holdings is None:
+        return None
+    trace, nodes = holdings.flow.trace, holdings.flow.nodes
+    return {
+        "pass": holdings.flow.event.number,
+        "saved_bytes": holdings.total,
+        "outliving_bytes": holdings.left,
+        "devices": dict(holdings.by_device()),
+        "modules": [
+            {"name": module.name, "saved_bytes": module.size, "checkpoint_frees": module.checkpoint_frees}
+            for module in holdings.by_module()
+        ],
+        "lines": [_at(trace, place) | {"saved_bytes": size} for place, size in holdings.by_line().most_common()],
+        "nodes": [
+            {"node": node, "op": nodes[node].op, **_at(trace, nodes[node].place), "saved_bytes": size}
+            for node, size in holdings.by_node.most_common()
+        ],
+        "unseen": memory_words.unseen(holdings),
+    }
 
 
 def _step(trace: Trace, step: Step) -> Json:

@@ -9,6 +9,7 @@ from explorer.draw import text
 from explorer.draw.report import course
 from explorer.draw.report.leaves import leaves, without_indices
 from explorer.draw.report.lines import Line, Toned, grouped, section, shortened
+from explorer.draw.report.memory import memory
 from explorer.trace.model import ABSENT, NOWHERE, Trace
 
 
@@ -30,6 +31,7 @@ def details(run: Run, with_tree: bool, everything: bool) -> list[list[Line]]:
     happened += course.steps(run, everything)
     happened += course.accumulation(run, everything)
     happened += _stops(run, everything)
+    happened += memory(run, everything)
     return [happened, leaves(run.trace, everything), *(_trees(run) if with_tree else ())]
 
 

@@ -1,4 +1,4 @@
-"""The tensors that nodes saved for their backward, and the lines that have overwritten them since."""
+"""The tensors that nodes saved for their backward, their memory, and the lines that have overwritten them since."""
 
 from typing import Any
 
@@ -7,10 +7,12 @@ import torch
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward
 from explorer.recorder.meter import outline
+from explorer.recorder.operations import tensors_in
 from explorer.recorder.probe import Probe
 from explorer.recorder.probes.writes import Write, Writes
 from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
+from explorer.recorder.storages import Inventory, watched
 from explorer.recorder.walk import LiveNode
 from explorer.trace.model import ABSENT, Saved
 
@@ -22,37 +24,53 @@ class SavedTensors(Probe):
         self._scene = scene
         self._writes = writes
         self._saved: list[tuple[LiveNode, str, int, Write | None]] = []
-        self._bytes: dict[int, int] = {}
+        self._inventory: Inventory | None = None
         self._outlines: dict[tuple[object, ...], int] = {}
 
+    def module_given(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        call = self._scene.thread.call
+        if call and not call.inputs:
+            call.inputs = watched(tensors_in((*args, *kwargs.values())))
+
     def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
-        with_values = self._scene.meter.detailed
+        inventory = None
+        if not backward.nested:
+            inventory = self._inventory = Inventory(backward, nodes)
+        elif self._inventory:
+            self._inventory.add_nested(nodes)
         for live in nodes:
-            for name, tensor in live.saved_tensors() if live.tensor is None else ():
-                if tensor is None:
-                    self._scene.log.notice("Before torch 2.10, the line that overwrote a saved tensor cannot be seen.")
-                    continue
-                address = internals.storage_address(tensor)
-                if address and address not in self._bytes:
-                    self._bytes[address] = tensor.untyped_storage().nbytes()
-                if with_values and address:
-                    most = WHOLE if tensor.numel() <= WHOLE else SAMPLE
-                    position = backward.keep(self._scene.meter.edge(tensor, most))
-                else:
-                    position = self._outline(backward, tensor)
-                write = self._writes.latest(address, tensor)
-                overwritten = write and not live.outer and write.is_after(live)
-                self._saved.append((live, name, position, write if overwritten else None))
+            if live.tensor is None:
+                self._read(backward, live, inventory)
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
         found, self._saved = self._saved, []
-        sizes, self._bytes = self._bytes, {}
+        inventory, self._inventory = self._inventory, None
         self._outlines.clear()
         saved = [
             Saved(live.index, name, position, write.place if write else ABSENT, bool(write and write.unchecked))
             for live, name, position, write in found
         ]
-        return {"saved": tuple(saved), "saved_bytes": sum(sizes.values())}
+        return {"saved": tuple(saved), "memory": inventory and inventory.memory(backward.call.keep_graph)}
+
+    def _read(self, backward: Backward, live: LiveNode, inventory: Inventory | None) -> None:
+        saved = live.saved_tensors()
+        if inventory:
+            inventory.add_unlisted(live, lists_any=bool(saved))
+        for name, tensor in saved:
+            if tensor is None:
+                self._scene.log.notice("Before torch 2.10, the line that overwrote a saved tensor cannot be seen.")
+                continue
+            address = internals.storage_address(tensor)
+            if inventory:
+                inventory.add(live, tensor, address)
+            if address and self._scene.meter.detailed:
+                most = WHOLE if tensor.numel() <= WHOLE else SAMPLE
+                position = backward.keep(self._scene.meter.edge(tensor, most))
+            else:
+                position = self._outline(backward, tensor)
+            write = self._writes.latest(address, tensor)
+            overwritten = write and not live.outer and write.is_after(live)
+            self._saved.append((live, name, position, write if overwritten else None))
 
     def _outline(self, backward: Backward, tensor: torch.Tensor) -> int:
         key = (() if tensor.is_nested else tensor.shape, tensor.dtype)

@@ -1,0 +1,117 @@
+"""Takes stock of the memory that a graph holds as its pass begins, and sees which of it the pass frees."""
+
+import weakref
+
+import torch
+from msgspec import Struct
+
+from explorer.recorder import internals
+from explorer.recorder.backward import Backward
+from explorer.recorder.calls import WatchedStorage
+from explorer.recorder.operations import tensors_in
+from explorer.recorder.walk import LiveNode
+from explorer.trace.model import Memory, ModuleInputs, Storage
+
+
+class _Found(Struct, eq=False, gc=False):
+    reference: "weakref.ref[torch.UntypedStorage]"
+    size: int
+    device: str
+    cast: bool
+    holders: list[LiveNode]
+    slices: dict[tuple[int, int], int] | None  # The size of each, while nothing but slices of a constant were saved.
+    pinned: bool = False  # A reentrant checkpoint's input, which the recorder itself holds until the pass is filed.
+
+
+def watched(tensors: list[torch.Tensor]) -> list[WatchedStorage]:
+    """Their storages, without keeping them alive."""
+    storages = [tensor.untyped_storage() for tensor in tensors if internals.storage_address(tensor)]
+    return [WatchedStorage(weakref.ref(storage), storage.nbytes()) for storage in storages]
+
+
+class Inventory:
+    """Of one pass."""
+
+    def __init__(self, backward: Backward, nodes: list[LiveNode]) -> None:
+        self._unread: dict[LiveNode, None] = {}  # As an ordered set.
+        self._found: dict[int, _Found] = {}  # By address.
+        self._parameters = {internals.storage_address(live.tensor) for live in nodes if live.tensor is not None}
+        self._calls = list(backward.walk.calls)
+        # Weak references to one storage are one object, so their ids tell storages apart even once those are gone.
+        self._gone = {id(ref) for call in self._calls for ref, _ in call.inputs if ref() is None}
+
+    def add(self, live: LiveNode, tensor: torch.Tensor, address: int) -> None:
+        if not address:
+            if tensor.numel():
+                self._unread[live] = None
+            return
+        if address in self._parameters:
+            return
+        base = internals.base_of(tensor)
+        whole = tensor if base is None else base
+        if isinstance(whole, torch.nn.Parameter):  # A frozen one.
+            return
+        found = self._found.get(address)
+        if found is None:
+            storage = tensor.untyped_storage()
+            device = "cpu" if tensor.is_cpu else str(tensor.device)
+            found = _Found(weakref.ref(storage), storage.nbytes(), device, _is_cast_leaf(whole), [live], {})
+            self._found[address] = found
+        elif found.holders[-1] is not live:
+            found.holders.append(live)
+        if base is None or base.requires_grad or tensor.is_nested:
+            found.slices = None
+        elif found.slices is not None:
+            found.slices[int(tensor.storage_offset()), tensor.numel()] = tensor.nbytes
+
+    def add_unlisted(self, live: LiveNode, lists_any: bool) -> None:
+        """What a node holds beside the saved tensors that it lists."""
+        if not lists_any and internals.hides_saved_tensors(live.node, live.origin.may_unpack):
+            self._unread[live] = None
+        if isinstance(live.node, internals.PythonNode):  # As in `ctx.mask = mask`.
+            for tensor in tensors_in(vars(live.node).values()):
+                self.add(live, tensor, internals.storage_address(tensor))
+
+    def add_nested(self, nodes: list[LiveNode]) -> None:
+        """What a reentrant checkpoint makes again was not there when the pass began, so it is not counted."""
+        for live in nodes:
+            if live.tensor is not None and (found := self._found.get(internals.storage_address(live.tensor))):
+                found.pinned |= weakref.ref(live.tensor.untyped_storage()) is found.reference
+
+    def memory(self, retained: bool) -> Memory:
+        """Once the pass has ended."""
+        return Memory(
+            storages=tuple([_storage(found, retained) for found in self._found.values()]),
+            inputs=self._module_inputs(),
+            unread=tuple([live.index for live in self._unread]),
+            retained=retained,
+        )
+
+    def _module_inputs(self) -> tuple[ModuleInputs, ...]:
+        ids = {id(found.reference): index for index, found in enumerate(self._found.values())}
+        saved: dict[str, set[int]] = {}
+        gone: dict[str, dict[int, int]] = {}
+        for call in self._calls:
+            name = call.module.name or call.kind
+            for reference, size in call.inputs:
+                if id(reference) in ids:
+                    saved.setdefault(name, set()).add(ids[id(reference)])
+                elif id(reference) in self._gone:
+                    gone.setdefault(name, {})[id(reference)] = size
+        inputs = [
+            ModuleInputs(name, tuple(saved.get(name, ())), sum(gone.get(name, {}).values())) for name in saved | gone
+        ]
+        return tuple(inputs)
+
+
+def _storage(found: _Found, retained: bool) -> Storage:
+    outlived = retained if found.pinned else found.reference() is not None
+    # A batch that is a slice of the whole data set is not what keeps that in memory.
+    size = min(found.size, sum(found.slices.values())) if outlived and found.slices else found.size
+    return Storage(size, tuple([live.index for live in found.holders]), outlived, found.device, found.cast)
+
+
+def _is_cast_leaf(tensor: torch.Tensor) -> bool:
+    """As autocast makes of each weight."""
+    node = internals.node_of(tensor) if tensor.itemsize == 2 else None
+    return type(node).__name__ == "ToCopyBackward0" and isinstance(node.next_functions[0][0], internals.LeafNode)
