@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -39,16 +39,20 @@ def by_optimizer(trace: Trace) -> dict[str, list[Step]]:
     return series
 
 
-def module_courses(trace: Trace) -> list[ModuleCourse]:
+def by_module(trace: Trace, leaves: Iterable[LeafId]) -> dict[str, list[LeafId]]:
     """In the order that they were made. A leaf outside any module stands for itself."""
-    moved = {leaf for step in trace.steps for leaf in step.update_norms}
     members = defaultdict(list)
-    for leaf in sorted(moved, key=lambda leaf: (trace.leaves[leaf].born, leaf)):
+    for leaf in sorted(leaves, key=lambda leaf: (trace.leaves[leaf].born, leaf)):
         about = trace.leaves[leaf]
         module = about.name.rpartition(".")[0] if about.owner else ""
         members[module or about.name].append(leaf)
+    return members
+
+
+def module_courses(trace: Trace) -> list[ModuleCourse]:
+    moved = {leaf for step in trace.steps for leaf in step.update_norms}
     courses = []
-    for name, leaves in members.items():
+    for name, leaves in by_module(trace, moved).items():
         ratios = [_ratio(step, leaves) for step in trace.steps]
         courses.append(ModuleCourse(name, tuple(leaves), tuple(filter(None, ratios))))
     return courses

@@ -49,6 +49,7 @@ class TermPasses:
         self._runs = 0
         self._measured: _Measured | None = None
         self._obstacle = ""
+        scene.log.set("terms_asked", True)
 
     def run_if_due(
         self, backward: Backward, loss: Hashable, terms: list[list[Edge]], above: dict[LiveNode, Edge]

@@ -222,10 +222,10 @@ class TermSample(Data, frozen=True):
     last_factor: float | None  # If a multiplication came last, as under a GradScaler.
     terms: tuple[LossTerm, ...]
 
-    @property
-    def kind(self) -> tuple[object, ...]:
-        """The same for all the passes of one loss."""
-        return self.place, *((term.name, term.place) for term in self.terms)
+
+def loss_kind(place: PlaceId, terms: tuple[LossTerm, ...]) -> tuple[object, ...]:
+    """The same for all the passes of one loss."""
+    return place, *((term.name, term.place) for term in terms)
 
 
 class BadValue(Data, frozen=True):
@@ -511,6 +511,7 @@ class Trace(Data, frozen=True):
     group_size: int = 1  # Of torch.distributed's default group, when it stepped.
     unwrapping: PlaceId = ABSENT  # A line that reached into DistributedDataParallel for its module, and ran that.
     term_history: tuple[TermSample, ...] = ()
+    terms_asked: bool = False  # Their own gradients were to be measured.
 
     def __repr__(self) -> str:
         return f"<Trace of {self.title}: {self.pass_count} passes, {len(self.leaves)} leaves>"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from explorer.trace.model import TermSample
+from explorer.trace.model import TermSample, loss_kind
 from explorer.trace.records import Log
 
 MOST_SAMPLES = 384
@@ -28,9 +28,10 @@ class TermHistory:
         self._series: dict[Hashable, _Series] = {}
 
     def add(self, sample: TermSample) -> None:
-        if sample.kind not in self._series and len(self._series) >= MOST_LOSSES:
+        kind = loss_kind(sample.place, sample.terms)
+        if kind not in self._series and len(self._series) >= MOST_LOSSES:
             return self._log.notice(f"The loss's terms kept changing. Only the first {MOST_LOSSES} sums are followed.")
-        series = self._series.setdefault(sample.kind, _Series())
+        series = self._series.setdefault(kind, _Series())
         self._log.put("term_history", sample.number, sample)
         if series.first_non_finite is None and not math.isfinite(sample.loss or 0):
             series.first_non_finite = sample.number

@@ -265,3 +265,23 @@ def test_it_stands_aside_while_a_graph_is_captured(monkeypatch):
         step()
     assert recording.trace.pass_count == 2 and "captured" in recording.trace.notices[0]
     assert explorer.diagnose(recording.trace) == []
+
+
+def test_each_terms_own_gradient():
+    def run(device, **options):
+        torch.manual_seed(0)
+        net = nn.Sequential(nn.Linear(80, 80), nn.Tanh(), nn.Linear(80, 3)).to(device)
+        x = torch.randn(300, 80).to(device)
+        with explorer.record(**options) as recording:
+            out = net(x)
+            fit, size = (out - 1).pow(2).sum(1), out.abs().sum(1)
+            (fit + torch.tensor(0.1) * size).mean().backward()
+        assert not recording.trace.notices
+        return recording.trace.passes[0], [parameter.grad.cpu().tolist() for parameter in net.parameters()]
+
+    (expected, _), (found, gradients) = run("cpu", terms=True), run("sim", terms=True)
+    assert gradients == run("sim")[1]
+    assert [term.value for term in found.loss_terms] == pytest.approx([term.value for term in expected.loss_terms])
+    assert len(found.term_gradients) == 2
+    for one, other in zip(found.term_gradients, expected.term_gradients):
+        assert one.products == {leaf: pytest.approx(row, rel=1e-3) for leaf, row in other.products.items()}

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from explorer.analysis.coverage import unseen
+from explorer.analysis.loss_terms import Measured, Split, SummedLoss, measured, summed_losses
 from explorer.analysis.memory import Holdings, fullest, saved_bytes
 from explorer.analysis.run import Finding, Run
 from explorer.analysis.stops import Stop, stops
@@ -28,6 +29,7 @@ def report_json(process: Diagnosed, with_tree: bool) -> Json:
         "stops": [_stop(trace, stop) for stop in stops(run)],
         "accumulation": [_verdict(verdict) for verdict in verdicts(run)],
         "memory": _memory(fullest(run)),
+        "summed_losses": _summed_losses(run),
         "notices": list(filter(None, [*text.notices(trace), text.why_empty(trace)])),
         "ending": "cut short" if trace.ending == "open" else trace.ending,
         "error": error and {"type": error.type, **_at(trace, error.place), "message": error.message},
@@ -59,6 +61,8 @@ def _pass(run: Run, event: Pass, with_tree: bool) -> Json:
         "saved_bytes": saved_bytes(event),
         "leaves": [_gradient(trace, gradient) for gradient in event.leaves],
     }
+    if event.term_gradients:
+        data["terms"] = _terms(run, event)
     if with_tree:
         data["tree"] = list(text.tree_lines(run.flow(event)))
     return data
@@ -144,4 +148,55 @@ def _verdict(verdict: Verdict) -> Json:
         "why": verdict.why,
         **{name: _number(getattr(figures, name, None)) for name in ("scale", "relative_error", "cosine")},
         "sampled": bool(figures and figures.sampled),
+    }
+
+
+def _terms(run: Run, event: Pass) -> list[Json]:
+    """For a measured pass."""
+    norms = measured(run, event).whole.norms
+    return [
+        {
+            "name": term.name,
+            "line": _at(run.trace, term.place)["line"],
+            "value": _number(term.value),
+            "grad_norm": _number(norm),
+        }
+        for term, norm in zip(event.loss_terms, norms)
+    ]
+
+
+def _summed_losses(run: Run) -> list[Json]:
+    return [
+        {
+            **_at(run.trace, loss.place),
+            "passes": [sample.number for sample in loss.samples],
+            "terms": [_term(run.trace, loss, term) for term in range(len(loss.names))],
+            "measured": [_measured(each) for each in loss.measured],
+        }
+        for loss in summed_losses(run)
+    ]
+
+
+def _term(trace: Trace, loss: SummedLoss, term: int) -> Json:
+    course = loss.course(term)
+    return {
+        "name": course[0].name,
+        **_at(trace, course[0].place),
+        "weights": [_number(each.weight) for each in course],
+        "unweighted": [_number(each.unweighted) for each in course],
+        "values": [_number(each.value) for each in course],
+    }
+
+
+def _measured(found: Measured) -> Json:
+    modules = [{"name": module.name, **_split(module)} for module in found.modules]
+    return {"pass": found.event.number, **_split(found.whole), "modules": modules}
+
+
+def _split(split: Split) -> Json:
+    terms = range(len(split.products))
+    return {
+        "grad_norms": list(map(_number, split.norms)),
+        "shares": split.shares,
+        "cosines": [[split.cosine(one, other) for other in terms] for one in terms],
     }

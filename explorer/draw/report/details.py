@@ -10,6 +10,7 @@ from explorer.draw.report import course
 from explorer.draw.report.leaves import leaves, without_indices
 from explorer.draw.report.lines import Line, Toned, grouped, section, shortened
 from explorer.draw.report.memory import memory
+from explorer.draw.report.terms import loss_terms
 from explorer.trace.model import ABSENT, NOWHERE, Trace
 
 
@@ -32,7 +33,7 @@ def details(run: Run, with_tree: bool, everything: bool) -> list[list[Line]]:
     happened += course.accumulation(run, everything)
     happened += _stops(run, everything)
     happened += memory(run, everything)
-    return [happened, leaves(run.trace, everything), *(_trees(run) if with_tree else ())]
+    return [happened, loss_terms(run, everything), leaves(run.trace, everything), *(_trees(run) if with_tree else ())]
 
 
 def _stops(run: Run, everything: bool) -> list[Line]:
