@@ -4,7 +4,20 @@ import math
 from collections.abc import Iterable, Sized
 from typing import Any
 
-from explorer.trace.model import ABSENT, Change, Firing, Gap, Graph, Memory, Node, Pass, Summary, Trace, matrix_shape
+from explorer.trace.model import (
+    ABSENT,
+    CHECK_OUTCOMES,
+    Change,
+    Firing,
+    Gap,
+    Graph,
+    Memory,
+    Node,
+    Pass,
+    Summary,
+    Trace,
+    matrix_shape,
+)
 
 MOST_PASSES = 1024
 MOST_NESTING = 100
@@ -45,6 +58,7 @@ def check(trace: Trace) -> None:
     _require(all(span.passes > 0 for span in trace.history), "bad history")
     _require(0 <= trace.workers <= MOST_WORKERS, "an impossible number of workers")
     _check_training(trace)
+    _check_custom_backwards(trace)
     for sample in trace.term_history:
         _refer([sample.place, *(term.place for term in sample.terms)], trace.places, "place")
     for light in trace.light_passes:
@@ -77,6 +91,14 @@ def _check_training(trace: Trace) -> None:
     for step in trace.steps:
         _refer([*step.weight_norms, *step.update_norms, *step.sampled], trace.leaves, "leaf")
         _require(step.among > 0 and step.weight_norms.keys() == step.update_norms.keys(), "a bad step")
+
+
+def _check_custom_backwards(trace: Trace) -> None:
+    for row in trace.custom_backwards:
+        _refer([row.place, row.returns], trace.places, "place")
+        differs = CHECK_OUTCOMES.index(row.outcome) > CHECK_OUTCOMES.index("agrees")
+        _require(row.elements or not differs, "a custom backward differs at no element")
+        _require(min(row.ignored_outputs, default=0) >= 0, "a custom backward ignores an impossible output")
 
 
 def check_limits(trace: Trace, most_nodes: int) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any, Literal, NewType
+from typing import TYPE_CHECKING, Any, Literal, NewType, get_args
 
 import msgspec
 
@@ -472,6 +472,54 @@ class Broadcast(Data, frozen=True):
     spelled_out: bool  # The same line added the extra dimension.
 
 
+# From the mildest to the gravest. analysis/custom_backwards.py says what each means.
+CheckOutcome = Literal[
+    "unchecked",
+    # It could not be tested.
+    "compiled", "unusual-tensor", "large", "slow", "state", "writes", "aliased", "nested-pass", "collective", "outside",
+    "raised", "non-finite", "random", "kink", "low-precision",
+    "agrees",
+    # It differs from finite differences in a way that may be meant.
+    "close", "none", "identity", "steps", "flat", "straight-through", "clipped", "capped", "final-loss",
+    # It differs otherwise.
+    "ignores-output", "ignores-incoming", "wrong",
+]  # fmt: skip
+CHECK_OUTCOMES = get_args(CheckOutcome)
+
+
+class CheckedElement(Data, frozen=True):
+    """One element of an input, with its gradient by the backward and by finite differences."""
+
+    index: tuple[int, ...]
+    value: float
+    backward: float
+    measured: float
+    agrees: bool
+
+
+class CustomBackward(Data, frozen=True):
+    """An autograd.Function of the user's at one line that applies it, with the gravest outcome of its tests there."""
+
+    name: str
+    place: PlaceId
+    returns: PlaceId  # Where its backward does.
+    outcome: CheckOutcome = "unchecked"
+    calls: int = 0  # Counted only where a test was asked for.
+    tested: int = 0
+    call: int = 0  # The one that the rest is about, from 1.
+    detail: str = ""
+    input: str = ""
+    dtype: str = ""
+    elements: tuple[CheckedElement, ...] = ()  # The worst first.
+    compared: int = 0
+    differing: int = 0
+    ignored_outputs: tuple[int, ...] = ()  # The backward is right but for these, whose gradients it does not use.
+
+    @property
+    def op(self) -> str:
+        return f"{self.name}Backward"
+
+
 class Failure(Data, frozen=True):
     type: str
     message: str
@@ -512,6 +560,7 @@ class Trace(Data, frozen=True):
     unwrapping: PlaceId = ABSENT  # A line that reached into DistributedDataParallel for its module, and ran that.
     term_history: tuple[TermSample, ...] = ()
     terms_asked: bool = False  # Their own gradients were to be measured.
+    custom_backwards: tuple[CustomBackward, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Trace of {self.title}: {self.pass_count} passes, {len(self.leaves)} leaves>"
