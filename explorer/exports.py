@@ -33,9 +33,14 @@ def export(
     title: str = "",
     lesson: str = "",
     framing: Framing = FITTED,
+    reference: Trace | None = None,
 ) -> bytes:
-    """`part` is "graph", "chart" or "viewer". The last two, and any GIF, are drawn by a browser."""
-    from explorer.draw import page, page_data
+    """`part` is "graph", "chart" or "viewer". The last two, and any GIF, are drawn by a browser.
+
+    With a `reference`, the viewer shows how `trace` differs from that.
+    """
+    from explorer.draw import page
+    from explorer.draw.compared_page import page_against
 
     event = _chosen_pass(trace, pass_number)
     shows_source = file_format == "html" or (file_format, part) == ("png", "viewer")
@@ -43,7 +48,7 @@ def export(
         raise ExportError(_NO_PASS)
     if is_graph(file_format, part):
         return _graph(trace, event, file_format, theme or "light", framing)
-    data = page_data.page_data(trace, title, lesson)
+    data = page_against(reference, trace, title, lesson)
     stop = _stop_of(trace, event) if event else None
     start = {} if stop is None else {"at": str(stop)}
     document = page.document(data, title or trace.title, theme or "", start=start)

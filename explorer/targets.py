@@ -123,6 +123,12 @@ def run_preset(preset: Preset, settings: Settings, options: Options = ALL_PASSES
     return run_source(preset.source(settings), dataclasses.replace(options, title=f"{preset.key}.py"))
 
 
+def reference_run(preset: Preset, settings: Settings, options: Options = ALL_PASSES) -> Trace | None:
+    """Run A, where these settings ask for a comparison."""
+    reference = preset.reference(settings)
+    return run_preset(preset, reference, options) if reference else None
+
+
 def run_playground(code: str, options: Options = ALL_PASSES) -> "Outcome":
     """Raises Refusal."""
     from explorer.playground.running import run

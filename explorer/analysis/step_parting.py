@@ -1,9 +1,10 @@
 """Differences between two runs that lie outside their graphs: in the number of passes, and at a step."""
 
+import math
 from collections.abc import Sequence
 
 from explorer.analysis import words
-from explorer.analysis.distance import APART, Distance, contrast, distance, error_in_words
+from explorer.analysis.distance import APART, Basis, Distance, contrast, distance, error_in_words
 from explorer.analysis.gradient_rows import Row
 from explorer.analysis.pairing import Round, RunPair
 from explorer.analysis.parting import Tally
@@ -31,19 +32,30 @@ def extra_passes(number: int, a: Round, b: Round) -> Parting:
     return Parting("passes", when, f"A takes {takes[0]}, and B takes {takes[1]}.", _end_site(a), _end_site(b))
 
 
+def row_distance(row: Row) -> Distance:
+    basis: Basis = "norm" if row.norms_only else "sample" if row.figures and row.figures.sampled else "whole"
+    if row.match:
+        return Distance(0.0, basis)
+    error = row.figures.relative_error if row.figures else math.nan
+    return Distance(error, basis) if math.isfinite(error) else APART
+
+
+def row_in_words(row: Row) -> str:
+    norms = [words.number(None) if norm is None else f"norm {words.number(norm)}" for norm in row.norms]
+    apart = row_distance(row)
+    return f"{norms[0]} in A, {norms[1]} in B" + ("" if apart == APART else f"; relative error {error_in_words(apart)}")
+
+
 def step_gradients(runs: RunPair, unequal: Sequence[Row], a: Round, b: Round) -> Parting:
     row = unequal[0]
-    apart = APART
-    if row.figures and row.figures.relative_error >= 0:
-        apart = Distance(row.figures.relative_error, "sample" if row.figures.sampled else "whole")
-    figures = f"norm {words.number(row.norms[0])} in A, {words.number(row.norms[1])} in B"
-    figures += "" if apart is APART else f"; relative error {error_in_words(apart)}"
     moment = "that the step uses" if row.step else "at the end"
-    message = f"The gradient of {row.name} {moment} differs: {figures}."
+    message = f"The gradient of {row.name} {moment} differs: {row_in_words(row)}."
     if a.edits or b.edits:
         message += f" After the last pass, A has {_edits(runs.a, a)}, and B has {_edits(runs.b, b)}."
     sites = [_edit_site(one, leaf) for one, leaf in zip((a, b), row.leaves)]
-    return Parting("step-gradient", f"step {row.step:,}" if row.step else "the end", message, sites[0], sites[1], apart)
+    return Parting(
+        "step-gradient", f"step {row.step:,}" if row.step else "the end", message, sites[0], sites[1], row_distance(row)
+    )
 
 
 def _edits(trace: Trace, one: Round) -> str:

@@ -20,17 +20,22 @@ def comparison_report(comparison: Comparison, tolerance: float) -> str:
         rows[half:-half] = [f"  … {len(rows) - MOST_ROWS:,} more rows"]
     table = [header, *rows, ""] if rows else []
     parting = divergence_lines(comparison.runs, comparison.divergence)
-    lines = [*table, *parting, *comparison.remarks, *comparison.problems, *_omissions(comparison)]
-    lines.append(_outcome(comparison, tolerance))
+    lines = [*table, *parting, *comparison.remarks, *comparison.problems, *omissions(comparison)]
+    lines.append(outcome(comparison, tolerance))
     return "\n".join(map(words.printable, lines))
 
 
 def _line(row: Row, width: int) -> str:
-    start = f"{row.step or 'end':<6}{row.name:{width}}{_norm(row, 0):14}{_norm(row, 1):14}"
+    norm_a, norm_b = norms(row)
+    start = f"{row.step or 'end':<6}{row.name:{width}}{norm_a:14}{norm_b:14}"
     if not row.figures:
         return start.rstrip()
     sample = "  (from a sample)" if row.figures.sampled else ""
     return f"{start}{words.number(row.figures.relative_error):12}{words.number(row.figures.cosine)}{sample}"
+
+
+def norms(row: Row) -> tuple[str, str]:
+    return _norm(row, 0), _norm(row, 1)
 
 
 def _norm(row: Row, side: int) -> str:
@@ -39,11 +44,11 @@ def _norm(row: Row, side: int) -> str:
     return ("≈" if row.estimated[side] else "") + words.number(row.norms[side])
 
 
-def _omissions(comparison: Comparison) -> list[str]:
+def omissions(comparison: Comparison) -> list[str]:
     return [f"Not compared: {part}." for part in comparison.not_compared]
 
 
-def _outcome(comparison: Comparison, tolerance: float) -> str:
+def outcome(comparison: Comparison, tolerance: float) -> str:
     compared = [row for row in comparison.rows if row.compared]
     agreeing = sum(row.match for row in compared)
     if comparison.problems or agreeing < len(compared):
@@ -65,7 +70,7 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
         "complete": comparison.complete,
         "not_compared": comparison.not_compared,
         "same_start": comparison.same_start,
-        "messages": comparison.problems + comparison.remarks + _omissions(comparison),
+        "messages": comparison.problems + comparison.remarks + omissions(comparison),
         "gradients": [_row_json(row) for row in comparison.rows],
         **divergence_json(comparison.runs, comparison.divergence),
     }

@@ -1,7 +1,7 @@
 """Everything that the viewer shows of one trace, as JSON. viewer/types.js is generated from `Page`."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -18,6 +18,7 @@ from explorer.draw.layout_data import Layout, SentLayouts
 from explorer.draw.leaf_data import Leaf, leaf_data
 from explorer.draw.lens_data import Lens
 from explorer.draw.memory_lens import memory_lens
+from explorer.draw.other_data import OtherRun
 from explorer.draw.rule_data import RuleBook, rule_data
 from explorer.draw.schema import Row, Rows, Shown, rows
 from explorer.draw.stop_data import Stop, event_key, opening_stop, stop_data
@@ -68,16 +69,22 @@ class Page(Shown, frozen=True):
     tensors: Rows[TensorRow]
     forms: list[Form]
     blobs: list[str]
+    other_run: OtherRun | None = None
 
 
-def page_data(
+def page_data(*given: Any, **named: Any) -> str:
+    """`page_of`, as JSON."""
+    return msgspec.json.encode(page_of(*given, **named)).decode()
+
+
+def page_of(
     trace: Trace,
     title: str = "",
     lesson: str = "",
     live: bool = False,
     cause: str = "",
     given_lenses: Sequence[Lens] = (),
-) -> str:
+) -> Page:
     """`live` says that the trace is still being written, and `cause` why it was cut short, where that is known.
 
     `given_lenses` are those that the trace alone does not yield.
@@ -101,7 +108,7 @@ def page_data(
     leaves = {leaf: leaf_data(run, leaf, frames.get(leaf, []), findings, events, tensors) for leaf in listed}
     lenses = [*given_lenses, *memory_lens(run, stop_of)]
 
-    page = Page(
+    return Page(
         title=title or trace.title,
         state="recording" if live else _STATES[trace.ending],
         cut_short=_cut_short(trace, live, cause),
@@ -134,7 +141,6 @@ def page_data(
         forms=tensors.forms(),
         blobs=tensors.blobs(),
     )
-    return msgspec.json.encode(page).decode()
 
 
 def _cut_short(trace: Trace, live: bool, cause: str) -> str:

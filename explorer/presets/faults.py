@@ -143,14 +143,24 @@ for step in range({fault.steps}):
 """
 
 
+def _fixed_twin(settings: Settings) -> Settings | None:
+    return settings | {"version": "fixed"} if settings["version"] == "both" else None
+
+
+def _lesson(settings: Settings) -> str:
+    lesson = GALLERY[settings["fault"]].lesson
+    return f"A is the fixed program, and B the broken one. {lesson}" if _fixed_twin(settings) else lesson
+
+
 FAULTS = Preset(
     "faults",
     "Classic faults",
     (
         choice("fault", "Fault", {key: fault.title for key, fault in GALLERY.items()}),
-        choice("version", "Version", {"broken": "Broken", "fixed": "Fixed"}),
+        choice("version", "Version", {"broken": "Broken", "fixed": "Fixed", "both": "Both"}),
         SEED,
     ),
     _program,
-    lambda settings: GALLERY[settings["fault"]].lesson,
+    _lesson,
+    reference=_fixed_twin,
 )

@@ -1,7 +1,6 @@
 """The page: a sidebar that chooses what to show, and the viewer."""
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
 from explorer import targets
 from explorer.presets import PRESETS
@@ -12,23 +11,13 @@ from explorer.ui import address, controls, downloads, pages, playground, server,
 from explorer.ui.address import Address
 from explorer.ui.own import Subject, own_page
 from explorer.ui.pages import Page
+from explorer.ui.two_runs import TwoRuns, two_runs_page
+from explorer.ui.uploads import upload_page
 
 _ICON = (
     '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16">'
     '<path d="M2 3h12L8 14z" fill="none" stroke="#1593a1" stroke-width="2" stroke-linejoin="round"/></svg>'
 )
-_UPLOADED = "latest upload"
-_UPLOAD_HELP = """\
-### See your own program
-Record it where it runs, with no change to its code, and upload the trace in the sidebar:
-
-```
-autograd-explorer record train.py -o run.gradtrace
-```
-
-A trace holds the script's text and gradient values, and no code that could run.
-On your own machine, `autograd-explorer view train.py` does it all in one go.
-"""
 
 
 def main() -> None:
@@ -36,18 +25,21 @@ def main() -> None:
     viewer.style_page()
     launch = server.launch()
     target = _target(launch.target) if launch and launch.target else targets.Target()
-    given = address.read(_start(target))
+    compares = bool(launch and launch.second)
+    given = address.read({} if compares else _start(target))
     body, page = st.container(), None
     with st.sidebar:
         st.subheader("∇ Autograd Explorer", anchor=False)
-        choice = controls.choose_page(target.name or None, given)
+        choice = controls.choose_page("A against B" if compares else target.name or None, given)
         try:
             if choice in PRESETS:
                 page = _preset_page(PRESETS[choice], given)
             elif choice == PLAYGROUND:
                 page = playground.playground_page(given, body)
             elif choice == controls.UPLOAD:
-                page = _upload_page(trace_file.MOST_BYTES if launch else trace_file.MOST_UPLOAD_BYTES, body)
+                page = upload_page(trace_file.MOST_BYTES if launch else trace_file.MOST_UPLOAD_BYTES, body)
+            elif compares:
+                page = two_runs_page(_two_runs(), body)
             elif launch and launch.target:
                 page = own_page(_subject(launch.target), body)
         except (trace_file.TraceFileError, OSError) as error:
@@ -74,19 +66,6 @@ def _preset_page(preset: Preset, given: Address) -> Page:
         return pages.preset_page(preset, settings)
 
 
-def _upload_page(most_bytes: int, body: DeltaGenerator) -> Page | None:
-    """The latest upload is kept, because the widget forgets it during a visit to another page."""
-    state = st.session_state
-    if upload := st.file_uploader("A .gradtrace file"):
-        state[_UPLOADED] = upload
-    elif _UPLOADED in state:
-        st.caption(controls.plain(f"Your last upload: {state[_UPLOADED].name}"))
-    else:
-        body.markdown(_UPLOAD_HELP)
-        return None
-    return pages.file_page(state[_UPLOADED].getvalue(), most_bytes)
-
-
 @st.cache_resource(show_spinner=False)
 def _target(text: str) -> targets.Target:
     return targets.parse(text)
@@ -94,4 +73,10 @@ def _target(text: str) -> targets.Target:
 
 @st.cache_resource(show_spinner=False)
 def _subject(text: str) -> Subject:
-    return Subject(_target(text), server.launch() or server.Launch())
+    launch = server.launch() or server.Launch()
+    return Subject(_target(text), launch.arguments, launch.options())
+
+
+@st.cache_resource(show_spinner=False)
+def _two_runs() -> TwoRuns:
+    return TwoRuns(server.launch() or server.Launch())

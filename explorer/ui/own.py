@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import streamlit as st
@@ -13,7 +14,6 @@ from explorer.targets import Target
 from explorer.ui import controls
 from explorer.ui.following import Reading, RunFiles, how_it_ended
 from explorer.ui.pages import Page
-from explorer.ui.server import Launch
 
 SECONDS_BETWEEN_LOOKS = 0.5
 LINES_WHILE_RUNNING = 8
@@ -34,10 +34,10 @@ class Sight:
 class Subject:
     """A trace file, or a script's latest run. All visitors share it."""
 
-    def __init__(self, target: Target, launch: Launch) -> None:
+    def __init__(self, target: Target, arguments: Sequence[str], options: Options) -> None:
         self.target = target
         self.earlier: Page | None = None  # Shown while the latest run has nothing.
-        self._launch = launch
+        self._arguments, self._options = arguments, options
         self._child: Child | None = None
         self._lock = threading.Lock()
         if target.path and not target.program:
@@ -46,16 +46,18 @@ class Subject:
             self.record(None)
 
     def record(self, earlier: Page | None) -> None:
-        launch = self._launch
-        options = Options(every=launch.every, start_at=launch.start_at, stop_after=launch.stop_after)
         with self._lock:
             if self._child and self._child.status is None:
                 return
             if self._child:
                 self._child.close()
             self.earlier = earlier
-            self._child = Child(self.target.text, launch.arguments, options, keep_output=True)
+            self._child = Child(self.target.text, self._arguments, self._options, keep_output=True)
             self._files = RunFiles(self._child.path, self._child)
+
+    def close(self) -> None:
+        if self._child:
+            self._child.close()
 
     def look(self) -> Sight:
         with self._lock:
@@ -79,7 +81,7 @@ def own_page(subject: Subject, body: DeltaGenerator) -> Page | None:
     if sight.child and not sight.running:
         st.button("Record again", on_click=subject.record, args=(page,), type="primary", width="stretch")
     elif sight.child:
-        _stop_button(sight.child)
+        stop_button(sight.child)
     if len(sight.ranks) > 1:
         _rank_chooser(sight)
     _watch(subject, sight)
@@ -90,7 +92,7 @@ def own_page(subject: Subject, body: DeltaGenerator) -> Page | None:
     return page
 
 
-def _stop_button(child: Child) -> None:
+def stop_button(child: Child) -> None:
     """Only a click on Kill kills, even if a click on Stop arrives twice."""
     was_stopping = child.stopping
     label = "Kill" if was_stopping else "Stop"
@@ -107,16 +109,23 @@ def _say_why_nothing(subject: Subject, sight: Sight, body: DeltaGenerator) -> No
     below = " The run before it is shown below." if subject.earlier else ""
     if sight.running:
         body.info(controls.plain(f"Waiting for the first pass of {name}.{below}"))
-    elif sight.child:
-        body.error(controls.plain(f"{how_it_ended(sight.child)} It had recorded nothing.{below}"))
     else:
-        body.error(controls.plain(f"{name}: no such file."))
+        body.error(controls.plain(why_nothing(subject.target, sight) + below))
+
+
+def why_nothing(target: Target, sight: Sight) -> str:
+    """Of a run that has ended."""
+    return f"{how_it_ended(sight.child)} It had recorded nothing." if sight.child else f"{target.name}: no such file."
+
+
+def process_name(rank: int | None) -> str:
+    return "Main process" if rank is None else f"Rank {rank}"
 
 
 def _rank_chooser(sight: Sight) -> None:
     """Until the user chooses, it moves to the first process that has a pass."""
     state = st.session_state
-    by_name = {"Main process" if rank is None else f"Rank {rank}": rank for rank in sight.ranks}
+    by_name = {process_name(rank): rank for rank in sight.ranks}
     # A new widget for each state: a browser that lags would send the old one's value, as if the user had chosen it.
     key = f"rank {sight.rank} of {sight.ranks}"
 
@@ -134,6 +143,10 @@ def _rank_chooser(sight: Sight) -> None:
 def _watch(subject: Subject, shown: Sight) -> None:
     if subject.look() != shown:
         st.rerun()
+    show_progress(shown, "The script's output")
+
+
+def show_progress(shown: Sight, output_title: str) -> None:
     child = shown.child
     if child and shown.running:
         state = "Stopping" if child.stopping else "Running"
@@ -141,5 +154,5 @@ def _watch(subject: Subject, shown: Sight) -> None:
         if lines := child.output.splitlines()[-LINES_WHILE_RUNNING:]:
             st.code("\n".join(lines), language=None)
     elif child and child.output:
-        with st.expander("The script's output", expanded=not shown.reading.has_result):
+        with st.expander(output_title, expanded=not shown.reading.has_result):
             st.code(child.output, language=None, height=260)

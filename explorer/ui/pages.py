@@ -14,12 +14,15 @@ import cachetools
 import msgspec
 
 from explorer import targets
+from explorer.analysis.compare import compare
 from explorer.draw import tables
+from explorer.draw.compared_page import compared_page_data, page_against, usual_side
 from explorer.draw.page_data import page_data
 from explorer.presets import PRESETS
 from explorer.presets.basics import STRATEGY
 from explorer.presets.examples import PLAYGROUND, PLAYGROUND_TITLE, lesson_of
 from explorer.presets.preset import ASK, Preset, Settings
+from explorer.recorder.options import Options
 from explorer.runners.programs import use_one_core
 from explorer.trace import file as trace_file
 from explorer.trace.model import Trace
@@ -36,6 +39,7 @@ class Page:
     has_graph: bool = True
     version: int = 0  # Rises as a live run grows. The viewer follows it without starting afresh.
     printed: str = ""  # By a Playground program.
+    side: str = ""  # Of two compared runs, the one on show.
 
     def file(self) -> bytes:
         if isinstance(self.source, bytes):
@@ -112,7 +116,8 @@ def _warm_up_playground() -> None:
 def preset_page(preset: Preset, settings: Settings) -> Page:
     def make() -> Page:
         trace = targets.run_preset(preset, settings)
-        data = page_data(trace, preset.title, targets.lesson(preset, settings, trace))
+        reference = targets.reference_run(preset, settings)
+        data = page_against(reference, trace, preset.title, targets.lesson(preset, settings, trace))
         _freeze_imports(len(sys.modules) // 100)
         return Page(page_id, preset.key, data, (preset, settings))
 
@@ -161,3 +166,22 @@ def file_page(content: bytes, most_bytes: int) -> Page:
 
     page_id = hashlib.sha256(content).hexdigest()
     return _cached(page_id, _uploads, make)
+
+
+def compared_page(contents: tuple[bytes, bytes], shown: str, tolerance: float, most_bytes: int) -> Page:
+    """Of two trace files. `shown` is "A", "B", or empty for the usual one. Raises TraceFileError."""
+
+    def make() -> Page:
+        a, b = (trace_file.decode(content, most_bytes) for content in contents)
+        comparison = compare(a, b, tolerance)
+        side = shown or usual_side(comparison)
+        trace, content = (a, contents[0]) if side == "A" else (b, contents[1])
+        return Page(page_id, trace.title, compared_page_data(comparison, side), content, bool(trace.passes), side=side)
+
+    page_id = " ".join([*(hashlib.sha256(content).hexdigest() for content in contents), shown, str(tolerance)])
+    return _cached(page_id, _uploads, make)
+
+
+def preset_file(target: targets.Target, options: Options) -> bytes:
+    """The trace of a preset, or of a Playground program, that the command line named."""
+    return trace_file.encode(_presets.submit(targets.trace_of, target, (), options).result())

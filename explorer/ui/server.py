@@ -33,6 +33,9 @@ class Launch(msgspec.Struct, frozen=True):
     stop_after: int | None = None
     check: bool = False
     terms: bool = False
+    second: str | None = None  # Run B, to compare `target` with.
+    second_arguments: list[str] = []
+    tolerance: float = 1e-4
 
     def options(self) -> Options:
         return Options(

@@ -29,12 +29,13 @@ function brokenAtGap(point) {
 }
 
 /** @param {Store} store @param {Course} course */
-export function courseFigure({ page, colours, frame }, course) {
+export function courseFigure({ page, colours, frame, leaf }, course) {
   const { data, layout } = themed(page.charts.course, colours);
   const style = Object.fromEntries(data.map((trace) => [trace.name, trace]));
   const whole = readPoints(page, course);
   const past = whole.filter((point) => point.frame <= frame).flatMap(brokenAtGap);
-  const top = Math.max(0, ...whole.map(({ norm }) => norm).filter(Number.isFinite)) || 1;
+  const others = otherPoints(page, leaf, whole);
+  const top = Math.max(0, ...[...whole, ...others].map(({ norm }) => norm).filter(Number.isFinite)) || 1;
 
   const across = {
     range: [-0.1, course.end * 1.04 + 0.1],
@@ -65,7 +66,39 @@ export function courseFigure({ page, colours, frame }, course) {
     ...course.normTraces.map(normTrace),
     { ...style.bad, x: bad.map(({ x }) => x), y: bad.map(() => top), text: badText },
   ];
+  if (page.otherRun) {
+    const shown = others.filter((point) => point.frame <= frame);
+    traces.push(otherTrace(style.grad, colours.warning, page.otherRun.name, shown, top));
+  }
   return { data: traces, layout };
+}
+
+/** A compared run's norm at the same moments. @param {Page} page @param {?number} leaf @param {ReadPoint[]} own */
+function otherPoints({ otherRun }, leaf, own) {
+  const norms = new Map(otherRun?.norms[leaf ?? -1]);
+  return own.filter(({ frame }) => norms.has(frame)).map((point) => ({
+    ...point,
+    norm: norms.get(point.frame) ?? NaN,
+  }));
+}
+
+/** Rings, and the last is named. @param {any} like @param {string} color @param {string} name @param {ReadPoint[]} points @param {number} top */
+function otherTrace(like, color, name, points, top) {
+  const finite = points.map(({ norm }) => Number.isFinite(norm));
+  return {
+    ...like,
+    name: "other",
+    mode: "markers+text",
+    x: points.map(({ x }) => x),
+    y: points.map(({ norm }, index) => (finite[index] ? norm : top)),
+    marker: { color, size: 8, symbol: finite.map((is) => (is ? "circle-open" : "x")) },
+    text: points.map((_, index) => (index === points.length - 1 ? name : "")),
+    textposition: "top left",
+    textfont: { color },
+    cliponaxis: false,
+    hovertext: points.map(({ norm }, index) => `${name}: ${finite[index] ? number(norm) : "NaN or ∞"}`),
+    hovertemplate: "%{hovertext}<extra></extra>",
+  };
 }
 
 /** One line for each picked value, coloured by its latest sign. @param {Course} course @param {ReadPoint[]} past */

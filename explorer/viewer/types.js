@@ -310,6 +310,13 @@
  */
 
 /**
+ * @typedef {object} OtherRun
+ * @property {string} name
+ * @property {Record<number, ([frame: number, norm: number | null])[]>} norms By leaf.
+ * @property {number} openingNode Where the runs part, or ABSENT.
+ */
+
+/**
  * @typedef {object} OtherStop
  * @property {"clear" | "edit" | "clip" | "unscale" | "all-reduce" | "read" | "collect" | "step" | "gap"} kind
  * @property {string} caption
@@ -356,6 +363,7 @@
  * @property {TensorRow[]} tensors
  * @property {Form[]} forms
  * @property {string[]} blobs
+ * @property {OtherRun | null} otherRun
  */
 
 /**

@@ -1,0 +1,1 @@
+"""The commands of cli.py. Nothing here may import torch or NumPy early: a script sets their environment first."""

@@ -1,0 +1,111 @@
+"""The viewer's data for two runs: the page of one, with its differences from the other."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from explorer.analysis import words
+from explorer.analysis.compare import Comparison, compare
+from explorer.analysis.sites import Site
+from explorer.analysis.windows import Agreement
+from explorer.draw import both_charts, divergence
+from explorer.draw import comparison as comparison_text
+from explorer.draw.compared import LETTERS, Compared, run_name
+from explorer.draw.difference_lenses import box_of, difference_lenses
+from explorer.draw.graph_data import Graph
+from explorer.draw.other_data import OtherRun
+from explorer.draw.page_data import Page, page_data, page_of
+from explorer.draw.tab_data import Jump, Section
+from explorer.draw.training_data import RunChart
+from explorer.trace.model import ABSENT, Trace
+
+
+def usual_side(comparison: Comparison) -> str:
+    """B is the run under test, unless it has no graph."""
+    return "B" if comparison.runs.b.passes or not comparison.runs.a.passes else "A"
+
+
+def compared_title(comparison: Comparison) -> str:
+    return f"{run_name(comparison.runs.a)} (A) against {run_name(comparison.runs.b)} (B)"
+
+
+def compared_page_data(comparison: Comparison, shown: str = "", title: str = "", lesson: str = "") -> str:
+    """`shown` is the run whose graph it has: "A" or "B"."""
+    compared = Compared(comparison, shown or usual_side(comparison))
+    page = page_of(compared.trace, title or compared_title(comparison), lesson)
+    charts = both_charts.shared_charts(compared)
+    site = compared.site(compared.parting) if compared.parting else Site("")
+    stop = compared.stop(site.event)
+    page = msgspec.structs.replace(
+        page,
+        headline=_headline(compared),
+        notices=[*comparison.problems, *page.notices],
+        opening_stop=page.opening_stop if stop == ABSENT else stop,
+        main_leaf=site.leaf if site.leaf in page.leaves else page.main_leaf,
+        lenses=[*difference_lenses(compared, page.graphs, _sections(compared, page, charts)), *page.lenses],
+        training=both_charts.with_both(page.training, charts, compared.shown),
+        other_run=OtherRun(
+            name=compared.other_letter,
+            norms=both_charts.other_norms(compared, page.leaves),
+            opening_node=box_of(site, page.graphs),
+        ),
+    )
+    return msgspec.json.encode(page).decode()
+
+
+def page_against(reference: Trace | None, trace: Trace, title: str, lesson: str) -> str:
+    """Without a reference, the plain page of `trace`."""
+    if reference is None:
+        return page_data(trace, title, lesson)
+    return compared_page_data(compare(reference, trace), "B", title, lesson)
+
+
+def _headline(compared: Compared) -> str:
+    comparison = compared.comparison
+    if first := comparison.divergence.first:
+        return f"they part at {first.when}"
+    outcome = comparison_text.outcome(comparison, comparison.tolerance).removesuffix(".")
+    return outcome[0].lower() + outcome[1:]
+
+
+def _sections(compared: Compared, page: Page, charts: Mapping[str, RunChart]) -> list[Section]:
+    comparison = compared.comparison
+    runs, found = comparison.runs, comparison.divergence
+    remarks = list(divergence.remarks(runs, found))
+    sections = []
+    if found.first:
+        site = compared.site(found.first)
+        sections.append(Section(divergence.title(found), "differs", compared.stop(site.event), [found.first.message]))
+        lines = [["run", "line", "code"], *divergence.site_rows(runs, found.first)]
+        jumps = {1 + LETTERS.index(compared.shown): _jump(compared, site, page.graphs)}
+        sections.append(Section("", texts=remarks, rows=lines, jumps=jumps))
+    outcome = _outcome(comparison, [] if found.first else remarks)
+    if found.structure:
+        sections.append(Section(divergence.structure_title(found), texts=divergence.structure_texts(runs, found)))
+    if (loss := charts.get("loss")) and max(runs.a.pass_count, runs.b.pass_count) > 1:
+        title = f"{loss.title}, {loss.about}: {compared.shown} solid, {compared.other_letter} dotted"
+        sections.append(Section(title, chart=loss.figure))
+    return [*sections, outcome] if found.first else [outcome, *sections]
+
+
+def _jump(compared: Compared, site: Site, graphs: Mapping[int, Graph]) -> Jump:
+    return Jump(stop=compared.stop(site.event), node=box_of(site, graphs), place=site.place)
+
+
+def _outcome(comparison: Comparison, remarks: list[str]) -> Section:
+    unequal = [row for row in comparison.rows if not row.match]
+    shown = unequal[: comparison_text.MOST_ROWS]
+    table = [[str(row.step or "end"), row.name, *comparison_text.norms(row), _error(row.figures)] for row in shown]
+    texts = [*remarks, *comparison.remarks, *comparison_text.omissions(comparison)]
+    if len(shown) < len(unequal):
+        texts.insert(0, f"The first {len(shown)} of {len(unequal):,} that do not agree.")
+    return Section(
+        title=comparison_text.outcome(comparison, comparison.tolerance),
+        tone="equal" if comparison.match and comparison.complete else "" if comparison.match else "differs",
+        texts=texts,
+        rows=[["step", "parameter", "norm A", "norm B", "rel. error"], *table] if table else [],
+    )
+
+
+def _error(figures: Agreement | None) -> str:
+    return f"{'≈' if figures.sampled else ''}{words.number(figures.relative_error, 2)}" if figures else ""

@@ -1,0 +1,210 @@
+"""Where two runs part. The first line of each program is line 2."""
+
+import functools
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from explorer.analysis.compare import compare
+from explorer.draw.comparison import comparison_json, comparison_report
+from explorer.trace.model import Pass
+from tests.analysis.test_full_batch import source
+from tests.support import plain, preset_trace, program, trace_of
+
+NET = """
+one, two, three = nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 1)
+opt = torch.optim.SGD([*one.parameters(), *two.parameters(), *three.parameters()], 0.1)
+for step in range(3):
+    x = torch.randn(6, 4)
+    h = one(x)
+    h = torch.tanh(h)
+    g = two(h)
+    g = g + h
+    loss = three(g).pow(2).mean()
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+"""
+FLIP = """class Flip(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.clone())
+    backward = staticmethod(lambda ctx, g: -g)
+"""
+recorded = functools.cache(trace_of)
+
+
+def told(first, second):
+    result = compare(first, second)
+    return comparison_report(result, 1e-4), json.loads(json.dumps(comparison_json(result), allow_nan=False))
+
+
+def edited(old, new, body=NET, **options):
+    assert old in body
+    return told(recorded(body, **options), recorded(body.replace(old, new), **options))
+
+
+def where(found):
+    return found["kind"], found["when"], found["a"]["line"], found["b"]["line"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "first", "structure"),
+    [
+        ("torch.tanh(h)", "torch.relu(h)", ("value", "pass 1, forward", 7, 7), ["replaced"]),
+        (
+            "    g = two(h)",
+            "    # A remark.\n    h = h * 2\n    g = two(h)",
+            ("value", "pass 1, forward", 7, 9),
+            ["only-b"],
+        ),
+        ("    h = torch.tanh(h)\n", "", ("value", "pass 1, forward", 7, 6), ["only-a"]),
+        ("g + h", "g + g", ("value", "pass 1, forward", 7, 8), ["rewired"]),
+        (".pow(2)", ".pow(4)", ("value", "pass 1, forward", 10, 10), []),
+        (".mean()", ".mean() + h.sum()", ("value", "pass 1, forward", 10, 10), ["only-b"]),
+        ("torch.tanh(h)", "torch.tanh(h).detach()", ("gradient", "pass 1, backward", 9, 7), ["only-a"]),
+        ("g + h", "g + h.detach()", ("gradient", "pass 1, backward", 9, 9), ["rewired"]),
+        ("g + h", "g + h; g.register_hook(lambda d: 2 * d)", ("gradient", "pass 1, backward", 9, 9), []),
+        ("randn(6, 4)", "randn(6, 4) + (step == 2)", ("input", "pass 3, forward", 6, 6), []),
+        ("for step", "nn.init.zeros_(two.bias)\nfor step", ("weight", "pass 1, forward", 2, 2), []),
+        ("0.1)", "0.2)", ("update", "step 1", 13, 13), []),
+        ("0.1)", "0.1, momentum=0.9)", ("update", "step 2", 13, 13), []),
+        ("    opt.zero_grad()\n", "", ("accumulated", "pass 2, backward", 12, 11), []),
+        ("    opt.step()", "    one.bias.grad *= 2\n    opt.step()", ("step-gradient", "step 1", 13, 13), []),
+    ],
+)
+def test_one_changed_line_is_named_in_each_run(old, new, first, structure):
+    text, data = edited(old, new)
+    assert where(data["first_difference"]) == first and not data["match"]
+    assert [edit["kind"] for edit in data["structure"]] == structure
+    assert f"First difference, at {first[1]}" in text and text.split("\n")[-1].startswith("Mismatch")
+
+
+def test_the_error_is_that_of_plain_pytorch():
+    body = NET.replace("range(3)", "range(1)")
+    a, b = (plain(program(one))["h"].detach() for one in (body, body.replace("tanh", "sin")))
+    found = edited("tanh", "sin", body)[1]["first_difference"]
+    assert found["relative_error"] == pytest.approx(float((a - b).norm() / a.norm()), rel=1e-5)
+    assert (found["basis"], found["a"]["op"], found["b"]["op"]) == ("whole", "TanhBackward0", "SinBackward0")
+
+
+def test_a_backward_that_only_one_run_has_is_named():
+    _, data = told(recorded(NET), recorded(FLIP + NET.replace("two(h)", "two(Flip.apply(h))")))
+    assert where(data["first_difference"]) == ("gradient", "pass 1, backward", 7, 12)
+    assert data["first_difference"]["b"]["op"] == "FlipBackward"
+
+
+def test_names_lines_and_the_order_of_operands_do_not_count():
+    other = "# Moved down.\n" + NET.replace("one", "first").replace("g + h", "h + g").replace("loss", "cost")
+    text, data = told(recorded(NET), recorded(other))
+    assert (data["first_difference"], data["harmless_difference"], data["structure"]) == (None, None, [])
+    assert "difference" not in text and data["match"]
+
+
+def test_a_reshape_is_no_first_difference():
+    other = NET.replace("torch.tanh(h)", "torch.tanh(h.view(-1)).view(6, 4)").replace(".pow(2)", ".pow(4)")
+    assert where(told(recorded(NET), recorded(other))[1]["first_difference"]) == ("value", "pass 1, forward", 10, 10)
+
+
+def test_layers_that_renumber_the_others():
+    body = """
+        model = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 3))
+        model(torch.ones(2, 3)).sum().backward()
+    """
+    _, data = edited(
+        "3), nn.Tanh(), nn.Linear(3, 3), nn.Tanh",
+        "3), nn.Tanh(), nn.ReLU(), nn.Identity(), nn.Linear(3, 3), nn.Tanh",
+        body,
+    )
+    assert [edit["b"]["name"] for edit in data["structure"]] == ["relu in model.2"] and data["same_start"]
+
+
+OPERATIONS = ["h = h.tanh()", "h = h * w", "h = h + 0.5", "h = h.sin() + h", "h = h @ m", "h = 1.5 * h"]
+
+
+@settings(max_examples=25)
+@given(st.lists(st.sampled_from(OPERATIONS), min_size=1, max_size=12), st.data())
+def test_an_operation_inserted_anywhere_is_found(lines, data):
+    at = data.draw(st.integers(0, len(lines)))
+    start = ["w, m = torch.rand(3, requires_grad=True), torch.rand(3, 3, requires_grad=True)", "h = w.exp() / 9"]
+    longer = [*lines[:at], "h = h.cos()", *lines[at:]]
+    a, b = (trace_of("\n".join([*start, *body, "h.sum().backward()"])) for body in (lines, longer))
+    for found, side in ((told(a, b)[1], "b"), (told(b, a)[1], "a")):
+        assert found["first_difference"][side]["line"] == 4 + at
+        assert [(edit["kind"], edit[side]["nodes"]) for edit in found["structure"]] == [(f"only-{side}", 1)]
+
+
+LOOP = """
+w = torch.rand(300, requires_grad=True); h = torch.rand(300)
+for i in range(1200):
+    h = torch.sin(h * w) + 0.1
+    if i == -1:
+        h = h * 2
+h.sum().backward()
+"""
+
+
+def test_in_a_large_graph_norms_are_not_called_values():
+    text, data = edited("i == -1", "i == 1197", LOOP)
+    assert where(data["first_difference"])[2:] == (4, 6) and data["first_difference"]["basis"] == "norm"
+    assert [edit["b"]["nodes"] for edit in data["structure"]] == [1]
+    assert "First difference seen" in text and "by norm alone" in text and "at least 1" in text
+
+
+def test_a_change_that_keeps_every_norm_is_not_called_first():
+    body = "w = torch.rand(9, requires_grad=True); h = w\nfor i in range(450): h = h * 1\n"
+    text, data = edited("h.roll(0)", "h.roll(1)", body + "g = h.roll(0)\n(g * torch.arange(9)).sum().backward()")
+    assert data["first_difference"]["a"]["line"] == 5 and "First difference seen" in text
+
+
+@pytest.mark.parametrize("optimizer", ["SGD", "Adam"])
+@pytest.mark.parametrize("sizes", [([12], [4, 4, 4]), ([4, 4, 4], [6, 6])])
+def test_micro_batches_that_add_up_raise_no_alarm(sizes, optimizer):
+    text, data = told(*(recorded(source(one).replace("SGD", optimizer)) for one in sizes))
+    assert data["match"] and data["first_difference"] is None and data["harmless_difference"]["kind"] == "passes"
+    assert "First" not in text and text.split("\n")[-1].startswith("Match")
+
+
+def test_micro_batches_that_do_not_add_up_part_at_the_step():
+    text, data = told(recorded(source([12])), recorded(source([10, 2])))
+    assert data["first_difference"]["kind"] == "step-gradient" and "cannot be set side by side" in text
+
+
+def test_a_harmless_difference_does_not_hide_a_later_one():
+    other = NET.replace("randn(6, 4)", "randn(6, 4).flip(0) + (step == 2)")
+    _, data = told(recorded(NET), recorded(other))
+    assert data["harmless_difference"]["when"] == "pass 1, forward"
+    assert data["first_difference"]["when"] == "pass 3, forward"
+
+
+def test_drift_within_the_tolerance_is_traced_to_its_start():
+    body = NET.replace("g = g + h", "g = (g + h).sub(torch.tensor(0.0)).mul(300).sin()")
+    _, data = edited("torch.tanh(h)", "torch.tanh(h) + 1e-5", body)
+    assert data["first_difference"]["b"]["line"] == 9 and data["first_drift"]["b"]["line"] == 7
+
+
+def test_passes_that_were_not_kept_are_owned_up_to():
+    body = NET.replace("range(3)", "range(45)")
+    text, data = edited("randn(6, 4)", "randn(6, 4) + (step == 11)", body, every=20)
+    assert "First difference seen" in text and "not kept in full" in data["not_searched"][0]
+    assert "The losses already differ in pass 12" in text
+
+
+def test_a_trace_without_forward_values_says_so():
+    def as_format_1(trace):
+        events = [replace(e, values=(), constants=()) if isinstance(e, Pass) else e for e in trace.events]
+        return replace(trace, events=tuple(events))
+
+    text, data = told(as_format_1(recorded(NET)), recorded(NET.replace("tanh", "relu")))
+    assert "The loss differs" in data["first_difference"]["message"]
+    assert "First difference seen" in text and "A has no forward values" in text
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"), [("in-place", "raised"), ("missing-step", "passes"), ("broadcast", "input"), ("nan", "value")]
+)
+def test_classic_faults(fault, kind):
+    broken = preset_trace("faults", "RuntimeError" if kind == "raised" else None, fault=fault)
+    _, data = told(preset_trace("faults", fault=fault, version="fixed"), broken)
+    assert data["first_difference"]["kind"] == kind
