@@ -9,7 +9,7 @@ from explorer.analysis import words
 from explorer.analysis.distance import APART, Basis, Distance, contrast, distance
 from explorer.analysis.flow import Flow
 from explorer.analysis.pass_pair import PassPair, constant_of, value_of
-from explorer.analysis.sites import Kind, Parting, Site, both_names, cut_site, node_site
+from explorer.analysis.sites import FORWARD, Kind, Parting, Site, both_names, cut_site, node_site
 from explorer.trace.model import ABSENT, Summary
 
 Tally = Counter[Basis]
@@ -40,7 +40,7 @@ class Search:
     def _parting(self, kind: Kind, message: str, a: Site, b: Site, apart: Distance) -> Parting:
         own, theirs = self._a.event.number, self._b.event.number
         number = f"pass {own:,}" if own == theirs else f"pass {own:,} of A and {theirs:,} of B"
-        half = "forward" if kind in ("weight", "input", "value") else "backward"
+        half = "forward" if kind in FORWARD else "backward"
         return Parting(kind, f"{number}, {half}", message, a, b, apart)
 
     def _sites(self, node: int) -> tuple[Site, Site]:

@@ -10,6 +10,7 @@ from explorer.trace.model import ABSENT, NOWHERE, Change, Pass
 LONGEST_CODE = 50
 
 Kind = Literal["weight", "input", "value", "gradient", "raised", "accumulated", "passes", "step-gradient", "update"]
+FORWARD = ("weight", "input", "value")
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Site:
     node: int = ABSENT
     constant: int = ABSENT
     leaf: int = ABSENT
+    cut: int = ABSENT
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ def node_name(flow: Flow, node: int) -> str:
         name = f"`{code[:LONGEST_CODE]}…`"
     elif about.leaf == ABSENT and not about.edges and about.name:  # A checkpoint's stand-in for its input.
         name = about.name
+    elif about.leaf == ABSENT and scope != ABSENT and not name.startswith("`"):
+        return f"{name} ({flow.graph.scopes[scope].kind})"
     nested = scope != ABSENT and flow.graph.scopes[scope].parent != ABSENT
     return f"{name} in {flow.graph.scopes[scope].name}" if nested and name.startswith("`") else name
 
@@ -56,7 +60,7 @@ def cut_site(flow: Flow, user: int) -> Site | None:
     if not cuts:
         return None
     cut = flow.trace.cuts[cuts[-1]]
-    return Site(cut.how, cut.place, flow.event, user)
+    return Site(cut.how, cut.place, flow.event, user, cut=cuts[-1])
 
 
 def both_names(a: Site, b: Site) -> str:

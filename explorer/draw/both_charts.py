@@ -35,6 +35,7 @@ def shared_charts(compared: Compared) -> dict[str, RunChart]:
             drawn["line"]["dash"] = "dot"
             drawn["marker"] |= {"symbol": "circle-open", "size": 7}
         about = ", ".join(dict.fromkeys(filter(None, [f"by {chart.across}", chart.about, other[key].about])))
+        about += ", of unequal batches" if key == "loss" and compared.is_split_differently else ""
         shared[key] = RunChart(key, chart.title, about, chart.across, legend, figure)
     return shared
 

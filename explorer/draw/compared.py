@@ -9,7 +9,7 @@ from explorer.analysis.compare import Comparison
 from explorer.analysis.flow import Flow
 from explorer.analysis.pass_pair import PassPair
 from explorer.analysis.run import Run
-from explorer.analysis.sites import Parting, Site
+from explorer.analysis.sites import FORWARD, Parting, Site
 from explorer.analysis.structure import Edit
 from explorer.analysis.tracks import timeline
 from explorer.trace.model import ABSENT, Event, Trace
@@ -51,6 +51,16 @@ class Compared:
     def parting(self) -> Parting | None:
         """What the page opens on."""
         return self.comparison.divergence.first or self.comparison.divergence.harmless
+
+    @property
+    def parts_in_forward(self) -> bool:
+        return bool(self.parting and self.parting.kind in FORWARD)
+
+    @property
+    def is_split_differently(self) -> bool:
+        """At some step that both runs take."""
+        runs = self.comparison.runs
+        return any(a.steps and b.steps and runs.is_split_differently(a, b) for a, b in runs.rounds.values())
 
     def flow(self, pair: PassPair) -> Flow:
         return self.own(pair.a, pair.b)

@@ -13,6 +13,7 @@ from explorer.draw import comparison as comparison_text
 from explorer.draw.compared import LETTERS, Compared, run_name
 from explorer.draw.difference_lenses import box_of, difference_lenses
 from explorer.draw.graph_data import Graph
+from explorer.draw.header_data import AllClear
 from explorer.draw.other_data import OtherRun
 from explorer.draw.page_data import Page, page_data, page_of
 from explorer.draw.tab_data import Jump, Section
@@ -39,6 +40,7 @@ def compared_page_data(comparison: Comparison, shown: str = "", title: str = "",
     page = msgspec.structs.replace(
         page,
         headline=_headline(compared),
+        all_clear=_of_one_run(page.all_clear, compared.shown),
         notices=[*comparison.problems, *page.notices],
         opening_stop=page.opening_stop if stop == ABSENT else stop,
         main_leaf=site.leaf if site.leaf in page.leaves else page.main_leaf,
@@ -62,10 +64,14 @@ def page_against(reference: Trace | None, trace: Trace, title: str, lesson: str)
 
 def _headline(compared: Compared) -> str:
     comparison = compared.comparison
-    if first := comparison.divergence.first:
-        return f"they part at {first.when}"
-    outcome = comparison_text.outcome(comparison, comparison.tolerance).removesuffix(".")
-    return outcome[0].lower() + outcome[1:]
+    found = comparison.divergence
+    said = divergence.title(found) if found.first else comparison_text.outcome(comparison, comparison.tolerance)
+    return said[0].lower() + said[1:].removesuffix(".")
+
+
+def _of_one_run(all_clear: AllClear | None, shown: str) -> AllClear | None:
+    """It says nothing of the other run, nor of their difference."""
+    return all_clear and msgspec.structs.replace(all_clear, label=f"{shown}: {all_clear.label}")
 
 
 def _sections(compared: Compared, page: Page, charts: Mapping[str, RunChart]) -> list[Section]:
@@ -76,15 +82,18 @@ def _sections(compared: Compared, page: Page, charts: Mapping[str, RunChart]) ->
     if found.first:
         site = compared.site(found.first)
         sections.append(Section(divergence.title(found), "differs", compared.stop(site.event), [found.first.message]))
-        lines = [["run", "line", "code"], *divergence.site_rows(runs, found.first)]
+        lines = [["line", "code"]]
+        lines += [[f"{run}: {where}", code] for run, where, code in divergence.site_rows(runs, found.first)]
         jumps = {1 + LETTERS.index(compared.shown): _jump(compared, site, page.graphs)}
         sections.append(Section("", texts=remarks, rows=lines, jumps=jumps))
     outcome = _outcome(comparison, [] if found.first else remarks)
     if found.structure:
         sections.append(Section(divergence.structure_title(found), texts=divergence.structure_texts(runs, found)))
-    if (loss := charts.get("loss")) and max(runs.a.pass_count, runs.b.pass_count) > 1:
-        title = f"{loss.title}, {loss.about}: {compared.shown} solid, {compared.other_letter} dotted"
-        sections.append(Section(title, chart=loss.figure))
+    # Passes over different shares of the data have different losses, however well the runs agree.
+    chart = charts.get("gradient" if compared.is_split_differently else "loss")
+    if chart and max(runs.a.pass_count, runs.b.pass_count) > 1:
+        title = f"{chart.title}, {chart.about}: {compared.shown} solid, {compared.other_letter} dotted"
+        sections.append(Section(title, chart=chart.figure))
     return [*sections, outcome] if found.first else [outcome, *sections]
 
 

@@ -36,14 +36,14 @@ def constant_box(graph: Graph, constant: int) -> int:
 
 
 def box_of(site: Site, graphs: Mapping[int, Graph]) -> int:
-    if site.constant != ABSENT and isinstance(site.event, Pass):
-        return constant_box(graphs[site.event.graph], site.constant)
-    return site.node
+    if not isinstance(site.event, Pass):
+        return ABSENT
+    graph = graphs[site.event.graph]
+    return graph.ends.get(site.cut, site.node) if site.constant == ABSENT else constant_box(graph, site.constant)
 
 
 def difference_lenses(compared: Compared, graphs: Mapping[int, Graph], sections: list[Section]) -> list[Lens]:
-    parting = compared.parting
-    opening = "value" if parting and parting.kind in ("weight", "input", "value") else "gradient"
+    opening = "value" if compared.parts_in_forward else "gradient"
     pairs = _affordable(compared)
     tolerance = compared.comparison.tolerance
     faintest = min(math.log10(max(tolerance, 1e-8)), -1)
@@ -88,17 +88,24 @@ def _node_by_node(compared: Compared, pair: PassPair, quantity: Quantity, graphs
     measures = _values(compared, pair, graphs) if quantity == "value" else _gradients(compared, pair)
     known = [measure for measure in measures if measure.apart.basis != "unmeasured"]
     notes = {measure.box: _note(compared, measure, quantity) for measure in known}
+    amounts = [_amount(compared, measure) for measure in known]
     paired = compared.own(pair.partners, pair.partners_of_b)
     for node in range(len(flow.nodes)):
         if node not in paired:
             notes[node] = Note(node, f"{compared.other_letter} has no such node.", "dashed")
     parting = compared.parting
     if parting and (site := compared.site(parting)).event is flow.event and (box := box_of(site, graphs)) != ABSENT:
-        notes[box] = Note(box, parting.message, "bold", "parts here")
+        matters = parting is compared.comparison.divergence.first
+        notes[box] = Note(box, parting.message, "bold" if matters else "", "parts here" if matters else "differs here")
+        if box not in paired and box < len(flow.nodes) and (quantity == "value") == compared.parts_in_forward:
+            amounts.append(Amount(box, parting.distance.error))
     caption = f"The graph of {compared.shown}: how far each {quantity} is from {compared.other_letter}'s"
     caption += "" if flow.event.number == other.event.number else f" in its pass {other.event.number:,}"
-    caption += "." if len(known) == len(flow.nodes) else ". A box with no figure was not compared."
-    amounts = [_amount(compared, measure) for measure in known]
+    caption += (
+        "."
+        if {measure.box for measure in known} >= set(range(len(flow.nodes)))
+        else ". A box with no figure was not compared."
+    )
     return LensPass([compared.stop(flow.event)], caption, rows(amounts), rows(list(notes.values())))
 
 

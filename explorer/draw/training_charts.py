@@ -121,7 +121,7 @@ def module_colour(index: int, count: int) -> str:
 
 
 def _updates(trace: Trace, modules: Sequence[ModuleCourse]) -> Chart:
-    drawn = modules[: max(1, MOST_RATIOS // len(trace.steps))]
+    drawn = modules[: max(1, MOST_RATIOS // (len(trace.steps) or 1))]
     lines = []
     for index, module in enumerate(drawn):
         colour = module_colour(index, len(modules))
