@@ -44,12 +44,8 @@ def _equation(as_bars: bool) -> Figure:
     for panel, suffix in enumerate(("", "2", "3")):
         on = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"}
         if as_bars:
-            marker = {
-                "colorscale": [[0, _C["negative"]], [0.5, _C["negative"]], [0.5, _C["positive"]], [1, _C["positive"]]]
-            }
             traces.append(
                 go.Bar(
-                    marker=marker,
                     hovertemplate="[%{x}] %{y:.5g}<extra></extra>",
                     cliponaxis=False,
                     constraintext="none",

@@ -63,7 +63,8 @@ def course_data(frames: Sequence[Frame], results: Sequence[int], events: Sequenc
     starts_empty = not frames or frames[0].before is None
     kept = form.rows * form.columns
     lines = min(kept, MOST_LINES)
-    shown = f"{MOST_LINES} of the values" if kept > MOST_LINES else "each value" if form.size > 1 else "the value"
+    shown = f"{MOST_LINES} elements of " if kept > MOST_LINES else "each element of " if form.size > 1 else ""
+    gradient = "the sum" if by_use else "the result" if returned else ".grad"
     return Course(
         points=rows(points),
         picks=[int((index + 0.5) * kept / lines) for index in range(lines)],
@@ -73,8 +74,8 @@ def course_data(frames: Sequence[Frame], results: Sequence[int], events: Sequenc
         crowded=crowded,
         end=max([1.0, *(spot.x for spot in spots)]),
         ticks=_spaced([spot for spot in spots if spot.label]),
-        values_caption=f"{shown}, by {'use' if by_use else 'pass'}",
-        norm_of="the sum" if by_use else "the result" if returned else ".grad",
+        values_caption=f"{shown}{buffer or gradient}, by {'use' if by_use else 'pass'}",
+        norm_of=gradient,
         buffer=buffer,
     )
 

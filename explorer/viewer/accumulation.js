@@ -2,7 +2,7 @@
 import { courseFigure } from "./course.js";
 import { h, prose, show } from "./dom.js";
 import { equationFigure } from "./equation.js";
-import { plot } from "./plots.js";
+import { afterPaint, plot } from "./plots.js";
 import { tensor } from "./tensors.js";
 
 /** @import { Panels } from "./equation.js" */
@@ -41,7 +41,7 @@ export function accumulationView(store) {
     headings.classList.toggle("adds-up", form.size === 1); // Tensors add, but their norms do not.
     show(headings, panelHeadings(page, panels));
     show(blanks, panelOverlays(page, panels));
-    show(captions, courseCaptions(leaf, Boolean(move)));
+    show(captions, courseCaptions(leaf));
     course.style.visibility = equation.style.visibility = leaf.frames.length ? "" : "hidden";
     plot(equation, equationFigure(store, leaf, panels, grid));
     plot(course, courseFigure(store, leaf.course));
@@ -50,8 +50,8 @@ export function accumulationView(store) {
   let drawn = store.leaf;
   store.watch(() => [store.page, store.leaf, store.frame, store.tab, store.colours], () => {
     if (drawn === store.leaf) return draw();
-    drawn = store.leaf; // Other charts take a while to build, so the click's other effects are shown first.
-    requestAnimationFrame(() => setTimeout(() => setTimeout(draw)));
+    drawn = store.leaf;
+    afterPaint(draw);
   });
   const subject = h("div.subject", {}, leafPicker(store), about, used);
   const sum = h("div.sum", {}, subject, headings, h("div.equation", {}, equation, blanks));
@@ -102,12 +102,12 @@ function panelOverlays(page, panels) {
   return [before, h("span"), middle, h("span"), after];
 }
 
-/** @param {Leaf} leaf @param {boolean} belowWeights */
-function courseCaptions({ frames, course, why }, belowWeights) {
+/** @param {Leaf} leaf */
+function courseCaptions({ frames, course, why }) {
   if (!frames.length) return [h("p.why", {}, ...prose(why))];
   const withBuffer = [h("i.key-grad"), course.normOf, " and ", h("i.key-buffer"), course.buffer];
   return [
-    h("span", {}, belowWeights && ".grad: ", course.valuesCaption),
+    h("span", {}, course.valuesCaption),
     h("span", {}, "norm of ", ...(course.buffer ? withBuffer : [course.normOf])),
   ];
 }

@@ -72,7 +72,8 @@ export function aboutLeaf(store, leaf, node, { pick, choose }) {
 /** @param {number} count */
 function countText(count) {
   if (count === Infinity) return "countless";
-  return count < 1e9 ? count.toLocaleString("en") : number(count);
+  // The first call of toLocaleString would take half of a click's time.
+  return count < 1e9 ? `${count}`.replace(/\B(?=(\d{3})+$)/g, ",") : number(count);
 }
 
 /** @param {Store} store @param {string} name @param {Tensor} gradient @param {number} element @param {Bundle} paths */

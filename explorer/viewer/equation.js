@@ -27,7 +27,7 @@ export function equationFigure({ page, colours }, leaf, panels, { rows, columns 
     const summary = tensor(page, id);
     const values = summary ? valuesOf(page, summary) : [];
     const texts = labelled ? cellTexts(values, columns) : [];
-    if (asBars) fillBars(data[2 * panel], values, texts, peak);
+    if (asBars) fillBars(data[2 * panel], values, texts, colours);
     else fillHeatmap(data[2 * panel], values, texts, peak, columns);
 
     const axis = panel ? panel + 1 : "";
@@ -65,11 +65,11 @@ function finiteTexts(texts, values) {
   return texts.map((text, index) => (Number.isFinite(values[index]) ? text : ""));
 }
 
-/** @param {any} trace @param {number[]} values @param {string[]} texts @param {number} peak */
-function fillBars(trace, values, texts, peak) {
+/** @param {any} trace @param {number[]} values @param {string[]} texts @param {Record<string, string>} colours */
+function fillBars(trace, values, texts, colours) {
   const y = finiteOnly(values);
   Object.assign(trace, { y, text: finiteTexts(texts, values), width: values.length === 1 ? 0.45 : undefined });
-  Object.assign(trace.marker, { color: y, cmin: -peak, cmax: peak });
+  trace.marker = { color: values.map((value) => (value < 0 ? colours.negative : colours.positive)) };
 }
 
 /** @param {any} trace @param {number[]} values @param {string[]} texts @param {number} peak @param {number} columns */

@@ -16,9 +16,9 @@ export class Film {
     this.store = store;
     this.graph = graph;
     this.showsNodes = part !== "chart";
-    const { stop, selected, finding, leaf, tab, inspecting } = store;
+    const { stop, selected, finding, litPlace, leaf, tab, inspecting } = store;
     /** The page opens on its first fault, or else on its last result. A story ends there. */
-    this.opening = { stop, selected, finding, leaf, tab, inspecting };
+    this.opening = { stop, selected, finding, litPlace, leaf, tab, inspecting };
     if (part === "chart") Object.assign(this.opening, { tab: "gradient", inspecting: false });
     const bar = { graph: ".graph .bar", chart: ".charts .bar" }[part];
     if (bar) viewer.querySelector(bar)?.replaceChildren(...viewer.querySelectorAll(".caption"));
@@ -116,6 +116,7 @@ function isInside(inner, outer) {
     inner.bottom <= outer.bottom;
 }
 
+/** It waits as long as `afterPaint` in plots.js, so that resized charts are drawn too. */
 function drawn() {
-  return new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+  return new Promise((resolve) => requestAnimationFrame(() => setTimeout(() => setTimeout(resolve))));
 }

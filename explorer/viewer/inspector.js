@@ -4,6 +4,7 @@ import { card, someCards } from "./cards.js";
 import { aboutLeaf } from "./chain.js";
 import { button, h, prose, show, svg } from "./dom.js";
 import { nodesIn } from "./geometry.js";
+import { lensLines } from "./lensview.js";
 import { aboutOperation } from "./operation.js";
 import { number } from "./tensors.js";
 
@@ -35,9 +36,9 @@ export function inspectorPanel(store) {
     const { name, about, body } = inspect(store, part, { pick: last?.key === key ? last.pick : null, choose });
     const idle = store.selected === null && (store.firing ?? store.computing) === undefined && !store.playing;
     show(title, [h("h2.code", {}, name), h("span.muted", {}, idle ? "Click any node to inspect it" : about)]);
-    show(details, body);
+    show(details, [...lensLines(store, part), ...body]);
   };
-  const subject = () => [shownPart(), store.selected, store.leaf, store.view];
+  const subject = () => [shownPart(), store.selected, store.leaf, store.view, store.lensPass];
   const moment = () => [store.pass, store.fired, store.computed];
   store.watch(() => [...subject(), ...moment(), store.colours, store.inspecting, store.filled], draw);
   store.watch(() => [store.selected], () => requestAnimationFrame(() => details.scrollTo(0, 0)));

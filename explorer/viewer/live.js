@@ -27,7 +27,8 @@ function nearestPass(page, number) {
 
 /** Whether the user rests at the end of the run. @param {Store} store */
 export function isFollowing(store) {
-  const resting = !store.playing && !store.finding && store.tick >= store.ticks(store.stop);
+  const reading = store.finding || store.litPlace !== null;
+  const resting = !store.playing && !reading && store.tick >= store.ticks(store.stop);
   return resting && store.stop >= newestPass(store.page, store.graph?.key);
 }
 
@@ -54,7 +55,6 @@ function leafIn({ leaf, page: before }, page) {
 
 /** @param {Store} store @param {Page} page */
 function findingIn({ finding }, page) {
-  if (finding && !finding.kind) return page.places[finding.place] ? finding : null; // Only a line is on show.
   return page.findings.find(({ kind, place }) => kind === finding?.kind && place === finding.place) ?? null;
 }
 
@@ -70,6 +70,7 @@ export function follow(store, page) {
     ...momentIn(store, page),
     leaf: leafIn(store, page),
     finding: findingIn(store, page),
+    litPlace: page.places[store.litPlace ?? -1] ? store.litPlace : null,
     tab: hasTab(page, store.tab) ? store.tab : "gradient",
   });
 }

@@ -155,14 +155,14 @@ function applyLeaf({ store }, word) {
 function applyNode({ store }, word) {
   const part = wholeNumber(word);
   if (part === ~0 || Number.isNaN(part) || !store.has(part)) return false;
-  if (store.finding?.kind) store.set({ selected: part, reveals: store.reveals + 1 });
+  if (store.finding) store.set({ selected: part, reveals: store.reveals + 1 });
   else store.select(part, true);
   return true;
 }
 
 /** @param {Linked} viewer */
 function tabWord({ store: { tab, page, finding, lens } }) {
-  if (lens?.tab) return tab === LENS_TAB && !finding?.kind ? "" : tab;
+  if (lens?.tab) return tab === LENS_TAB && !finding ? "" : tab;
   const usual = [page.openingTab, finding?.tab ?? tab].every((key) => key === "gradient");
   return tab === "gradient" && usual ? "" : tab;
 }

@@ -36,7 +36,7 @@ export function mount(host, page, theme, home) {
   });
   show(host, [root]);
 
-  store.set({ colours: applyTheme(root, theme()) });
+  store.colours = applyTheme(root, theme()); // Nothing is drawn until the link has said at which moment.
   followLink({ store, graph }, root, home, gone.signal);
   listenForKeys(root, store, player, gone.signal);
   refitOnResize(root, graph, gone.signal);

@@ -22,15 +22,28 @@ export async function plotly() {
 /** @type {WeakMap<HTMLElement, Figure>} */
 const latestFigures = new WeakMap();
 
+/** A chart takes a while to build, so a click's other effects are shown first. @param {() => void} draw */
+export function afterPaint(draw) {
+  requestAnimationFrame(() => setTimeout(() => setTimeout(draw)));
+}
+
 const plotResizes = new ResizeObserver((entries) => {
-  for (const { target, contentRect } of entries) {
-    const element = /** @type {HTMLElement & {layout?: {width: number, height: number}}} */ (target);
-    const figure = latestFigures.get(element);
-    const { width = 0, height = 0 } = element.layout ?? {};
-    const resized = Math.hypot(width - contentRect.width, height - contentRect.height) > 1;
-    if (figure && resized) plot(element, { ...figure });
+  for (const { target } of entries) {
+    const element = /** @type {HTMLElement} */ (target);
+    if (element.firstChild) afterPaint(() => refitPlot(element));
+    else refitPlot(element);
   }
 });
+
+/** @param {HTMLElement & {layout?: {width: number, height: number}}} element */
+function refitPlot(element) {
+  const figure = latestFigures.get(element);
+  const { width = 0, height = 0 } = element.layout ?? {};
+  if (!figure || Math.hypot(width - element.clientWidth, height - element.clientHeight) <= 1) return;
+  // Streamlit is about to replace the page, most likely.
+  if (element.closest('[data-stale="true"]')) afterPaint(() => refitPlot(element));
+  else plot(element, { ...figure });
+}
 
 /** An axis range with room for labels. @param {number[]} range */
 export function padded([low, high], share = 0.08) {
@@ -42,6 +55,7 @@ export function padded([low, high], share = 0.08) {
 export function purgePlots(root) {
   for (const element of root.querySelectorAll("div.plot")) {
     plotResizes.unobserve(element);
+    latestFigures.delete(/** @type {HTMLElement} */ (element));
     if (element.matches(".js-plotly-plot")) /** @type {any} */ (globalThis).Plotly.purge(element);
   }
 }

@@ -15,6 +15,8 @@ export class Store extends Clock {
     this.leaf = this.firstLeaf;
     /** @type {?Finding} */
     this.finding = null;
+    /** A place in the source that is lit in place of a finding's. @type {?number} */
+    this.litPlace = null;
     /** Whether the inspector is open. */
     this.inspecting = false;
     /** The panel that fills the window. @type {?HTMLElement} */
@@ -38,6 +40,7 @@ export class Store extends Clock {
   set(changes) {
     const graph = this.graph;
     const leaf = this.selected !== null && this.selected >= 0 ? this.fact(this.selected).leaf : -1;
+    if ("finding" in changes) this.litPlace = null;
     Object.assign(this, changes);
     if (this.graph?.key !== graph?.key && !("selected" in changes)) {
       this.selected = leaf < 0 ? null : this.nodeOfLeaf(leaf);
@@ -211,7 +214,7 @@ export class Store extends Clock {
 
   /** Lights a line that no finding is about. @param {number} place */
   showPlace(place) {
-    this.set({ finding: /** @type {any} */ ({ place }) });
+    this.set({ finding: null, litPlace: place });
   }
 
   /** The node whose line is running. Before a forward pass, that is the first that it will make. */
@@ -221,7 +224,8 @@ export class Store extends Clock {
 
   /** The place in the source that the moment or the selection is about. */
   get place() {
-    if (this.finding && this.running === undefined) return this.finding.place;
+    const chosen = this.finding?.place ?? this.litPlace;
+    if (chosen !== null && this.running === undefined) return chosen;
     const node = this.running ?? this.selected;
     const own = node !== null && node >= 0 ? this.fact(node).place : 0;
     return own || (this.page.stops[this.stop]?.place ?? this.page.error?.place ?? 0);
