@@ -51,6 +51,9 @@ def by_structure(flow: Flow, operations: list[int], users: Users, outermost: Col
     root.parts = [*outermost, *root.parts]
     for group in reversed(list(root.groups())):
         group.parts = [_unwrapped(part) for part in group.parts]
+    for group in root.groups():
+        for inner in group.inner:
+            inner.within = group.title if group.kind == "module" else group.within
     return root
 
 

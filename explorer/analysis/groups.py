@@ -15,6 +15,7 @@ class Group:
     detail: str = ""
     signature: Hashable = None
     repeats: list["Group | int"] = field(default_factory=list)
+    within: str = ""  # The module around it, whose frame is on show whenever its own box is.
 
     @property
     def is_series(self) -> bool:

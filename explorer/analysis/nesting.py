@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Collection
+from dataclasses import replace
 
 from explorer.analysis.flow import RESHAPES, Flow
 from explorer.analysis.groups import Group, Part
@@ -91,16 +92,53 @@ def _written_out(group: Group) -> list[Part]:
     return parts
 
 
-def in_stages(root: Group, sinks: Collection[int], leaves: Collection[int], layers: int) -> Group:
-    """For a top level that is too long: so many layers to a box, with the operations that follow them."""
-    outside: list[Part] = []
-    chain: list[Part] = []
-    for part in root.parts:
-        is_sink = part.kind == "leaves" if isinstance(part, Group) else part in sinks
-        (outside if is_sink else chain).append(part)
+def in_stages(group: Group, sinks: Collection[int], leaves: Collection[int], layers: int) -> Group:
+    """For a level that is too long: so many layers to a box, with the operations that follow them."""
+    outside, chain = _sinks_and_chain(group, sinks)
     starts = [isinstance(part, Group) and any(node in leaves for node in part.nodes()) for part in chain]
     seen = itertools.accumulate(starts if sum(starts) > 1 else [True] * len(chain))
     stage_of = {part: (count - 1) // layers for part, count in zip(chain, seen)}
     runs = [list(run) for _, run in itertools.groupby(chain[:-1], stage_of.__getitem__)]
-    stages = [run[0] if len(run) == 1 else Group("stage", "", run) for run in runs]
-    return Group("root", "", [*outside, *stages, *chain[-1:]])
+    within = group.title if group.kind == "module" else group.within
+    stages = [stage for run in runs for stage in _as_one(run, within)]
+    return replace(group, parts=[*outside, *stages, *chain[-1:]])
+
+
+def gathered_around(root: Group, repeat: Group, sinks: Collection[int]) -> list[Group]:
+    """With all that comes before the repeat in one box. Then also with all that lies between it and the loss."""
+    outside, chain = _sinks_and_chain(root, sinks)
+    at = chain.index(repeat)
+    start = [*outside, *_as_one(chain[:at]), repeat]
+    after = chain[at + 1 :]
+    ways = [start + after, start + _as_one(after[:-1]) + after[-1:]]
+    return [replace(root, parts=parts) for parts, fuller in zip(ways, [root.parts, *ways]) if len(parts) < len(fuller)]
+
+
+def with_reshapes_tucked(flow: Flow, group: Group) -> Group:
+    """A reshape that only the next operation uses shares that one's box."""
+    parts: list[Part] = []
+    for part in group.parts:
+        if parts and isinstance(part, int) and _reshapes_for(flow, parts[-1], part):
+            parts.append(Group("line", flow.ops[part], [parts.pop(), part]))
+        else:
+            parts.append(part)
+    return replace(group, parts=parts)
+
+
+def _reshapes_for(flow: Flow, part: Part, user: int) -> bool:
+    if isinstance(part, Group) or part >= len(flow.ops):
+        return False
+    return flow.ops[part] in RESHAPES and {node for node, _ in flow.parents[part]} == {user}
+
+
+def _sinks_and_chain(group: Group, sinks: Collection[int]) -> tuple[list[Part], list[Part]]:
+    outside: list[Part] = []
+    chain: list[Part] = []
+    for part in group.parts:
+        is_sink = part.kind == "leaves" if isinstance(part, Group) else part in sinks
+        (outside if is_sink else chain).append(part)
+    return outside, chain
+
+
+def _as_one(run: list[Part], within: str = "") -> list[Part]:
+    return run if len(run) < 2 else [Group("stage", "", run, within=within)]

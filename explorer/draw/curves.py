@@ -33,6 +33,12 @@ def split(points: list[Point], y: float) -> tuple[list[Point], list[Point]]:
     return points[:at] + above, below + points[at + 4 :]
 
 
+def halved(points: list[Point]) -> list[Point]:
+    """The same path in twice as many curves, which keep closer to their control points."""
+    halves = (half for at in range(0, len(points) - 1, 3) for half in _halves(points[at : at + 4], 0.5))
+    return points[:1] + [point for half in halves for point in half[1:]]
+
+
 def rounded(corners: list[Point]) -> list[Point]:
     """Straight lines from one to the next, with rounded corners."""
     points = corners[:1]

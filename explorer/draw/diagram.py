@@ -13,9 +13,11 @@ from explorer.analysis import folding, words
 from explorer.analysis.flow import PRODUCTS, RESHAPES, Flow
 from explorer.analysis.groups import Group
 from explorer.draw.labels import GRADIENT_COLUMNS, Label, module_title, order_name, shorten, value_columns
+from explorer.draw.levels import Levels
 from explorer.trace.model import ABSENT, Summary
 
 MOST_INPUTS = 4
+LONGEST_LEAF = 28
 _EVIDENT_CUTS = ("deepcopy", "detach()")  # Drawn even when harmless, where they made a leaf.
 
 
@@ -101,6 +103,7 @@ class Diagram:
         figures = self.figures(index)
         if node.leaf != ABSENT:
             shape = words.shape(self.flow.trace.leaves[node.leaf].value.shape)
+            title = shorten(module_title(self.title(index), LONGEST_LEAF), keep_end=True)
             return Label("leaf", title, "" if self.value(index) else shorten(f"leaf {shape}"), figures)
         if node.order:
             return Label("second", title, shorten(f"{node.op} · {order_name(node.order)}"), figures)
@@ -164,6 +167,10 @@ class Diagram:
             sender = target
             slot = nodes[sender].edges.index(self.flow.children(sender)[0])
         return Link(source, target, sender, slot, alone=len(self.flow.parents[target]) == 1)
+
+    @functools.cached_property
+    def levels(self) -> Levels:
+        return Levels([(link.source, link.target) for link in self.links], len(self.labels))
 
     def flat(self) -> Group:
         return folding.flat(self._operations, self.users)

@@ -1,6 +1,7 @@
 """Chooses how a graph is folded at first sight: the most telling way whose real layout fits the room."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -37,7 +38,7 @@ class Folded:
     @functools.cached_property
     def position_of(self) -> dict[int, int]:
         """Which of them shows each node."""
-        inside = (part.nodes() if isinstance(part, Group) else [part] for part in self.parts)
+        inside = map(self.labels.diagram.levels.nodes, self.parts)
         return {node: position for position, nodes in enumerate(inside) for node in nodes}
 
     @functools.cached_property
@@ -97,12 +98,36 @@ def _nested(root: Group, labels: list[GroupLabels]) -> Iterator[Folded]:
     if written_out := nesting.unrolled(root):
         yield from (Folded(each, written_out, frozenset()) for each in labels)
         yield from _staged(written_out, labels, LAYERS_TO_A_STAGE[:2])
-    repeats = sorted((part for part in root.inner if part.kind == "repeat"), key=_size, reverse=True)
+    repeats = sorted((part for part in root.inner if part.kind == "repeat"), key=labels[0].node_count, reverse=True)
     instances = [last for repeat in repeats if isinstance(last := repeat.parts[-1], Group)]
-    choices: list[list[Group]] = [[*repeats, *instances], [*repeats, *instances[:1]], repeats, repeats[:1], []]
-    for opened in dict.fromkeys(map(frozenset, choices)):
+    if instances:
+        yield from (Folded(each, root, frozenset([*repeats, *instances])) for each in labels[:-1])
+    if repeats:
+        yield from _around(repeats[0], root, labels)
+    for opened in dict.fromkeys(map(frozenset, (repeats, repeats[:1], []))):
         yield from (Folded(each, root, opened) for each in labels)
     yield from _staged(root, labels, LAYERS_TO_A_STAGE)
+
+
+def _around(repeat: Group, root: Group, labels: list[GroupLabels]) -> Iterator[Folded]:
+    """To keep this repeat's last round open, the rest of the model gives way, and then the round's own parts."""
+    *others, instance = repeat.parts
+    if not isinstance(instance, Group):
+        return
+    diagram = labels[0].diagram
+    tucked = nesting.with_reshapes_tucked(diagram.flow, instance)
+    leaves = set(diagram.flow.leaf_nodes.values())
+    staged = [nesting.in_stages(tucked, diagram.users, leaves, layers) for layers in LAYERS_TO_A_STAGE[:-1]]
+    roots = [root, *nesting.gathered_around(root, repeat, diagram.users)]
+    count = math.inf
+    for shorter in (tucked, *staged):
+        if len(shorter.parts) >= count:
+            continue
+        count = len(shorter.parts)
+        opened = replace(repeat, parts=[*others, shorter])
+        for way in roots:
+            around = replace(way, parts=[opened if part is repeat else part for part in way.parts])
+            yield from (Folded(each, around, frozenset([opened, shorter])) for each in labels)
 
 
 def _staged(root: Group, labels: list[GroupLabels], layer_counts: tuple[int, ...]) -> Iterator[Folded]:
@@ -120,7 +145,7 @@ def _opened_further(folded: Folded, scale: Scale, spare: float) -> Folded:
         composite = [group for group in closed if group.kind == "module" and any(map(_is_layer, group.inner))]
         if not composite:
             break
-        group = max(reversed(composite), key=_size)
+        group = max(reversed(composite), key=folded.labels.node_count)
         tried.add(group.detail)
         wider = replace(folded, opened=folded.opened | {group})
         if wider.count <= MOST_BOXES and scale(wider) >= spare:
@@ -138,7 +163,3 @@ def _with_samples(folded: Folded, scale: Scale) -> Folded:
 
 def _is_layer(group: Group) -> bool:
     return group.kind in ("module", "repeat")
-
-
-def _size(group: Group) -> int:
-    return len(group.nodes())

@@ -30,6 +30,7 @@ class Shape(NamedTuple):
     breadth: float = 560  # Of a rank, beyond which leaves move down to the next.
     gap: float = RANK_GAP
     sideways: bool = False
+    spaced: tuple[int, ...] = ()  # Boxes with an empty rank below them.
 
 
 class Room(NamedTuple):
@@ -44,7 +45,7 @@ class Room(NamedTuple):
         return min(self.width / max(size[0], 1), self.height / max(size[1], 1))
 
 
-PANEL = Room(630, 780, most_strips=2)  # The app's, in a window of 1280×800, with titles of 9 px.
+PANEL = Room(600, 776, most_strips=2)  # The app's, in a window of 1280×800, with titles of 9 px.
 SLIDE = Room(1248, 702, most_strips=5)  # 13.33×7.5 inches, with titles of 10 pt.
 
 
@@ -64,7 +65,7 @@ def ranks_of(shape: Shape) -> dict[int, int]:
             above[target].append(source)
     ranks: dict[int, int] = {}
     for box in graphlib.TopologicalSorter(above).static_order():
-        ranks[box] = max((ranks[source] + 1 for source in above[box]), default=0)
+        ranks[box] = max((ranks[source] + 1 + (source in shape.spaced) for source in above[box]), default=0)
     sources = {source for source, _ in shape.links}
     sinks = sorted((box for box in above if above[box] and box not in sources), key=ranks.__getitem__)
     members = defaultdict(list)

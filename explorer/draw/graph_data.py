@@ -6,13 +6,13 @@ import itertools
 import msgspec
 
 from explorer.analysis.flow import Flow
-from explorer.analysis.groups import Group, Part
+from explorer.analysis.groups import Group
 from explorer.draw import text
 from explorer.draw.diagram import Diagram, Link
 from explorer.draw.group_labels import Listed, result
 from explorer.draw.labels import Label
 from explorer.draw.layout_data import SentLayouts
-from explorer.draw.panel import Panel, Route
+from explorer.draw.panel import Panel
 from explorer.draw.schema import Row, Rows, Shown, rows
 from explorer.trace.model import ABSENT, Constant
 
@@ -151,7 +151,6 @@ def _constant_fact(diagram: Diagram, index: int, constant: Constant) -> Fact:
 def _view(diagram: Diagram, layouts: SentLayouts, retitled: dict[int, int]) -> View:
     panel = Panel(diagram, layouts)
     folded, labels = panel.folded, panel.folded.labels
-    levels = panel.levels(folded.root)
     ids = {group: index for index, group in enumerate(folded.root.groups())}
     boxes = [
         GroupBox(
@@ -163,15 +162,8 @@ def _view(diagram: Diagram, layouts: SentLayouts, retitled: dict[int, int]) -> V
             parts=[~ids[part] if isinstance(part, Group) else part for part in group.parts],
             layout=layouts.id_of(panel.layout(folded, group)),
             open=group is folded.root or group in folded.opened,
-            repeats=[levels.entries[levels.routes[_survivor(part, levels.routes)]] for part in group.repeats],
+            repeats=[diagram.levels.entries(part) for part in group.repeats],
         )
         for group in ids
     ]
     return View(groups=boxes, links=rows(diagram.links), retitled=retitled)
-
-
-def _survivor(part: Part, routes: dict[Part, Route]) -> Part:
-    """A repeat's round that held only one part was replaced by that part."""
-    while isinstance(part, Group) and part not in routes:
-        part = part.parts[0]
-    return part

@@ -1,5 +1,6 @@
 """What the box of a closed group says."""
 
+import re
 import textwrap
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ FEWEST_ROWS = 3  # At this, only a layer's parameters and a series are listed.
 MOST_LISTED = 4  # Leaves, in a group that is not a series of them.
 LONGEST_ROW_NAME = 22
 LONGEST_CLASS = 23
+SHORT_PATH = 10  # In a row.
 
 
 class Listed(NamedTuple):
@@ -58,6 +60,9 @@ class GroupLabels:
     def rows(self, part: Part) -> list[Listed]:
         return [] if isinstance(part, int) else self._described(part)[1]
 
+    def node_count(self, group: Group) -> int:
+        return len(self.diagram.levels.nodes(group))
+
     def lists_nothing(self, part: Part) -> bool:
         """Although it is made of layers that have parameters."""
         is_layers = isinstance(part, Group) and part.kind in ("module", "stage")
@@ -68,9 +73,7 @@ class GroupLabels:
         if isinstance(part, int):
             return self.diagram.title(part)
         if part.kind == "stage":
-            layers = [inner for inner in part.parts if self._leaves(inner)] or part.parts
-            first, last = (self._short_name(end) for end in (layers[0], layers[-1]))
-            return f"{first} …" if first == last else f"{first} … {last.removeprefix(first.partition('.')[0] + '.')}"
+            return self._stage_name(part)
         if part.kind not in ("expression", "line"):
             return part.title
         flow = self.diagram.flow
@@ -83,24 +86,36 @@ class GroupLabels:
         # Where the call's last node is not in this graph, its code still tells most.
         return code if code and last_node.role == "inner" else self.name(result(part))
 
+    def _stage_name(self, stage: Group) -> str:
+        """From its first layer to its last."""
+        layers = [part for part in stage.parts if self._leaves(part) or _is_module(part)] or stage.parts
+        first, last = (self._short_name(end) for end in (layers[0], layers[-1]))
+        if first == last:
+            return f"{first} …"
+        name = f"{first} … {last.removeprefix(first.partition('.')[0] + '.')}"
+        if len(name) > LONGEST_HEADING and _is_module(layers[0]) and _is_module(layers[-1]):
+            return f"{_own_name(first)} … {_own_name(last)}"
+        return name
+
     def _short_name(self, part: Part) -> str:
-        is_module = isinstance(part, Group) and part.kind == "module"
-        return module_title(self.name(part)) if is_module else self.name(part)
+        if isinstance(part, Group) and part.kind == "module":
+            return module_title(_relative(part))
+        return self.name(part)
 
     def _described(self, group: Group) -> tuple[Label, list[Listed]]:
         if group not in self._known:
-            listed = self._listed(group)
-            sampled = [] if listed else self._sampled(group)
-            rows = self._rows(group, listed or sampled)
+            listed = self._listed(group) or self._sampled(group)
+            rows = self._rows(group, listed)
             label = self._label(group, rows)
-            if sampled:
-                label = label._replace(subtitle=self._share(group, len(sampled)))
+            shown = len(self._all_leaves.intersection(listed))
+            if group.kind != "leaves" and 0 < shown < len(self._leaves(group)):
+                label = label._replace(subtitle=self._share(group, shown))
             self._known[group] = label, rows
         return self._known[group]
 
     def _label(self, group: Group, rows: list[Listed]) -> Label:
         flow = self.diagram.flow
-        nodes = [flow.nodes[box] for box in group.nodes() if box < len(flow.nodes)]
+        nodes = [flow.nodes[box] for box in self.diagram.levels.nodes(group) if box < len(flow.nodes)]
         order = min((node.order for node in nodes if node.leaf == ABSENT), default=0)
         title = shorten(self._short_name(group), keep_end=group.kind == "module")
         count = words.count(len(nodes), "node")
@@ -137,7 +152,7 @@ class GroupLabels:
         if not self._samples or group.kind not in ("module", "stage"):
             return []
         flow = self.diagram.flow
-        leaves = sorted(self._all_leaves.intersection(group.nodes()))
+        leaves = sorted(self._all_leaves.intersection(self.diagram.levels.nodes(group)))
         by_size = sorted(leaves, key=lambda node: -flow.trace.leaves[flow.nodes[node].leaf].value.size)
         return [*sorted(by_size[: self._samples])]
 
@@ -170,18 +185,34 @@ class GroupLabels:
     def _leaves(self, part: Part) -> list[Part]:
         if isinstance(part, int):
             return [part] if self.diagram.labels[part].kind == "leaf" else []
-        return [*sorted(self._all_leaves.intersection(part.nodes()))]
+        return [*sorted(self._all_leaves.intersection(self.diagram.levels.nodes(part)))]
 
     def _row_name(self, group: Group, part: Part) -> str:
-        name = self.name(part).removeprefix(f"{group.title}.")
+        around = group.within if group.kind in ("stage", "leaves") else group.title
+        name = self.name(part).removeprefix(f"{around}.")
         if isinstance(part, Group) and part.kind == "module":
-            name = f"{name} {part.detail}" if name.isdigit() else module_title(name)
-        name = shorten(name, keep_end=True, most=LONGEST_ROW_NAME)
+            name = f"{name} {part.detail}" if name.isdigit() else module_title(name, SHORT_PATH)
+        name = shorten(module_title(name, LONGEST_ROW_NAME - 2), keep_end=True, most=LONGEST_ROW_NAME)
         flow = self.diagram.flow
         if flow.event.firings or isinstance(part, Group) or flow.nodes[part].leaf == ABSENT:
             return name
         # With no gradients to show, there is room for the shape.
         return f"{name} {shape_text(flow.trace.leaves[flow.nodes[part].leaf].value.shape)}"
+
+
+def _is_module(part: Part) -> bool:
+    return isinstance(part, Group) and part.kind == "module"
+
+
+def _own_name(path: str) -> str:
+    """The last name, with any numbers after it."""
+    return re.sub(r"^.*\.(?=\D)", "", path)
+
+
+def _relative(module: Group) -> str:
+    """Its path from the module around it. A bare number would not read as a name, so it keeps the one before."""
+    path = module.title.removeprefix(f"{module.within}.")
+    return f"{module.within.rpartition('.')[2]}.{path}" if path[:1].isdigit() and module.within else path
 
 
 def _representative(part: Part) -> Part:

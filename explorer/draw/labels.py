@@ -9,7 +9,7 @@ from explorer.analysis import words
 from explorer.trace.model import Summary
 
 LONGEST_TITLE = 36
-LONGEST_PATH = 16
+LONGEST_PATH = 15
 LONGEST_HEADING = 28  # A title and a subtitle this short share a line.
 NUMBER_COLUMNS = 8  # "-0.00123"
 GRADIENT_COLUMNS = 11  # "∇ ‖0.00123‖"
@@ -76,11 +76,11 @@ def shorten(text: str, keep_end: bool = False, most: int = LONGEST_TITLE) -> str
     return text[: most - 16] + "…" + text[-15:]
 
 
-def module_title(name: str) -> str:
+def module_title(name: str, most: int = LONGEST_PATH) -> str:
     """A long path loses whole names from its start."""
     names = name.split(".")
     kept = len(names)
-    while kept > 2 and len(".".join(names[-kept:])) > LONGEST_PATH:
+    while kept > 2 and len(".".join(names[-kept:])) > most:
         kept -= 1
     return name if kept == len(names) else "…" + ".".join(names[-kept:])
 

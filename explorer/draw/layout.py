@@ -4,10 +4,8 @@ import graphlib
 import json
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
-
-import graphviz
 
 from explorer.draw import engine
 from explorer.draw.fitting import BOX_GAP, OUTSIDE, RANK_GAP, Shape, Size, ranks_of
@@ -88,40 +86,49 @@ def _names(link: tuple[int, int]) -> tuple[str, str]:
 
 
 def _dot(shape: Shape) -> str:
-    dot = graphviz.Digraph(
-        graph_attr={"ranksep": str(shape.gap / POINTS), "nodesep": str(BOX_GAP / POINTS)},
-        node_attr={"shape": "box", "fixedsize": "true", "label": ""},
-        edge_attr={"arrowhead": "none"},
-    )
-    if shape.sideways:
-        dot.attr(rankdir="LR")
-    else:
-        dot.attr(ratio="compress", size=f"{COMPRESSION * shape.breadth / POINTS:.2f},10000")
+    """Written by hand: it holds only numbers, and the graphviz package takes as long to write it as dot to place it."""
+    broadest = COMPRESSION * shape.breadth / POINTS
+    lines = [
+        f"ranksep={shape.gap / POINTS:f} nodesep={BOX_GAP / POINTS:f}",
+        "rankdir=LR" if shape.sideways else f'ratio=compress size="{broadest:.2f},10000"',
+        'node [shape=box fixedsize=true label=""]',
+        "edge [arrowhead=none]",
+    ]
     for index, (width, height) in enumerate(shape.boxes):
-        dot.node(f"b{index}", width=str(width / POINTS), height=str(height / POINTS))
-    _add_frames(dot, shape, OUTSIDE)
+        lines.append(f"b{index} [width={width / POINTS:f} height={height / POINTS:f}]")
+    lines += _clusters(shape, OUTSIDE)
     for side, end in (("source", 0), ("sink", 1)):
-        if ports := [_names(link)[end] for link in shape.links if link[end] == OUTSIDE]:
-            with dot.subgraph(graph_attr={"rank": side}) as rank:
-                for port in ports:
-                    rank.node(port, width="0.02", height="0.02")
+        if ports := [f"{_names(link)[end]} [width=0.02 height=0.02]" for link in shape.links if link[end] == OUTSIDE]:
+            lines += ["{", f"rank={side}", *ports, "}"]
     ranks = ranks_of(shape)
     straight = _trunk(shape.links)
+    lines += [f"b{box} [ordering=out]" for box in _bypassing(shape.links)]
     for link in shape.links:
         source, target = link
+        tail, head = _names(link)
         drop = 1 if OUTSIDE in link else ranks[target] - ranks[source]
-        dot.edge(*_names(link), minlen=str(drop), weight=str(TRUNK_WEIGHT if link in straight else 1))
-    return str(dot.source)
+        lines.append(f"{tail} -> {head} [minlen={drop} weight={TRUNK_WEIGHT if link in straight else 1}]")
+    return "\n".join(["digraph {", *lines, "}"])
 
 
-def _add_frames(dot: graphviz.Digraph, shape: Shape, parent: int) -> None:
+def _clusters(shape: Shape, parent: int) -> Iterator[str]:
     for index, frame in enumerate(shape.frames):
         if frame.parent == parent:
-            title = f'<<TABLE WIDTH="{frame.title_width:.0f}" HEIGHT="8" CELLSPACING="0"><TR><TD></TD></TR></TABLE>>'
-            with dot.subgraph(name=f"cluster{index}", graph_attr={"label": title}) as cluster:
-                for box in frame.boxes:
-                    cluster.node(f"b{box}")
-                _add_frames(cluster, shape, index)
+            yield f"subgraph cluster{index} {{"
+            room = f'WIDTH="{frame.title_width:.0f}" HEIGHT="8" CELLSPACING="0"'
+            yield f"label=<<TABLE {room}><TR><TD></TD></TR></TABLE>>"
+            yield from (f"b{box}" for box in frame.boxes)
+            yield from _clusters(shape, index)
+            yield "}"
+
+
+def _bypassing(links: Sequence[tuple[int, int]]) -> list[int]:
+    """The boxes with a link to the next and one past it. In that order, all such residual links take the same side."""
+    targets: dict[int, list[int]] = defaultdict(list)
+    for source, target in links:
+        targets[source].append(target)
+    forks = {box: ends for box, ends in targets.items() if box != OUTSIDE and len(ends) == 2}
+    return [box for box, (far, near) in forks.items() if near == box - 1 and (far == OUTSIDE or far in targets)]
 
 
 def _trunk(links: Sequence[tuple[int, int]]) -> set[tuple[int, int]]:

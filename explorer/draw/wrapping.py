@@ -11,6 +11,7 @@ from explorer.draw.layout import Area, Layout, Point
 LANE = 9  # For each link that runs from the foot of one strip to the head of the next.
 GUTTER = 12
 SWING = 26  # How far a link runs beside the boxes of a strip.
+TIGHT_SWING = 10
 FRAME_HEAD = 34  # No cut comes between a frame's border and the boxes in it.
 FRAME_FOOT = 10
 FRAME_SIDE = 8
@@ -92,6 +93,26 @@ def wrapped(layout: Layout, count: int) -> Layout:
     )
 
 
+def narrowed(layout: Layout) -> Layout:
+    """With the links that pass beside all its boxes drawn close to them."""
+    left = min(box.left for box in layout.boxes)
+    right = max(box.right for box in layout.boxes)
+    wide = {
+        link: curves.halved(points)
+        for link, points in layout.curves.items()
+        if any(not left <= x <= right for x, _ in points)
+    }
+    close = _drawn_in(wide, left, right, TIGHT_SWING)
+    xs = [left, right, *(x for points in close.values() for x, _ in points)]
+    start = min(xs)
+    return Layout(
+        size=(max(xs) - start, layout.size[1]),
+        boxes=[_moved(box, (-start, 0)) for box in layout.boxes],
+        curves={link: [(x - start, y) for x, y in points] for link, points in (layout.curves | close).items()},
+        frames=[],
+    )
+
+
 def _cuts(layout: Layout, count: int) -> list[float]:
     """Between ranks, at about equal distances, and where they cut through little."""
 
@@ -132,12 +153,14 @@ def _pieces(points: list[Point], cuts: list[float]) -> dict[int, list[Point]]:
     return pieces | {last: points}
 
 
-def _drawn_in(paths: dict[Link, list[Point]], left: float, right: float) -> dict[Link, list[Point]]:
-    """Links that swung wide of boxes which are now in another strip come closer, in the same order."""
+def _drawn_in(
+    paths: dict[Link, list[Point]], left: float, right: float, swing: float = SWING
+) -> dict[Link, list[Point]]:
+    """Links that swing wide of the boxes come closer, in the same order."""
 
     def squeeze(distances: list[float]) -> float:
         outside = [distance for distance in distances if distance > 0]
-        return min(1, (SWING + LANE * len(outside)) / max(outside, default=1))
+        return min(1, (swing + LANE * len(outside)) / max(outside, default=1))
 
     to_left = squeeze([left - min(x for x, _ in points) for points in paths.values()])
     to_right = squeeze([max(x for x, _ in points) - right for points in paths.values()])

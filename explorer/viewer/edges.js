@@ -2,7 +2,7 @@
 import { carried } from "./boxes.js";
 import { clamp, show, svg } from "./dom.js";
 import { along } from "./geometry.js";
-import { NUMBER_HEIGHT } from "./spots.js";
+import { BESIDE, NUMBER_HEIGHT } from "./spots.js";
 import { normText } from "./tensors.js";
 
 /** @import { Edge } from "./geometry.js" */
@@ -11,7 +11,6 @@ import { normText } from "./tensors.js";
 /** @import { Tensor } from "./tensors.js" */
 
 const PITCH = 7.25; // As in draw/labels.py.
-const BESIDE = 6;
 const ARROW = "M-2,-5.5L6,0L-2,5.5Z";
 const HEADS = {
   flow: ARROW,

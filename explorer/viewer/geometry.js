@@ -20,9 +20,10 @@ import { clamp } from "./dom.js";
 /** @typedef {{size: Point, boxes: PlacedBox[], edges: Edge[]}} Picture */
 /** @typedef {{start: number, end: number, factor: number}} Interval */
 
-const FRAME = { side: 12, top: 8, bottom: -8 }; // Around a layout, whose ports have a margin already. See draw/panel.py.
+const FRAME = { side: 8, top: 8, bottom: -8 }; // Around a layout, whose ports have a margin already. See draw/panel.py.
 const OUTSIDE = -1;
 const ARROW_LENGTH = 6;
+const LEAST_GAP = 18; // Between ranks.
 
 /** A map of one axis that gives each interval at least its factor. @param {Interval[]} intervals */
 function stretch(intervals) {
@@ -60,7 +61,10 @@ function arrange(page, view, open, group = 0) {
     return box;
   });
   const mapX = stretch(laid.map(({ x, width }, index) => growth(x, width, boxes[index].width)));
-  const mapY = stretch(laid.map(({ y, height }, index) => growth(y, height, boxes[index].height)));
+  // The gaps between boxes stay as they are when a group beside them closes.
+  const gaps = laid.filter(({ height }, index) => boxes[index].height > height - 1)
+    .map(({ y, height }) => growth(y, height + 2 * LEAST_GAP, height + 2 * LEAST_GAP));
+  const mapY = stretch([...gaps, ...laid.map(({ y, height }, index) => growth(y, height, boxes[index].height))]);
   const sources = new Set(Object.keys(layout.curves).map((link) => parseInt(link)));
   for (const [index, { x, y, width, height }] of laid.entries()) {
     boxes[index].x = (mapX(x - width / 2) + mapX(x + width / 2)) / 2;

@@ -11,43 +11,64 @@ const NUMBER_WIDTH = 54;
 const PREFIX_WIDTH = 29;
 const LINE_WIDTH = 4;
 const TITLE_HEIGHT = 20;
-const SHORT_EDGE = 40;
+const ARROWHEAD = { width: 10, height: 12 };
+export const BESIDE = 6;
+const REACH = NUMBER_WIDTH + PREFIX_WIDTH + 3 * BESIDE; // From its edge, sideways.
+const SHORT_EDGE = 70; // A number on it would hide most of it.
 const SHARES_TRIED = [0.5, 0.4, 0.6, 0.3, 0.7, 0.22, 0.78, 0.15, 0.85, 0.1, 0.05];
 const ALONG_AN_EDGE = Array.from({ length: 24 }, (_, step) => step / 24);
 
 /**
- * For each edge, a spot on it that covers no box, title, number or other edge, and if possible no frame's border.
+ * For each edge, a spot on it that covers no box, title, number, arrowhead or other edge, and if possible no frame's
+ * border. Failing that, and on a short edge, one right beside it.
  * @param {Picture} picture @returns {Spot[]}
  */
-export function labelSpots({ boxes, edges }) {
+export function labelSpots({ size, boxes, edges }) {
   /** @type {Area[]} */
-  const taken = boxes.map((box) => (box.inside ? titleOf(box) : box));
-  const borders = boxes.filter((box) => box.inside).flatMap(bordersOf);
+  const taken = [...boxes.map((box) => (box.inside ? titleOf(box) : box)), ...edges.map(arrowheadOf)];
+  const whole = { x: size[0] / 2, y: size[1] / 2, width: size[0], height: size[1] };
+  const borders = [...boxes.filter((box) => box.inside).flatMap(bordersOf), ...bordersOf(whole).slice(0, 2)];
   const traces = edges.map(traceOf);
   return edges.map((edge, index) => {
-    if (edge.evident) return onDemand(edge);
-    const isCrossed = (/** @type {Area} */ spot) =>
-      traces.some(({ whole, pieces }, other) => other !== index && overlap(spot, whole) && covers(spot, pieces));
-    const isFree = (/** @type {Area} */ spot) => !covers(spot, taken) && !isCrossed(spot);
-    const spots = SHARES_TRIED.map((share) => spotOn(edge, share));
-    const free = spots.find((spot) => !covers(spot, borders) && isFree(spot)) ?? spots.find(isFree);
-    if (!free) return onDemand(edge);
-    taken.push(free);
+    const own = traces[index];
+    const reach = { ...own.whole, width: own.whole.width + 2 * REACH, height: own.whole.height + NUMBER_HEIGHT };
+    const near = taken.filter((area) => overlap(area, reach));
+    const others = traces.filter((trace) => trace !== own && overlap(trace.whole, reach));
+    const isClear = (/** @type {Spot} */ spot) =>
+      !covers(areaOf(spot), near) && !(spot.side && covers(areaOf(spot), own.pieces));
+    const isFree = (/** @type {Spot} */ spot) =>
+      isClear(spot) && !others.some(({ pieces }) => covers(clearingOf(spot), pieces));
+    const isShort = Math.hypot(own.whole.width, own.whole.height) < SHORT_EDGE;
+    const sides = isShort ? [1, -1, 0] : [0, 1, -1];
+    const spots = sides.flatMap((side) => SHARES_TRIED.map((share) => spotOn(edge, share, side)));
+    const free = spots.find((spot) => isFree(spot) && !covers(areaOf(spot), borders)) ?? spots.find(isFree);
+    if (!free || edge.evident) return { ...(free ?? spots.find(isClear) ?? spots[0]), quiet: true };
+    taken.push(areaOf(free));
     return free;
   });
 }
 
-/** @param {Edge} edge @param {number} share @returns {Spot} */
-function spotOn({ points, links }, share) {
+/** @param {Edge} edge @param {number} share @param {number} side @returns {Spot} */
+function spotOn({ points, links }, share, side) {
   const [x, y] = along(points, share);
   const width = NUMBER_WIDTH + (links.length > 1 ? PREFIX_WIDTH : 0);
-  return { x, y, width, height: NUMBER_HEIGHT, side: 0, quiet: false };
+  return { x, y, width, height: NUMBER_HEIGHT, side, quiet: false };
 }
 
-/** It shows while its edge is lit, so it must not hide all of a short one. @param {Edge} edge @returns {Spot} */
-function onDemand(edge) {
-  const { width, height } = around(edge.points);
-  return { ...spotOn(edge, 0.5), side: Number(Math.hypot(width, height) < SHORT_EDGE), quiet: true };
+/** What its number may cover. @param {Spot} spot @returns {Area} */
+function areaOf({ x, y, width, height, side }) {
+  return { x: x + side * (width / 2 + BESIDE), y, width, height };
+}
+
+/** One beside its edge keeps well away from the others, or it could be taken for theirs. @param {Spot} spot */
+function clearingOf(spot) {
+  return { ...areaOf(spot), width: spot.width + (spot.side ? 4 * BESIDE : 0) };
+}
+
+/** With a stub of the line before it. @param {Edge} edge @returns {Area} */
+function arrowheadOf({ points }) {
+  const [x, y] = points[points.length - 1];
+  return { x, y, ...ARROWHEAD };
 }
 
 /** Areas that cover an edge from end to end. @param {Edge} edge */
@@ -86,7 +107,7 @@ function overlap(a, b) {
 
 /** @param {Picture} picture @param {Spot[]} spots @returns {Area} */
 export function boundsOf({ size: [width, height] }, spots) {
-  const areas = spots.filter(({ quiet }) => !quiet);
+  const areas = spots.filter(({ quiet }) => !quiet).map(areaOf);
   const left = areas.reduce((least, area) => Math.min(least, area.x - area.width / 2), 0);
   const right = areas.reduce((most, area) => Math.max(most, area.x + area.width / 2), width);
   return { x: (left + right) / 2, y: height / 2, width: right - left, height };

@@ -9,7 +9,7 @@ from explorer.analysis.flow import Flow
 from explorer.analysis.groups import Group
 from explorer.draw.diagram import Diagram
 from explorer.draw.first_view import MOST_BOXES, Folded
-from explorer.draw.fitting import Shape
+from explorer.draw.fitting import PANEL, Shape
 from explorer.draw.graph_data import graph_data
 from explorer.draw.layout import Layouts
 from explorer.draw.layout_data import SentLayouts
@@ -91,6 +91,24 @@ def test_steps_fold_with_or_without_modules(step):
     layouts = SentLayouts()
     graph_data(Flow(trace, trace.passes[0]), frozenset(), layouts)
     assert len(layouts.all) < 30 and not layouts.ran_out
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "cell = nn.RNNCell(4, 8); h = None\nfor x in torch.randn(20, 2, 4): h = cell(x, h)",
+        "cell = nn.LSTMCell(4, 8); s = None\nfor x in torch.randn(20, 2, 4): s = cell(x, s)\nh = s[0]",
+        "h = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 6)(torch.randn(2, 3, 8))",
+    ],
+)
+def test_a_repeat_starts_with_its_last_round_open_and_fits_the_panel(model):
+    diagram = diagram_of(trace_of(f"{model}\nF.mse_loss(nn.Linear(8, 1)(h), h[..., :1].detach()).backward()"))
+    panel = Panel(diagram, Layouts())
+    folded = panel.folded
+    [repeat] = [group for group in folded.opened if group.kind == "repeat"]
+    assert repeat.parts[-1] in folded.opened
+    assert sorted(folded.position_of) == list(range(len(diagram.labels)))
+    assert PANEL.scale(panel.layout(folded, folded.root).size) >= 1
 
 
 def test_past_the_time_limit_every_box_still_has_a_place():

@@ -34,11 +34,17 @@ OUT_OF_VIEW = """() => {
     }).map((element) => element.parentNode.textContent);
 }"""
 
-NUMBERS_ON_EDGES = """() => [...document.querySelectorAll(".edge-number:not(.quiet) rect")].map((backing) => {
+# For each number, how many lines run under it or just beside it, and how many arrowheads it covers.
+NUMBERS_AT_EDGES = """() => [...document.querySelectorAll(".edge-number:not(.unseen) rect")].map((backing) => {
     const { x, y, width, height } = backing.getBBox();
-    const points = (line) => Array.from({ length: line.getTotalLength() }, (_, at) => line.getPointAtLength(at));
-    const isUnder = (point) => x < point.x && point.x < x + width && y < point.y && point.y < y + height;
-    return [...document.querySelectorAll(".edge .line")].filter((line) => points(line).some(isUnder)).length;
+    const isNear = (point, reach) => Math.abs(point.x - x - width / 2) < width / 2 + reach
+        && Math.abs(point.y - y - height / 2) < height / 2 + 1;
+    const lines = [...document.querySelectorAll(".edge .line")].map((line) =>
+        Array.from({ length: line.getTotalLength() + 1 }, (_, at) => line.getPointAtLength(at))
+    );
+    const under = lines.filter((line) => line.some((point) => isNear(point, 0))).length;
+    const beside = lines.filter((line) => line.some((point) => isNear(point, 8))).length;
+    return [under || beside, lines.filter((line) => isNear(line.at(-1), 3)).length];
 })"""
 
 
@@ -145,13 +151,28 @@ def test_a_unet_has_each_number_on_one_edge_and_parameters_in_its_crowded_boxes(
     source = "torch.manual_seed(0)" + deeper + "loss.backward()"
     page, real = view(trace_of(source)), plain(program(source))["model"]
     expect(page.locator(".graph .legend")).to_contain_text("gradient")
-    crossed = page.evaluate(NUMBERS_ON_EDGES)
-    assert len(crossed) >= 2 and set(crossed) == {1}
+    numbers = page.evaluate(NUMBERS_AT_EDGES)
+    assert len(numbers) >= 2 and numbers == [[1, 0]] * len(numbers)
     crowded = page.locator(".box", has_text=re.compile(r"\d of \d+ params")).first
     assert crowded.count()
-    parameter = real.get_parameter(crowded.locator(".leaf-name").first.text_content().removeprefix("model."))
+    parameter = real.get_parameter(re.sub("^(model.|…)", "", crowded.locator(".leaf-name").first.text_content()))
     shown = crowded.locator(".gradient").first.text_content().strip("∇ ‖")
     assert float(shown) == pytest.approx(parameter.grad.norm().item(), rel=0.05)
+
+
+def test_a_number_on_a_short_edge_leaves_its_arrow_in_sight(view):
+    page = view(preset_trace("linear"))
+    box(page, "model(x)").click()
+    numbers = page.evaluate(NUMBERS_AT_EDGES)
+    assert [arrowheads for _, arrowheads in numbers] == [0, 0, 0]
+
+
+def test_a_transformer_opens_whole_and_readable_with_one_block_open(view):
+    page = view(preset_trace("transformer", steps=1))
+    expect(page.locator(".box.open .title")).to_have_text(["Block ×4", "model.blocks.3"])
+    expect(page.locator(".box .size")).to_have_count(3)
+    page.wait_for_function(f"() => !({OUT_OF_VIEW})().length")
+    assert 13 * page.evaluate("document.querySelector('.scene').getCTM().a") >= 9
 
 
 def test_the_key_explains_grey_rows_and_max_only_when_they_are_on_show(view):
