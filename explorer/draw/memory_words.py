@@ -8,7 +8,10 @@ from explorer.draw.report.leaves import without_indices
 from explorer.draw.report.lines import grouped
 from explorer.trace.model import ABSENT
 
-CHECKPOINTS = "A checkpoint keeps its module's inputs, and makes the rest again when the backward pass gets there."
+CHECKPOINTS = (
+    "A checkpoint keeps its module's inputs, and makes the rest again when the backward pass gets there. "
+    "So several small ones lower the peak, where one around everything does not."
+)
 LONGEST_CODE = 48
 
 

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -17,11 +17,6 @@ class KnownModule:
     enrolled: bool = False  # Its parameters are in the table of leaves.
 
 
-class WatchedStorage(NamedTuple):
-    reference: weakref.ref[Any]
-    size: int
-
-
 class Call(Struct, eq=False, gc=False):
     """One call of a module."""
 
@@ -30,7 +25,7 @@ class Call(Struct, eq=False, gc=False):
     kind: str
     depth: int
     synchronized: bool | None  # Under DistributedDataParallel: whether the coming pass will all-reduce.
-    inputs: Sequence[WatchedStorage] = ()
+    inputs: Sequence[tuple[weakref.ref[Any], int]] = ()  # The storage of each, and its size.
 
 
 class Origin(Struct, eq=False, gc=False):

@@ -227,6 +227,13 @@ def storage_address(tensor: torch.Tensor) -> int:
         return 0
 
 
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    try:
+        return tensor.untyped_storage() if type(tensor) in _ORDINARY or is_readable(tensor) else None
+    except (RuntimeError, NotImplementedError):
+        return None
+
+
 @functools.cache
 def _saved_names(kind: Hashable) -> list[tuple[str, str]]:
     return [(name, name.removeprefix("_raw_saved_")) for name in dir(kind) if name.startswith("_raw_saved_")]
@@ -251,11 +258,17 @@ def saved_tensors(node: Node, may_unpack: bool) -> list[tuple[str, torch.Tensor 
     return found
 
 
+@functools.cache
+def can_save(kind: Hashable) -> bool:
+    """False for the many kinds of node that never hold a tensor."""
+    return bool(_saved_names(kind)) or getattr(kind, "__name__", "") in ("CopySlices", "CppFunction")
+
+
 def hides_saved_tensors(node: Node, may_unpack: bool) -> bool:
     """Where `saved_tensors` found none: whether a hook has packed some, or that kind of node does not show them."""
     names = _saved_names(node.__class__)
     if not names:
-        return node.__class__.__name__ in ("CopySlices", "CppFunction")
+        return can_save(node.__class__)
     if not _READS_RAW_SAVED:
         return not may_unpack
     try:

@@ -1,20 +1,20 @@
 """Takes stock of the memory that a graph holds as its pass begins, and sees which of it the pass frees."""
 
 import weakref
+from collections import defaultdict
 
 import torch
 from msgspec import Struct
 
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward
-from explorer.recorder.calls import WatchedStorage
 from explorer.recorder.operations import tensors_in
 from explorer.recorder.walk import LiveNode
 from explorer.trace.model import Memory, ModuleInputs, Storage
 
 
 class _Found(Struct, eq=False, gc=False):
-    reference: "weakref.ref[torch.UntypedStorage]"
+    reference: weakref.ref[torch.UntypedStorage]
     size: int
     device: str
     cast: bool
@@ -23,10 +23,10 @@ class _Found(Struct, eq=False, gc=False):
     pinned: bool = False  # A reentrant checkpoint's input, which the recorder itself holds until the pass is filed.
 
 
-def watched(tensors: list[torch.Tensor]) -> list[WatchedStorage]:
-    """Their storages, without keeping them alive."""
-    storages = [tensor.untyped_storage() for tensor in tensors if internals.storage_address(tensor)]
-    return [WatchedStorage(weakref.ref(storage), storage.nbytes()) for storage in storages]
+def watched(tensors: list[torch.Tensor]) -> list[tuple[weakref.ref[torch.UntypedStorage], int]]:
+    """Their storages and sizes, without keeping them alive."""
+    storages = map(internals.storage_of, tensors)
+    return [(weakref.ref(storage), storage.nbytes()) for storage in storages if storage is not None]
 
 
 class Inventory:
@@ -49,7 +49,7 @@ class Inventory:
             return
         base = internals.base_of(tensor)
         whole = tensor if base is None else base
-        if isinstance(whole, torch.nn.Parameter):  # A frozen one.
+        if issubclass(type(whole), torch.nn.Parameter):  # A frozen one. Its isinstance() is slow.
             return
         found = self._found.get(address)
         if found is None:
@@ -89,18 +89,14 @@ class Inventory:
 
     def _module_inputs(self) -> tuple[ModuleInputs, ...]:
         ids = {id(found.reference): index for index, found in enumerate(self._found.values())}
-        saved: dict[str, set[int]] = {}
-        gone: dict[str, dict[int, int]] = {}
+        given: dict[str, dict[int, int]] = defaultdict(dict)
         for call in self._calls:
-            name = call.module.name or call.kind
             for reference, size in call.inputs:
-                if id(reference) in ids:
-                    saved.setdefault(name, set()).add(ids[id(reference)])
-                elif id(reference) in self._gone:
-                    gone.setdefault(name, {})[id(reference)] = size
-        inputs = [
-            ModuleInputs(name, tuple(saved.get(name, ())), sum(gone.get(name, {}).values())) for name in saved | gone
-        ]
+                given[call.module.name or call.kind][id(reference)] = size
+        inputs = []
+        for name, sizes in given.items():
+            saved = tuple([ids[key] for key in sizes if key in ids])
+            inputs.append(ModuleInputs(name, saved, sum([size for key, size in sizes.items() if key in self._gone])))
         return tuple(inputs)
 
 

@@ -11,7 +11,9 @@ import { largest } from "./tensors.js";
 
 // As in draw/labels.py, which sizes the boxes.
 const LINE_HEIGHT = 15;
+const TAG_PITCH = 7.25;
 const BOX_PADDING = 8;
+const ROOM_FOR_AMOUNT = 84; // A lens's, at the right of the tag.
 
 export class BoxView {
   /** @param {Store} store @param {PlacedBox} box */
@@ -108,8 +110,10 @@ export class BoxView {
     const mark = marks.find(({ outline }) => outline === "bold") ?? marks[0];
     element.dataset.outline = mark?.outline ?? "";
     this.tint.amounts = closed ? amountsAt(store, box.nodes) : [];
-    this.tag.setAttribute("y", this.tint.amounts.length ? -15 : -5); // Above the amount.
-    show(this.tag, [mark?.tag || (closed && box.nodes.includes(origin) && "born here")]);
+    const tag = mark?.tag || (closed && box.nodes.includes(origin) ? "born here" : "");
+    const end = this.tint.amounts.length ? box.width - ROOM_FOR_AMOUNT : Infinity;
+    this.tag.setAttribute("x", Math.min(10, end - TAG_PITCH * tag.length));
+    show(this.tag, [tag]);
   }
 
   /** What depends on the moment and the selection. @param {boolean} lit @param {Set<number>} hits */

@@ -39,7 +39,7 @@ class SavedTensors(Probe):
         elif self._inventory:
             self._inventory.add_nested(nodes)
         for live in nodes:
-            if live.tensor is None:
+            if internals.can_save(live.node.__class__):
                 self._read(backward, live, inventory)
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
