@@ -56,11 +56,11 @@ def redraw(page: Page, control: Locator, key: str = "") -> float:
 
 def presets(page: Page, url: str) -> None:
     sidebar = page.get_by_test_id("stSidebar")
-    for key in sorted(PRESETS, key="faults".__eq__):  # Warms the server, with pages that nothing below asks for.
+    for key in sorted(PRESETS, key="faults".__eq__):  # Warms the server, which then makes the default pages.
         page.goto(f"{url}/?preset={key}&seed=1")
         page.wait_for_selector(".viewer")
     say(
-        "preset change",
+        "preset change, to a default page that the server made ahead",
         [
             redraw(page, sidebar.get_by_text(preset.title, exact=True))
             for preset in reversed(PRESETS.values())
@@ -75,6 +75,10 @@ def presets(page: Page, url: str) -> None:
         ],
     )
     say("experiment", [redraw(page, sidebar.get_by_text(asked.question)) for asked in PRESETS["linear"].experiments])
+    for key in PRESETS:
+        page.goto(f"{url}/?preset={key}&seed=2")
+        page.wait_for_selector(".viewer .main-svg")
+        say(f"{key}, new seed", [redraw(page, sidebar.get_by_test_id("stNumberInputStepUp")) for _ in range(3)])
     for query in (
         "preset=linear",
         "preset=cosine-similarity",

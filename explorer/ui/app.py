@@ -63,7 +63,9 @@ def _preset_page(preset: Preset, given: Address) -> Page:
         link = playground.link(preset.source(settings))
         st.button("Edit this program", on_click=address.go, args=(link,), width="stretch")
     with st.spinner("Running PyTorch…"):
-        return pages.preset_page(preset, settings)
+        page = pages.preset_page(preset, settings)
+    pages.make_default_pages_soon()
+    return page
 
 
 @st.cache_resource(show_spinner=False)

@@ -1,5 +1,6 @@
 """Makes the viewer's data for a preset or a trace, and keeps the latest few within a memory limit."""
 
+import contextlib
 import functools
 import gc
 import hashlib
@@ -28,6 +29,7 @@ from explorer.trace import file as trace_file
 from explorer.trace.model import Trace
 
 MOST_CACHED_BYTES, MOST_CACHED = 32 * 2**20, 64
+SECONDS_BEFORE_WARMING = 3  # So that the first visitor's own page is drawn first.
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,30 @@ def _warm_up_playground() -> None:
 
 
 def preset_page(preset: Preset, settings: Settings) -> Page:
+    return _default_page(preset.key) if settings == preset.settings()[0] else _preset_page(preset, settings)
+
+
+@functools.cache
+def _default_page(preset: str) -> Page:
+    """Every visitor asks for these, so other pages must not push them out of the cache."""
+    return _preset_page(PRESETS[preset], PRESETS[preset].settings()[0])
+
+
+@functools.cache
+def make_default_pages_soon() -> None:
+    """One at a time, so that a visitor's page gets in between."""
+
+    def make_all() -> None:
+        with contextlib.suppress(RuntimeError):  # The server is shutting down.
+            for preset in PRESETS:
+                _default_page(preset)
+
+    timer = threading.Timer(SECONDS_BEFORE_WARMING, make_all)
+    timer.daemon = True
+    timer.start()
+
+
+def _preset_page(preset: Preset, settings: Settings) -> Page:
     def make() -> Page:
         trace = targets.run_preset(preset, settings)
         reference = targets.reference_run(preset, settings)
