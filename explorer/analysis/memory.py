@@ -18,7 +18,7 @@ class ModuleMemory:
     name: str
     kind: str
     size: int
-    checkpoint_frees: int | None  # Negative if it would cost memory. None if the pass did not free its graph.
+    checkpoint_frees: int | None  # Negative if it would cost memory. None if that is not known.
     outermost: bool
     node: int  # The one in it that holds the most.
 
@@ -86,7 +86,7 @@ class Holdings:
                 name=name,
                 kind=scope.kind,
                 size=sum(self.by_node[node] for node in nodes[name]),
-                checkpoint_frees=None if self.memory.retained or self.flow.event.failure else frees[name],
+                checkpoint_frees=frees.get(name),
                 outermost=scope.parent == ABSENT,
                 node=max(nodes[name], key=self.by_node.__getitem__),
             )
@@ -107,15 +107,20 @@ class Holdings:
         """The one that frees it. A node that never fires goes on holding it."""
         return max(storage.holders, key=lambda node: self.flow.fired.get(node, math.inf))
 
-    def _checkpoint_savings(self) -> Counter[str]:
-        """A checkpoint drops what only the module's own nodes hold, and holds on to the module's inputs instead."""
+    def _checkpoint_savings(self) -> dict[str, int]:
+        """A checkpoint drops what only the module's own nodes hold, and holds on to the module's inputs instead.
+
+        It is not known where those inputs were not seen, or where the pass did not show what else holds a storage.
+        """
+        if self.memory.retained or self.flow.event.failure:
+            return {}
         given = {inputs.module: set(inputs.saved) for inputs in self.memory.inputs}
-        savings = Counter({inputs.module: -inputs.unsaved for inputs in self.memory.inputs})
+        savings = {inputs.module: -inputs.unsaved for inputs in self.memory.inputs}
         for index, storage in enumerate(self.memory.storages):
             if storage.outlived:
                 continue
             for name in frozenset.intersection(*map(self._modules_around, storage.holders)):
-                if index not in given.get(name, ()):
+                if name in given and index not in given[name]:
                     savings[name] += storage.size
         return savings
 

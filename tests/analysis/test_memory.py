@@ -1,6 +1,5 @@
 """Saved bytes and checkpoint savings, against what plain PyTorch really keeps in memory."""
 
-import gc
 import weakref
 from pathlib import Path
 
@@ -12,9 +11,10 @@ from torch.utils.checkpoint import checkpoint
 
 from explorer.analysis.memory import fullest
 from explorer.analysis.run import Run
+from explorer.draw import tables
 from explorer.draw.reports import Reports
 from explorer.trace import file as trace_file
-from tests.support import plain, program, trace_of
+from tests.support import plain, preset_trace, program, trace_of
 
 MODELS = {
     "mlp": """
@@ -113,7 +113,6 @@ def test_a_checkpoint_frees_what_was_foretold(twins):
 
 def test_it_falls_as_the_storages_really_go():
     body = "x = torch.rand(100, requires_grad=True)\nloss = (x.exp().sin().tanh() * x[:1].cos()).sum()\n"
-    gc.collect()
     with Allocations() as allocations:
         loss = plain(program(body))["loss"]
     seen, nodes = [], [loss.grad_fn]
@@ -189,6 +188,23 @@ def test_scripts_that_could_mislead(body, total, left, remark):
 def test_a_kept_graph_gets_no_estimate():
     holdings = holdings_of(MODELS["mlp"] + "model(x).sum().backward(retain_graph=True)")
     assert {module.checkpoint_frees for module in holdings.by_module()} == {None}
+
+
+def test_a_module_whose_inputs_were_not_seen_gets_no_estimate():
+    holdings = holdings_of("""
+        class Keyed(nn.Module):
+            def forward(self, batch):
+                return batch["x"].sin()
+        Keyed()({"x": torch.rand(9, requires_grad=True).neg()}).sum().backward()
+    """)
+    assert [(module.size, module.checkpoint_frees) for module in holdings.by_module()] == [(36, None)]
+
+
+def test_the_strategies_tab_shows_a_summed_loss_holding_every_step():
+    traces = {name: preset_trace("linear", strategy=name, steps=4) for name in ("in-place", "summed-loss")}
+    summed, in_place = tables.strategies(traces).sections[1].chart["data"]
+    assert summed["name"] == "summed-loss"
+    assert max(summed["y"]) == 4 * max(in_place["y"]) == 4 * (32 * 16 + 32 + 1) * 4  # x, the error and its norm.
 
 
 def test_the_old_total_of_format_1_is_never_shown():

@@ -14,7 +14,8 @@ def memory(run: Run, everything: bool) -> list[Line]:
     holdings = fullest(run)
     if holdings is None:
         return []
-    heading = f"Saved for backward: {words.byte_size(holdings.total)} in pass {holdings.flow.event.number:,}, without parameters"
+    total = words.byte_size(holdings.total)
+    heading = f"Saved for backward: {total} in pass {holdings.flow.event.number:,}, without parameters"
     if everything or holdings.total >= WORTH_LISTING:
         rows = [*_where(holdings, None if everything else FEW_ROWS), *memory_words.remarks(holdings)]
     else:
