@@ -120,7 +120,8 @@ def _parse_code(query: str) -> str:
 def run_preset(preset: Preset, settings: Settings, options: Options = ALL_PASSES) -> Trace:
     from explorer.runners.programs import run_source
 
-    return run_source(preset.source(settings), dataclasses.replace(options, title=f"{preset.key}.py"))
+    terms = options.terms or preset.measures_terms
+    return run_source(preset.source(settings), dataclasses.replace(options, title=f"{preset.key}.py", terms=terms))
 
 
 def reference_run(preset: Preset, settings: Settings, options: Options = ALL_PASSES) -> Trace | None:

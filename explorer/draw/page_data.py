@@ -24,6 +24,7 @@ from explorer.draw.schema import Row, Rows, Shown, rows
 from explorer.draw.stop_data import Stop, event_key, opening_stop, stop_data
 from explorer.draw.tab_data import Tab
 from explorer.draw.tensor_data import Form, TensorRow, Tensors
+from explorer.draw.term_data import TERMS_TAB, TermViews
 from explorer.draw.theme import THICKEST, THINNEST
 from explorer.draw.training_data import Training, training_data
 from explorer.trace.model import Event, Pass, Trace
@@ -106,7 +107,8 @@ def page_of(
     blamed = {leaf for finding in findings for leaf in finding.leaves}
     listed = sorted({*frames, *blamed}, key=lambda leaf: (trace.leaves[leaf].born, leaf))
     leaves = {leaf: leaf_data(run, leaf, frames.get(leaf, []), findings, events, tensors) for leaf in listed}
-    lenses = [*given_lenses, *memory_lens(run, stop_of)]
+    terms = TermViews(run, stops)
+    lenses = [*given_lenses, *memory_lens(run, stop_of), *terms.lenses()]
 
     return Page(
         title=title or trace.title,
@@ -128,13 +130,13 @@ def page_of(
         stops=stops,
         event_key=event_key(events),
         opening_stop=opening_stop(events),
-        opening_tab="full-batch" if judged else "gradient",
+        opening_tab=TERMS_TAB if terms.any_measured else "full-batch" if judged else "gradient",
         leaves=leaves,
         leaf_order=listed,
         main_leaf=main_leaf(run, frames),
         charts={**charts.templates(), "overview": charts.overview(trace, listed)},
         overview_columns=rows(_overview_columns(trace, events)),
-        tabs=tables.full_batch(judged, stop_of),
+        tabs=[*tables.full_batch(judged, stop_of), *terms.tabs()],
         lenses=lenses,
         training=training_data(trace, findings, events),
         tensors=rows(tensors.rows),

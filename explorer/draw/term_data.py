@@ -8,7 +8,7 @@ from explorer.analysis import words
 from explorer.analysis.loss_terms import Measured, Split, SummedLoss, summed_losses
 from explorer.analysis.run import Run
 from explorer.draw import term_charts, term_words
-from explorer.draw.lens_data import Lens, LensPass, Note, OtherGradients
+from explorer.draw.lens_data import Lens, LensPass, OtherGradients
 from explorer.draw.picture import size_range
 from explorer.draw.schema import rows
 from explorer.draw.stop_data import PassStop, Stop
@@ -54,7 +54,7 @@ class TermViews:
         return sections
 
     def _terms(self, loss: SummedLoss) -> Section:
-        table = [["Term", "Weight", "Value", "Adds"]]
+        table = [["Term", "Weight", "Value", "Weighted"]]
         table += [[name, *term_words.figures(loss, term)] for term, name in enumerate(loss.names)]
         jumps = {term + 1: self._jump(loss, term) for term in range(len(loss.names))}
         texts = term_words.remarks(loss)
@@ -103,7 +103,6 @@ class TermViews:
                 title=f"Term: {name if len(name) <= LONGEST_TITLE else name[: LONGEST_TITLE - 1] + '…'}",
                 passes=measured,
                 absent=f"`{name}` was not measured alone in this pass, so this is the whole gradient.",
-                outlines=[("bold", "the term")],
                 tab="Shares",
             )
             for name, measured in passes.items()
@@ -124,7 +123,6 @@ class TermViews:
         return LensPass(
             stops=[index],
             caption=f"The gradient of `{name}` alone, with its weight: norm {norm}{share}.",
-            notes=rows([Note(event.loss_terms[term].node, "", outline="bold")]),
             gradients=OtherGradients(rows(firings), size_range(sent)),
             sections=sections,
         )

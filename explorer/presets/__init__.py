@@ -2,9 +2,10 @@
 
 from explorer.presets.basics import COSINE, LINEAR, MATMUL, SIGMOID
 from explorer.presets.faults import FAULTS
+from explorer.presets.loss_terms import TWO_TERMS
 from explorer.presets.preset import Preset
 from explorer.presets.training import FULL_BATCH, TRANSFORMER
 
 PRESETS: dict[str, Preset] = {
-    preset.key: preset for preset in (LINEAR, SIGMOID, COSINE, MATMUL, FULL_BATCH, FAULTS, TRANSFORMER)
+    preset.key: preset for preset in (LINEAR, SIGMOID, COSINE, MATMUL, FULL_BATCH, FAULTS, TWO_TERMS, TRANSFORMER)
 }

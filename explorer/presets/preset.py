@@ -61,6 +61,7 @@ class Preset:
     experiments: tuple[Experiment, ...] = ()
     editable: bool = False  # The Playground accepts its programs.
     reference: Callable[[Settings], Settings | None] = lambda settings: None  # Of a run A to compare this one with.
+    measures_terms: bool = False  # It is recorded as with --terms.
 
     def settings(self, given: Mapping[str, str] | None = None) -> tuple[Settings, list[str]]:
         """The value of every control, and the keys of given values that were bad and fell back to the default."""

@@ -36,7 +36,6 @@ from explorer.recorder.probes.python_nodes import PythonNodes
 from explorer.recorder.probes.saved import SavedTensors
 from explorer.recorder.probes.settings import Settings
 from explorer.recorder.probes.steps import Steps
-from explorer.recorder.probes.term_names import TermNames
 from explorer.recorder.probes.terms import Terms
 from explorer.recorder.probes.unwrapping import Unwrapping
 from explorer.recorder.probes.values import ForwardValues
@@ -50,7 +49,6 @@ _requires_grad = operator.attrgetter("requires_grad")
 
 def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Probe]:
     lifetime, values, writes = Lifetime(scene), ForwardValues(scene), Writes(scene)
-    term_names = TermNames(scene)
     return [
         Origins(scene),
         PythonNodes(scene, watch_this_thread),
@@ -64,8 +62,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         Edges(scene),
         HigherOrder(scene, values),
         LeafGradients(scene),
-        term_names,
-        LossTerms(scene, term_names),
+        LossTerms(scene),
         Models(scene),
         NonFiniteValues(scene, values),
         Broadcasts(scene),

@@ -62,8 +62,12 @@ def shape_of(live: LiveNode) -> list[int]:
         return [0, 0]
 
 
+def size_of(live: LiveNode) -> int:
+    return math.prod(shape_of(live))
+
+
 def is_number(live: LiveNode) -> bool:
-    return math.prod(shape_of(live)) == 1
+    return size_of(live) == 1
 
 
 def scales(live: LiveNode) -> bool:

@@ -185,6 +185,7 @@ def _products(at_leaf: _AtLeaf, count: int) -> list[list[float]]:
     with np.errstate(all="ignore"):
         scales = np.where(norms == 0, 0, norms / np.sqrt(directions.diagonal()))
         products[np.ix_(at_leaf.terms, at_leaf.terms)] = directions * np.outer(scales, scales)
+        products[at_leaf.terms, at_leaf.terms] = norms**2  # An infinite gradient has a norm, but no direction.
     return list(products.tolist())
 
 

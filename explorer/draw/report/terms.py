@@ -13,6 +13,8 @@ MOST_PAIRS = 3
 
 def loss_terms(run: Run, everything: bool) -> list[Line]:
     trace, losses = run.trace, summed_losses(run)
+    if trace.terms_asked and not losses:
+        return section("Loss terms", ["No loss was seen to be a sum, so there were no terms to measure."])
     shown = losses if everything else losses[:MOST_LOSSES]
     lines: list[Line] = []
     for loss in shown:
@@ -31,7 +33,7 @@ def _terms(trace: Trace, loss: SummedLoss) -> list[str]:
     for index, (name, term) in enumerate(zip(loss.names, loss.terms)):
         weight, own, weighted = term_words.figures(loss, index)
         parts = [name, trace.where(term.place), f"weight {weight}", f"value {own}"]
-        rows.append(" · ".join(parts if weighted == own else [*parts, f"adds {weighted}"]))
+        rows.append(" · ".join(parts if weighted == own else [*parts, f"weighted {weighted}"]))
     return rows + term_words.remarks(loss)
 
 

@@ -3,20 +3,23 @@
 import math
 from typing import Any, NamedTuple
 
+import torch
+
 from explorer.recorder import internals, sums
 from explorer.recorder.backward import Backward
 from explorer.recorder.operations import ADDITIONS
 from explorer.recorder.probe import NewNodes, Operation, Probe
-from explorer.recorder.probes.term_names import Named, TermNames
 from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
 from explorer.recorder.sums import Edge, Part
+from explorer.recorder.term_names import Named, TermNames
 from explorer.recorder.term_passes import TermPasses
 from explorer.recorder.walk import LiveNode
 from explorer.trace.model import ABSENT, LossTerm, PlaceId, Summary, TermSample
 from explorer.trace.term_history import TermHistory
 
 MOST_TERMS = 12  # Any more count as one.
+_ADDERS = ADDITIONS | {"stack", "cat"}
 
 
 class _Piece(NamedTuple):
@@ -32,35 +35,54 @@ _Terms = dict[tuple[str, PlaceId], list[_Piece]]
 class LossTerms(Probe):
     """It reads the facts of the probes that come before it."""
 
-    def __init__(self, scene: Scene, names: TermNames) -> None:
+    def __init__(self, scene: Scene) -> None:
         self._scene = scene
-        self._names = names
+        self._names = TermNames(scene)
         self._history = TermHistory(scene.log)
         self._passes = TermPasses(scene) if scene.options.terms else None
         self._key = object()
+        self._adds_terms: dict[PlaceId, bool] = {}  # Any other addition is looked at only until the next pass.
+        self._tried: set[PlaceId] = set()
         self._terms: _Terms = {}
         self._totals: dict[Edge, Reading] = {}
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
-        """Terms with a value for each item are totalled here, since only a sample of those values is kept."""
-        if operation.name not in ADDITIONS or nodes[0][0].dim() != 1 or len(operation.sources) != 2:
+        if operation.name not in _ADDERS:
             return
-        origin = self._scene.origin(nodes[0][1])
-        if origin is None or origin.role != "written" or any(tensor.is_leaf for tensor in operation.sources):
+        result, node = nodes[0]
+        origin = self._scene.origin(node) if result.dim() <= 1 else None
+        if origin is None or not self._adds_terms.get(origin.place, True):
             return
-        if not all(map(internals.is_ordinary, operation.sources)) or internals.is_capturing(nodes[0][0].device):
-            return
-        with internals.measuring():  # Added in place, the first is no more.
-            totals = [tensor.detach().float().sum() for tensor in operation.sources[bool(operation.written) :]]
-        nodes[0][1].metadata[self._key] = dict(zip((1, 0), map(self._scene.meter.value, reversed(totals))))
+        self._tried.add(origin.place)
+        self._names.added(node, origin)
+        if operation.name in ADDITIONS and result.dim() == 1 and len(operation.sources) == 2:
+            self._note_totals(operation, node)
+
+    def _note_totals(self, operation: Operation, node: internals.Node) -> None:
+        """For terms with a value for each item, since only a sample of those values is kept."""
+        totals = node.metadata[self._key] = {}
+        for slot, tensor in enumerate(operation.sources):
+            overwritten = slot == 0 and operation.written
+            if overwritten or not internals.is_ordinary(tensor) or internals.is_capturing(tensor.device):
+                continue
+            with internals.measuring():
+                total = tensor.detach().sum(dtype=torch.promote_types(tensor.dtype, torch.float32))
+            totals[slot] = self._scene.meter.value(total)
 
     def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
         call, roots = backward.call, backward.walk.roots
         if backward.nested or len(roots) != 1 or call.loss() is None or internals.inside_transform():
             return
-        found = None if call.kind == "grad" and call.create_graph else sums.take_apart(roots[0])
+        if call.kind == "grad" and call.create_graph:  # A derivative inside the loss, as in a PINN.
+            return
+        while self._tried:
+            self._adds_terms.setdefault(self._tried.pop(), False)
+        found = sums.take_apart(roots[0])
         if not found:
             return
+        self._adds_terms |= {part.edge.parent.origin.place: True for part in found.parts}
+        leaves = [live.tensor for live in nodes if live.tensor is not None]
+        self._scene.leaves.find_names(leaves, list(backward.walk.calls))  # One may be a term itself.
         terms = self._grouped(found.parts)
         computed = [pieces for pieces in terms.values() if pieces[0].named.edge.child.tensor is None]
         # Arithmetic on single numbers, as in a first lesson, is full of sums that nobody calls a loss.
@@ -134,7 +156,7 @@ class _Figures:
         gradient = self._gradient(edge)
         if gradient is None or not piece.part.averaged or sums.is_number(edge.child):
             return gradient
-        return float(f"{gradient * math.prod(sums.shape_of(edge.child)):.6g}")  # 1 / n was rounded.
+        return float(f"{gradient * sums.size_of(edge.child):.6g}")  # 1 / n was rounded.
 
     def _gradient(self, edge: Edge) -> float | None:
         """None unless all its items get the same."""

@@ -10,19 +10,14 @@ from typing import NamedTuple
 import torch
 
 from explorer.recorder import internals, sums
-from explorer.recorder.backward import Backward
-from explorer.recorder.calls import Call
-from explorer.recorder.operations import ADDITIONS
-from explorer.recorder.probe import NewNodes, Operation, Probe
+from explorer.recorder.calls import Origin
 from explorer.recorder.scene import Scene
 from explorer.recorder.sums import Edge, Part
 from explorer.recorder.variables import variables
 from explorer.recorder.walk import LiveNode
 from explorer.trace.model import NOWHERE, PlaceId
 
-MOST_SEARCHES = 32  # Between one pass and the next.
 MOST_KEYS = 64
-_ADDERS = ADDITIONS | {"stack", "cat"}
 # What a learned weight is made with, as in `exp(-s)` or `1 / (2 * sigma[0] ** 2)`.
 _WEIGHT_MAKING = {
     *("AccumulateGrad", "Select", "Unbind", "Neg", "Add", "Mul", "Div", "Reciprocal", "Pow", "Exp"),
@@ -41,32 +36,18 @@ class _Alias(NamedTuple):
     is_key: bool  # In a dict, which may hold the term with its weight.
 
 
-class TermNames(Probe):
+class TermNames:
     """A node knows the variable that it was first assigned to. Other names are looked for as it is added."""
 
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._key = object()
-        self._plain_places: set[PlaceId] = set()  # Additions where the search found nothing new.
-        self._useful_places: set[PlaceId] = set()
-        self._searches = 0
-        self._calls: dict[Call, None] = {}
+        self._has_aliases: dict[PlaceId, bool] = {}  # An addition that had none at first is not searched again.
 
-    def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
-        if operation.name not in _ADDERS or nodes[0][0].dim() > 1:
-            return
-        origin = self._scene.origin(nodes[0][1])
-        if origin is None or origin.place in self._plain_places or self._searches >= MOST_SEARCHES:
-            return
-        self._searches += 1
-        if self._search(nodes[0][1], self._scene.places.places[origin.place].code, origin.name):
-            self._useful_places.add(origin.place)
-        elif origin.place not in self._useful_places:
-            self._plain_places.add(origin.place)
-
-    def pass_began(self, backward: Backward) -> None:
-        self._searches = 0
-        self._calls = backward.walk.calls
+    def added(self, adder: internals.Node, origin: Origin) -> None:
+        if self._has_aliases.get(origin.place, True):
+            found = self._search(adder, self._scene.places.places[origin.place].code, origin.name)
+            self._has_aliases.setdefault(origin.place, found)
 
     def _search(self, adder: internals.Node, code: str, total: str) -> bool:
         """Whether any operand turned out to have another name."""
@@ -103,7 +84,6 @@ class TermNames(Probe):
     def _variable(self, live: LiveNode, part: Part) -> str:
         """The `loss` of `loss = mse(...)` is no name for a term once `loss += penalty` follows."""
         if live.tensor is not None:
-            self._scene.leaves.find_names([live.tensor], list(self._calls))
             return self._scene.leaves.known(live.tensor).name
         alias = live.metadata.get(self._key)
         name = alias.name if alias else live.origin.name
@@ -185,7 +165,7 @@ def _through_factors(edge: Edge) -> Iterator[Edge]:
         if live.uses != 1:
             return
         inner = sums.edges_of(live) if sums.scales(live) else _beside_learned_weight(live)
-        if len(inner) != 1 or sums.shape_of(inner[0].child) != sums.shape_of(live) and not sums.is_number(live):
+        if len(inner) != 1 or sums.size_of(inner[0].child) != sums.size_of(live):
             return
         edge = inner[0]
 
