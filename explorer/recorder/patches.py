@@ -81,6 +81,7 @@ def _module_call(watcher: Watcher, original: Wrapper) -> Wrapper:
         if not watcher.full or not (compiled or torch.is_grad_enabled()):
             return original(self, *args, **kwargs)
         outer, first = watcher.enter_module(self), internals.next_sequence_number()
+        watcher.tell("module_given", args, kwargs)
         try:
             if compiled:
                 with internals.mode_lifted(watcher.mode):
