@@ -109,6 +109,9 @@ class Retention:
             self._full_passes += 1
             closed.since_step = closed.event.number - self._last_step
             self._judge(closed, closed.event)
+            if closed.event.term_gradients:  # Only a few passes have them.
+                closed.keep = True
+                closed.worth = max(closed.worth, Worth.CONTEXT)
             if closed.steps:
                 self._last_step = closed.event.number
         closed.keep |= self._full_passes <= FIRST
