@@ -6,6 +6,7 @@ import { button, h, prose, show, svg } from "./dom.js";
 import { nodesIn } from "./geometry.js";
 import { lensLines } from "./lensview.js";
 import { aboutOperation } from "./operation.js";
+import { parametersCard } from "./parameters.js";
 import { number } from "./tensors.js";
 
 /** @import { Pick, Picker } from "./cards.js" */
@@ -125,6 +126,7 @@ function aboutGroup(store, id) {
       "div.cards",
       {},
       repeatsCard(acrossRepeats(store, id)),
+      parametersCard(store, nodes),
       value && card(store, "", "value", value),
       operations.length <= MOST_STEPS_LISTED && nodesCard(store, "work out a step", operations),
       ...linkCards(store, entering, "in", "source"),

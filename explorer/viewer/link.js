@@ -1,6 +1,6 @@
 // Keeps the viewer and the address bar in step. A new moment replaces the last, so stepping adds nothing to the history.
 import { h } from "./dom.js";
-import { MOMENT_KEYS, momentOf, restore } from "./moments.js";
+import { complaint, MOMENT_KEYS, momentOf, restore, TIME } from "./moments.js";
 
 /** @import { Linked, Moment } from "./moments.js" */
 
@@ -41,8 +41,10 @@ export function followLink(viewer, root, home, gone) {
     restoring = false;
     written = momentOf(viewer);
     tab = store.tab;
-    notices.replaceChildren(...bad.map(badKeyNotice));
-    return Object.fromEntries(Object.entries(isOwn ? given : {}).filter(([key]) => !bad.includes(key)));
+    notices.replaceChildren(...bad.map((key) => h("p.notice", {}, complaint(key, asked[key]))));
+    const good = Object.fromEntries(Object.entries(isOwn ? given : {}).filter(([key]) => !bad.includes(key)));
+    // For a moment past the end, the address takes the one on show.
+    return isOwn && bad.includes("at") && TIME.test(asked.at) ? { ...good, at: written.at } : good;
   };
   const settle = () => {
     const moment = momentOf(viewer);
@@ -90,9 +92,4 @@ function replaceAddress(moment, run) {
     for (const [key, word] of Object.entries(moment)) address.searchParams.set(key, word);
   }
   history.replaceState({ run }, "", address);
-}
-
-/** @param {string} key */
-function badKeyNotice(key) {
-  return h("p.notice", {}, `The link's value for “${key}” is not valid, so the default is shown.`);
 }

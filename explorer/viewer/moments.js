@@ -12,19 +12,24 @@ import { hasTab, isFollowing } from "./live.js";
  * @typedef {object} LinkKey
  * @property {(viewer: Linked) => string} read Its word, or "" for the default.
  * @property {(viewer: Linked, word: string) => boolean} apply False for a bad word.
+ * @property {(word: string) => string | false} [instead] What a bad word leads to, if not the default.
  * @property {string} [usual] The default's word, where it has one.
  */
+
+export const TIME = /^(\d+)(?:\.(f?)(\d+))?$/;
+const OLD_GROUP = /^-\d+$/; // As the first release named a group. That number would now be another's.
+const REGROUPED = "because this version groups the nodes differently, so nothing is selected";
 
 /** In the order in which they are applied. `MOMENT` in ui/address.py names the same keys. @type {Record<string, LinkKey>} */
 const LINK_KEYS = {
   lens: { read: lensWord, apply: applyLens },
   finding: { read: findingWord, apply: applyFinding },
-  at: { read: timeWord, apply: applyTime },
+  at: { read: timeWord, apply: applyTime, instead: (word) => TIME.test(word) && "so the nearest moment is shown" },
   reshapes: choiceKey("hideReshapes", { shown: false, hidden: true }),
   form: choiceKey("form", { graph: "graph", tree: "tree" }),
   open: { read: openWord, apply: applyOpen },
   leaf: { read: leafWord, apply: applyLeaf },
-  node: { read: ({ store }) => `${store.selected ?? ""}`, apply: applyNode },
+  node: { read: nodeWord, apply: applyNode, instead: (word) => OLD_GROUP.test(word) && REGROUPED },
   tab: { read: tabWord, apply: applyTab },
 };
 
@@ -52,6 +57,11 @@ export function restore(viewer, moment) {
   if (urgent && !time && !moment.node && !store.lens) store.chooseFinding(urgent);
   else if (page.error && !time) store.showPlace(page.error.place);
   return MOMENT_KEYS.filter((key) => moment[key] && !LINK_KEYS[key].apply(viewer, moment[key]));
+}
+
+/** @param {string} key @param {string} word A bad one. */
+export function complaint(key, word) {
+  return `The link's value for “${key}” is not valid, ${LINK_KEYS[key].instead?.(word) || "so the default is shown"}.`;
 }
 
 /** For a field of the store with a few values. The first is the default. @param {keyof Store} field @param {object} byWord */
@@ -104,21 +114,21 @@ function timeWord({ store }) {
   return store.tick < store.ticks(store.stop) ? `${store.stop}.${store.tick}` : `${store.stop}`;
 }
 
-/** Null if the run has no such moment. @param {Store} store @param {string} word */
+/** The nearest moment that the run has. Null if the word names none. @param {Store} store @param {string} word */
 function timeOf(store, word) {
-  const [, digits, forward, count] = word.match(/^(\d+)(?:\.(f?)(\d+))?$/) ?? [];
-  const stop = Number(digits);
-  if (!digits || stop >= Math.max(store.page.stops.length, 1)) return null;
+  const [, digits, forward, count] = word.match(TIME) ?? [];
+  if (!digits) return null;
+  const stop = Math.min(Number(digits), Math.max(store.page.stops.length - 1, 0));
   const last = forward ? -1 : store.ticks(stop);
   const tick = count ? (forward ? store.firstTick(stop) : 0) + Number(count) : last;
-  return tick <= last ? { stop, tick } : null;
+  return { stop, tick: Math.min(tick, last), exact: stop === Number(digits) && tick <= last };
 }
 
 /** @param {Linked} viewer @param {string} word */
 function applyTime({ store }, word) {
   const time = timeOf(store, word);
   if (time) store.go(time.stop, time.tick);
-  return Boolean(time);
+  return Boolean(time?.exact);
 }
 
 /** The open groups, once they are not those that the view starts with. @param {Linked} viewer */
@@ -151,10 +161,16 @@ function applyLeaf({ store }, word) {
   return leaf in store.page.leaves;
 }
 
+/** "3" is node 3, and "g3" is group 3. @param {Linked} viewer */
+function nodeWord({ store: { selected } }) {
+  return selected !== null && selected < 0 ? `g${~selected}` : `${selected ?? ""}`;
+}
+
 /** @param {Linked} viewer @param {string} word */
 function applyNode({ store }, word) {
-  const part = wholeNumber(word);
-  if (part === ~0 || Number.isNaN(part) || !store.has(part)) return false;
+  const [, isGroup, digits] = word.match(/^(g?)(\d{1,9})$/) ?? [];
+  const part = isGroup ? ~Number(digits) : Number(digits);
+  if (!digits || part === ~0 || !store.has(part)) return false;
   if (store.finding) store.set({ selected: part, reveals: store.reveals + 1 });
   else store.select(part, true);
   return true;

@@ -159,6 +159,14 @@ def test_a_unet_has_each_number_on_one_edge_and_parameters_in_its_crowded_boxes(
     shown = crowded.locator(".gradient").first.text_content().strip("∇ ‖")
     assert float(shown) == pytest.approx(parameter.grad.norm().item(), rel=0.05)
 
+    total = int(re.search(r"of (\d+) params", crowded.text_content())[1])
+    crowded.locator(".title").click()
+    rows = page.locator(".inspector .parameters .code")
+    expect(rows).to_have_count(total)
+    for name, norm in (row.split("∇") for row in rows.all_text_contents()):
+        parameter = real.get_parameter(name.removeprefix("model."))
+        assert float(norm.strip(" ‖")) == pytest.approx(parameter.grad.norm().item(), rel=0.05, abs=1e-6)
+
 
 def test_a_number_on_a_short_edge_leaves_its_arrow_in_sight(view):
     page = view(preset_trace("linear"))

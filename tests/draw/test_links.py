@@ -40,10 +40,28 @@ def test_a_link_holds_all_that_was_chosen(transformer, visit):
 
 
 def test_each_bad_word_gets_a_notice_and_the_default(transformer, visit):
-    page = visit(f"{transformer}?at=0.99999&node=x&leaf=999&open=0.999&form=cloud&reshapes=1&finding=-1")
+    page = visit(f"{transformer}?at=soon&node=x&leaf=999&open=0.999&form=cloud&reshapes=1&finding=-1")
     expect(page.locator(".notice", has_text="is not valid")).to_have_count(7)
     expect(page).to_have_url(transformer)
     expect(page.locator(".caption")).to_have_text(visit(transformer).locator(".caption").text_content())
+
+
+def test_a_moment_past_the_end_is_the_last(transformer, visit):
+    page = visit(f"{transformer}?at=99")
+    expect(page.locator(".notice")).to_contain_text("the nearest moment is shown")
+    last = page.evaluate("document.querySelector('.viewer').store.page.stops.length - 1")
+    expect(page).to_have_url(f"{transformer}?at={last}")
+    expect(page.locator(".caption")).to_contain_text("step 1")
+
+
+def test_a_group_is_linked_but_not_by_the_first_releases_number(transformer, visit):
+    page = visit(f"{transformer}?at=0&node=-3")
+    expect(page.locator(".notice")).to_contain_text("groups the nodes differently")
+    expect(page.locator(".box.selected")).to_have_count(0)
+    page.locator('.box[aria-label^="model.head,"]').dispatch_event("click")
+    expect(page).to_have_url(re.compile(r"node=g\d"))
+    page.reload()
+    expect(page.locator(".inspector h2")).to_have_text("model.head")
 
 
 def test_the_first_play_plays_the_faulty_pass(transformer, visit):
