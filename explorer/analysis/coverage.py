@@ -1,6 +1,7 @@
 """What of a run was not seen. Only when that is nothing may a report say that there are no faults."""
 
 from explorer.analysis import words
+from explorer.analysis.custom_backwards import unchecked
 from explorer.trace.model import Gap, Trace
 
 
@@ -16,6 +17,7 @@ def unseen(trace: Trace) -> list[str]:
         found.append(f"the inside of {words.count(light, 'lightly watched pass')}")
     if left_out:
         found.append(f"the inside of {words.count(left_out, 'pass')} kept as norms")
+    found += unchecked(trace)
     if trace.notices:
         found.append("what the notices name")
     return found

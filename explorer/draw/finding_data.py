@@ -9,6 +9,7 @@ from explorer.trace.model import ABSENT, Pass, Trace
 
 _NON_FINITE = "non-finite"  # It is about one pass's numbers, where any other is about a graph.
 _MISMATCH = "accumulation-mismatch"
+_SEEN_AT_NODE = (_NON_FINITE, "wrong-backward")
 _SEEN_OVER_RUN = ("no-update",)
 
 
@@ -43,7 +44,7 @@ def finding_data(trace: Trace, finding: Found, stop_of: dict[int, int], judged: 
         cut=finding.cut,
         library=trace.places[finding.place].library,
         tab="full-batch" if finding.kind == _MISMATCH and judged else "gradient",
-        inspected=finding.kind == _NON_FINITE,
+        inspected=finding.kind in _SEEN_AT_NODE,
         over_run=finding.kind in _SEEN_OVER_RUN,
         urgent=finding.severity != "note" or finding.kind == _MISMATCH,
     )

@@ -12,6 +12,7 @@ from explorer.analysis.tracks import timeline, tracks
 from explorer.analysis.training import positions
 from explorer.analysis.verdicts import verdicts
 from explorer.draw import charts, header_data, source_data, tables, text
+from explorer.draw.check_data import BackwardCheck, check_data
 from explorer.draw.finding_data import Finding, finding_data
 from explorer.draw.graph_data import Graph, graph_data
 from explorer.draw.layout_data import Layout, SentLayouts
@@ -53,6 +54,7 @@ class Page(Shown, frozen=True):
     places: Rows[source_data.Place]
     graphs: dict[int, Graph]
     rules: RuleBook
+    checks: list[BackwardCheck]
     layouts: list[Layout]
     edge_widths: tuple[float, float]
     stops: list[Stop]
@@ -125,6 +127,7 @@ def page_of(
         places=rows(source_data.places(trace)),
         graphs=graphs,
         rules=rule_data(flows),
+        checks=check_data(run),
         layouts=layouts.all,
         edge_widths=(THINNEST, THICKEST),
         stops=stops,

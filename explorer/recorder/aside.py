@@ -1,8 +1,10 @@
 """Extra work with the user's code, which neither the recorder nor the program's random numbers may notice."""
 
 import contextlib
+import functools
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,15 +27,35 @@ def aside(scene: Scene) -> Iterator[None]:
 
 @contextlib.contextmanager
 def random_state_kept() -> Iterator[None]:
-    """That of Python, of NumPy, and of torch on the CPU and on each device that is in use."""
     with contextlib.ExitStack() as undo:
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state(legacy=False))
-        undo.callback(torch.set_rng_state, torch.get_rng_state())
-        for device in _devices_in_use():
-            module = torch.get_device_module(device.type)
-            undo.callback(module.set_rng_state, module.get_rng_state(device), device)
+        for read, write in _generators():
+            undo.callback(write, read())
         yield
+
+
+def random_states() -> list[Any]:
+    return [read() for read, _ in _generators()]
+
+
+def same_state(one: Any, other: Any) -> bool:
+    """For the states of random generators, and for lists of them."""
+    if isinstance(one, dict):
+        return same_state(list(one.values()), list(other.values()))
+    if isinstance(one, list):
+        return len(one) == len(other) and all(map(same_state, one, other))
+    if isinstance(one, torch.Tensor):
+        return torch.equal(one, other)
+    return bool(np.array_equal(one, other) if isinstance(one, np.ndarray) else one == other)
+
+
+def _generators() -> Iterator[tuple[Callable[[], Any], Callable[[Any], None]]]:
+    """How to read and write the state of Python's, of NumPy's, and of torch's on the CPU and on each device in use."""
+    yield random.getstate, random.setstate
+    yield functools.partial(np.random.get_state, legacy=False), np.random.set_state
+    yield torch.get_rng_state, torch.set_rng_state
+    for device in _devices_in_use():
+        module = torch.get_device_module(device.type)
+        yield functools.partial(module.get_rng_state, device), functools.partial(module.set_rng_state, device=device)
 
 
 def _devices_in_use() -> list[torch.device]:

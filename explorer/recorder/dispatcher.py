@@ -19,6 +19,7 @@ from explorer.recorder.probes.batch_statistics import BatchStatistics
 from explorer.recorder.probes.broadcasts import Broadcasts
 from explorer.recorder.probes.changes import Changes
 from explorer.recorder.probes.constants import Constants
+from explorer.recorder.probes.custom_backwards import CustomBackwards
 from explorer.recorder.probes.cuts import Cuts
 from explorer.recorder.probes.edges import Edges
 from explorer.recorder.probes.freezes import Freezes
@@ -52,6 +53,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
     return [
         Origins(scene),
         PythonNodes(scene, watch_this_thread),
+        CustomBackwards(scene),
         values,
         Constants(scene),
         Terms(scene),

@@ -47,7 +47,9 @@ next_sequence_number: Callable[[], int] = _find("_C._autograd._get_sequence_nr")
 inside_transform: Callable[[], bool] = _find("_C._are_functorch_transforms_active")
 _outside_transforms = _find("_C._DisableFuncTorch")
 _outside_dispatch_modes = _find("_C._DisableTorchDispatch")
-_outside_autocast = _find("_C._DisableAutocast")
+outside_autocast = _find("_C._DisableAutocast")
+without_dispatch_modes = _find("utils._python_dispatch._disable_current_modes")
+_SchemaInfo = _find("_C._SchemaInfo")
 is_wrapped: Callable[[torch.Tensor], bool] = _find("_C._functorch.is_functorch_wrapped_tensor")
 _is_batched = _find("_C._functorch.is_legacy_batchedtensor")
 _unwrap = _find("_C._functorch.get_unwrapped")
@@ -79,7 +81,7 @@ class measuring:
     __slots__ = ("_guards",)
 
     def __enter__(self) -> None:
-        self._guards = _outside_transforms(), _outside_dispatch_modes(), _outside_autocast()
+        self._guards = _outside_transforms(), _outside_dispatch_modes(), outside_autocast()
         for guard in self._guards:
             guard.__enter__()
 
@@ -493,8 +495,25 @@ def repeatable_backward(node: Node) -> Callable[..., Any] | None:
     return function.vjp if backward is torch.autograd.Function.backward else backward
 
 
-def written_arguments(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-    """Those that an operator, as a dispatch mode sees it, writes to."""
-    declared = operator._schema.arguments
-    given = dict(zip((argument.name for argument in declared), args)) | kwargs
-    return [given.get(argument.name) for argument in declared if argument.alias_info and argument.alias_info.is_write]
+class EagerDispatchMode(torch.utils._python_dispatch.TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # That would import the compiler, which takes seconds.
+
+
+def storage_key(tensor: torch.Tensor) -> int:
+    """Equal for tensors that share their memory."""
+    return int(tensor.untyped_storage()._cdata if _has_storage(tensor) else tensor._cdata)
+
+
+def written_arguments(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments that a kernel may write to."""
+    return [args[at] if at < len(args) else kwargs.get(name) for at, name in _written_positions(kernel)]
+
+
+@functools.cache
+def _written_positions(kernel: Any) -> list[tuple[int, str]]:
+    info = _SchemaInfo(kernel._schema)  # Unlike the schema, it knows that batch norm updates its statistics.
+    return [
+        (at, argument.name) for at, argument in enumerate(kernel._schema.arguments) if info.is_mutable(argument.name)
+    ]

@@ -108,8 +108,11 @@ def _function_apply(watcher: Watcher) -> Wrapper:
             watcher.dispatcher.operation(Function("apply"), args, {}, result, first, sys._getframe())
 
     def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        bound = original.__get__(None, cls)
+        if (watcher.full or watcher.scene.options.check) and watcher.is_ours():
+            watcher.tell("applying", cls, functools.partial(bound, **kwargs), args)
         first = internals.next_sequence_number()
-        result = original.__get__(None, cls)(*args, **kwargs)
+        result = bound(*args, **kwargs)
         if watcher.full and watcher.is_ours():
             watcher.scene.guarded(applied, args, result, first)
         return result

@@ -1,5 +1,6 @@
 """What a probe is told, and when. It overrides only the callbacks that it needs."""
 
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -43,6 +44,9 @@ class Probe:
 
     def made_constants(self, operation: Operation) -> None:
         """An operation ran outside the graph."""
+
+    def applying(self, function: Any, apply: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        """A custom autograd.Function is about to run, as `apply(*args)`."""
 
     def detaching(self, tensor: torch.Tensor) -> None:
         """It is about to lose its graph in place."""

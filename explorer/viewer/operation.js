@@ -1,5 +1,6 @@
 // The inspector for an operation: its rule worked out, and the tensors that go into it.
 import { card, emptyCard, someCards, strikingElement } from "./cards.js";
+import { backwardCheck } from "./checks.js";
 import { h, prose } from "./dom.js";
 import { elementTexts, equationLine, formulaText, indexText, namedText, wordsText } from "./equations.js";
 import { sendersOf } from "./paths.js";
@@ -21,6 +22,7 @@ export function aboutOperation(store, node, { pick, choose }) {
     ? [...view.gradientsOut(choose), ...view.gradientsIn(), ...view.operands(), value]
     : [value, ...view.gradientsIn(), ...view.gradientsOut(choose), ...view.operands()];
   return [
+    backwardCheck(store, node),
     h("div.rule", {}, ...lines, words && h(lines.length ? "p.muted" : "p", {}, ...prose(words)), view.caveat()),
     view.pickedLine(),
     h("div.cards", {}, ...cards),

@@ -18,6 +18,26 @@
  */
 
 /**
+ * @typedef {object} BackwardCheck It is about the nodes that have this `op` and this `place`.
+ * @property {string} op
+ * @property {number} place
+ * @property {string} tone
+ * @property {string} label
+ * @property {string} why
+ * @property {ComparedElement[]} elements
+ * @property {string} footnote
+ */
+
+/**
+ * @typedef {object} ComparedElement
+ * @property {string} name
+ * @property {string} value
+ * @property {[string, string]} gradients The backward's, then that of finite differences.
+ * @property {[number, number]} bars The same, as signed shares of the largest in the table.
+ * @property {boolean} agrees
+ */
+
+/**
  * @typedef {object} Course
  * @property {CoursePoint[]} points
  * @property {number[]} picks The values that get a line.
@@ -346,6 +366,7 @@
  * @property {Place[]} places
  * @property {Record<number, Graph>} graphs
  * @property {RuleBook} rules
+ * @property {BackwardCheck[]} checks
  * @property {Layout[]} layouts
  * @property {[number, number]} edgeWidths
  * @property {(PassStop | OtherStop)[]} stops

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from explorer.analysis.coverage import unseen
+from explorer.analysis.custom_backwards import Judged, judged
 from explorer.analysis.loss_terms import Measured, Split, SummedLoss, measured, summed_losses
 from explorer.analysis.memory import Holdings, fullest, saved_bytes
 from explorer.analysis.run import Finding, Run
@@ -27,6 +28,7 @@ def report_json(process: Diagnosed, with_tree: bool) -> Json:
         "ignored": len(process.ignored),
         "unseen": unseen(trace),
         "stops": [_stop(trace, stop) for stop in stops(run)],
+        "custom_backwards": [_custom_backward(trace, one) for one in judged(run)],
         "accumulation": [_verdict(verdict) for verdict in verdicts(run)],
         "memory": _memory(fullest(run)),
         "summed_losses": _summed_losses(run),
@@ -137,6 +139,29 @@ def _finding(trace: Trace, finding: Finding) -> Json:
 
 def _stop(trace: Trace, stop: Stop) -> Json:
     return {"how": stop.how, **_at(trace, stop.place), "module": stop.module or None, "leaves": list(stop.leaves)}
+
+
+def _custom_backward(trace: Trace, one: Judged) -> Json:
+    row = one.row
+    return {
+        "name": row.name,
+        **_at(trace, row.place),
+        "verdict": one.answer,
+        "why": one.why,
+        "calls_tested": row.tested,
+        "dtype": row.dtype or None,
+        "input": row.input if one.differs else None,
+        "elements": [
+            {
+                "index": list(element.index),
+                "value": _number(element.value),
+                "backward": _number(element.backward),
+                "finite_differences": _number(element.measured),
+                "agrees": element.agrees,
+            }
+            for element in (row.elements if one.differs else ())
+        ],
+    }
 
 
 def _verdict(verdict: Verdict) -> Json:

@@ -6,7 +6,7 @@ from explorer.analysis import words
 from explorer.analysis.run import Run
 from explorer.analysis.stops import Stop, stops
 from explorer.draw import text
-from explorer.draw.report import course
+from explorer.draw.report import course, custom
 from explorer.draw.report.leaves import leaves, without_indices
 from explorer.draw.report.lines import Line, Toned, grouped, section, shortened
 from explorer.draw.report.memory import memory
@@ -32,6 +32,7 @@ def details(run: Run, with_tree: bool, everything: bool) -> list[list[Line]]:
     happened += course.steps(run, everything)
     happened += course.accumulation(run, everything)
     happened += _stops(run, everything)
+    happened += custom.backwards(run, everything)
     happened += memory(run, everything)
     return [happened, loss_terms(run, everything), leaves(run.trace, everything), *(_trees(run) if with_tree else ())]
 

@@ -1,0 +1,122 @@
+"""Tells, by measurement, a backward that differs from the derivative on purpose from one that is wrong."""
+
+import math
+
+import torch
+
+from explorer.recorder.checking.differences import Slope, random_like
+from explorer.recorder.checking.refusal import Refusal
+from explorer.recorder.checking.trial import Tensors, Trial, alike, finite
+from explorer.trace.model import CheckOutcome
+
+APPROXIMATION = 0.02  # A smaller error than this share of the gradient is only noted.
+SAME = 1e-5
+LARGE = -1024.0  # A power of two, so that scaling by it is exact.
+
+
+class Mismatch:
+    """An input whose gradient is not what finite differences give."""
+
+    def __init__(
+        self, trial: Trial, position: int, incoming: Tensors, slopes: list[Slope], generator: torch.Generator
+    ) -> None:
+        self._trial, self._position, self._incoming, self._generator = trial, position, incoming, generator
+        self._slopes = slopes
+        self._off = [slope for slope in slopes if not slope.agrees]
+        self._claimed = trial.backward(incoming)[position]
+
+    def outcome(self) -> CheckOutcome:
+        if self._claimed is None:
+            return "none"
+        if self._forward_is_identity():
+            return "identity"
+        if all(slope.measured == 0 for slope in self._slopes):
+            return "flat"
+        if self._trial.fewest_bytes <= 2:
+            return "low-precision"
+        if self._passes_through():
+            return "straight-through"
+        if any(self._jumps(position) for position in self._trial.inputs):
+            return "steps"
+        if all(slope.error < APPROXIMATION * slope.size for slope in self._off):
+            return "close"
+        scaled = self._trial.backward({at: gradient * LARGE for at, gradient in self._incoming.items()})
+        if alike(scaled[self._position], self._claimed, SAME) and finite(self._claimed).any():
+            return "final-loss" if self._right_for_one() else "ignores-incoming"
+        if not alike(scaled[self._position], self._claimed * LARGE, APPROXIMATION):
+            return "clipped"
+        if self._fills_flat_parts():
+            return "flat"
+        return "capped" if self._is_capped() else "wrong"
+
+    def _forward_is_identity(self) -> bool:
+        """Tried with every input moved, since a gain that starts at 1 looks the same."""
+        moved = {at: values + random_like(values, self._generator) for at, values in self._trial.inputs.items()}
+        given = moved[self._position].flatten()
+        return any(alike(output.flatten(), given, SAME) for output in self._outputs_at(moved).values())
+
+    def _passes_through(self) -> bool:
+        """Where the true gradient is its exact opposite, a minus sign was lost instead."""
+        if all(math.isclose(slope.claimed, -slope.measured, rel_tol=APPROXIMATION) for slope in self._off):
+            return False
+        return any(alike(self._claimed, gradient, SAME) for gradient in self._incoming.values())
+
+    def _jumps(self, position: int) -> bool:
+        """Halves a long move again and again, keeping the half with more change. Only at a jump does that stay."""
+        values = self._trial.inputs[position]
+        move = random_like(values, self._generator) * (finite(values).abs().mean() if values.any() else 1) / 3
+        wide = self._trial.forward_bytes == 8
+        low, high = 0.0, 1.0
+        below, above = self._trial.outputs, self._outputs_at({position: values + move})
+        changes = []
+        for _ in range(28 if wide else 14):
+            middle = (low + high) / 2
+            between = self._outputs_at({position: values + middle * move})
+            if _distance(below, between) >= _distance(between, above):
+                high, above = middle, between
+            else:
+                low, below = middle, between
+            changes.append(_distance(below, above))
+        rounding = (1e-9 if wide else 1e-5) * _distance(below, {at: 0 * output for at, output in below.items()})
+        last = changes[-12 if wide else -4 :]  # At a pole, they grow.
+        return min(last) > rounding and max(last) < 1.5 * min(last)
+
+    def _outputs_at(self, changed: Tensors) -> Tensors:
+        """Empty where the Function refuses inputs so far from its own."""
+        try:
+            return self._trial.forward(changed)
+        except Refusal as refusal:
+            if refusal.outcome != "raised":
+                raise
+            return {}
+
+    def _right_for_one(self) -> bool:
+        """A loss whose backward takes the incoming gradient to be 1."""
+        if sum(gradient.numel() for gradient in self._incoming.values()) != 1:
+            return False
+        weight = sum(float(gradient.sum()) for gradient in self._incoming.values())
+        return all(slope._replace(claimed=slope.claimed * weight).agrees for slope in self._slopes)
+
+    def _fills_flat_parts(self) -> bool:
+        """It sends a gradient where the forward is flat, and never loses or turns one where it is not."""
+        fills = any(slope.measured == 0 and math.isfinite(slope.claimed) for slope in self._off)
+        return fills and all(slope.claimed * slope.measured > 0 for slope in self._off if slope.measured)
+
+    def _is_capped(self) -> bool:
+        """Elementwise, it is right where the forward is gentle, and holds one lower slope where that is steep."""
+        claimed = self._claimed
+        assert claimed is not None
+        gentle = any(slope.agrees and slope.claimed for slope in self._slopes)
+        if not gentle or not all(slope.measured and 0 < slope.claimed / slope.measured < 1 for slope in self._off):
+            return False
+        for gradient in self._incoming.values():
+            if gradient.shape == claimed.shape:
+                steepness = finite(claimed / gradient).abs().flatten()
+                limit = float(steepness.max())
+                return all(math.isclose(steepness[slope.element], limit, rel_tol=SAME) for slope in self._off)
+        return False
+
+
+def _distance(one: Tensors, other: Tensors) -> float:
+    pairs = [(one[at], other[at]) for at in one.keys() & other.keys() if one[at].shape == other[at].shape]
+    return math.hypot(*(float(finite(first - second).norm()) for first, second in pairs))
