@@ -1,16 +1,20 @@
 """Takes stock of the memory that a graph holds as its pass begins, and sees which of it the pass frees."""
 
+import operator
 import weakref
 from collections import defaultdict
+from typing import Any
 
 import torch
 from msgspec import Struct
 
 from explorer.recorder import internals
-from explorer.recorder.backward import Backward
+from explorer.recorder.calls import Call
 from explorer.recorder.operations import tensors_in
 from explorer.recorder.walk import LiveNode
 from explorer.trace.model import Memory, ModuleInputs, Storage
+
+_index_of = operator.attrgetter("index")
 
 
 class _Found(Struct, eq=False, gc=False):
@@ -25,44 +29,57 @@ class _Found(Struct, eq=False, gc=False):
 
 def watched(tensors: list[torch.Tensor]) -> list[tuple[weakref.ref[torch.UntypedStorage], int]]:
     """Their storages and sizes, without keeping them alive."""
-    storages = map(internals.storage_of, tensors)
-    return [(weakref.ref(storage), storage.nbytes()) for storage in storages if storage is not None]
+    found = []
+    for tensor in tensors:
+        if (storage := internals.storage_of(tensor)) is not None:
+            found.append((weakref.ref(storage), storage.nbytes()))
+    return found
 
 
 class Inventory:
     """Of one pass."""
 
-    def __init__(self, backward: Backward, nodes: list[LiveNode]) -> None:
+    def __init__(self, nodes: list[LiveNode], calls: list[Call]) -> None:
         self._unread: dict[LiveNode, None] = {}  # As an ordered set.
         self._found: dict[int, _Found] = {}  # By address.
         self._parameters = {internals.storage_address(live.tensor) for live in nodes if live.tensor is not None}
-        self._calls = list(backward.walk.calls)
+        self._parameters.discard(0)
+        self._calls = calls
         # Weak references to one storage are one object, so their ids tell storages apart even once those are gone.
         self._gone = {id(ref) for call in self._calls for ref, _ in call.inputs if ref() is None}
 
-    def add(self, live: LiveNode, tensor: torch.Tensor, address: int) -> None:
-        if not address:
-            if tensor.numel():
-                self._unread[live] = None
-            return
+    def add(self, live: LiveNode, tensor: torch.Tensor) -> int:
+        """Returns its storage's address."""
+        address = internals.storage_address(tensor)
         if address in self._parameters:
-            return
+            return address
         base = internals.base_of(tensor)
-        whole = tensor if base is None else base
-        if issubclass(type(whole), torch.nn.Parameter):  # A frozen one. Its isinstance() is slow.
-            return
         found = self._found.get(address)
         if found is None:
-            storage = tensor.untyped_storage()
-            device = "cpu" if tensor.is_cpu else str(tensor.device)
-            found = _Found(weakref.ref(storage), storage.nbytes(), device, _is_cast_leaf(whole), [live], {})
-            self._found[address] = found
+            if not (found := self._first_sight(live, tensor, base, address)):
+                return address
         elif found.holders[-1] is not live:
             found.holders.append(live)
         if base is None or base.requires_grad or tensor.is_nested:
             found.slices = None
         elif found.slices is not None:
             found.slices[int(tensor.storage_offset()), tensor.numel()] = tensor.nbytes
+        return address
+
+    def _first_sight(self, live: LiveNode, tensor: torch.Tensor, base: Any, address: int) -> _Found | None:
+        if not address:
+            if tensor.numel():
+                self._unread[live] = None
+            return None
+        whole = tensor if base is None else base
+        if issubclass(type(whole), torch.nn.Parameter):  # A frozen one. Its isinstance() is slow.
+            self._parameters.add(address)
+            return None
+        storage = tensor.untyped_storage()
+        device = "cpu" if tensor.is_cpu else str(tensor.device)
+        cast = whole.itemsize == 2 and _is_cast_leaf(whole)
+        found = self._found[address] = _Found(weakref.ref(storage), storage.nbytes(), device, cast, [live], {})
+        return found
 
     def add_unlisted(self, live: LiveNode, lists_any: bool) -> None:
         """What a node holds beside the saved tensors that it lists."""
@@ -70,10 +87,10 @@ class Inventory:
             self._unread[live] = None
         if isinstance(live.node, internals.PythonNode):  # As in `ctx.mask = mask`.
             for tensor in tensors_in(vars(live.node).values()):
-                self.add(live, tensor, internals.storage_address(tensor))
+                self.add(live, tensor)
 
-    def add_nested(self, nodes: list[LiveNode]) -> None:
-        """What a reentrant checkpoint makes again was not there when the pass began, so it is not counted."""
+    def pin_inputs(self, nodes: list[LiveNode]) -> None:
+        """`nodes` are those of a nested pass."""
         for live in nodes:
             if live.tensor is not None and (found := self._found.get(internals.storage_address(live.tensor))):
                 found.pinned |= weakref.ref(live.tensor.untyped_storage()) is found.reference
@@ -104,10 +121,10 @@ def _storage(found: _Found, retained: bool) -> Storage:
     outlived = retained if found.pinned else found.reference() is not None
     # A batch that is a slice of the whole data set is not what keeps that in memory.
     size = min(found.size, sum(found.slices.values())) if outlived and found.slices else found.size
-    return Storage(size, tuple([live.index for live in found.holders]), outlived, found.device, found.cast)
+    return Storage(size, tuple(map(_index_of, found.holders)), outlived, found.device, found.cast)
 
 
 def _is_cast_leaf(tensor: torch.Tensor) -> bool:
     """As autocast makes of each weight."""
-    node = internals.node_of(tensor) if tensor.itemsize == 2 else None
+    node = internals.node_of(tensor)
     return type(node).__name__ == "ToCopyBackward0" and isinstance(node.next_functions[0][0], internals.LeafNode)

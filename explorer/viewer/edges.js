@@ -69,9 +69,10 @@ export class EdgeView {
     element.dataset.state = state;
     element.style.setProperty("--width", `${thin + clamp((log - low) / (high - low), 0, 1) * (thick - thin)}px`);
     const prefix = state === "flow" && links.filter(({ sender }) => sender >= 0).length > 1 ? "max " : "";
-    show(this.number, gradient?.measured ? backedText(prefix + normText(gradient, 3), this.spot) : []);
+    const numbered = gradient?.measured && !store.lensPass?.amounts.length; // A lens's amounts take that room.
+    show(this.number, numbered ? backedText(prefix + normText(gradient, 3), this.spot) : []);
     this.number.classList.toggle("bad", state === "bad");
-    this.number.classList.toggle("largest", Boolean(prefix && gradient?.measured));
+    this.number.classList.toggle("largest", Boolean(prefix && numbered));
     this.tick = links.reduce(
       (first, { sender }) => Math.min(first, (store.position(sender) ?? Infinity) + 1),
       Infinity,

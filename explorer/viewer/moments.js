@@ -51,6 +51,7 @@ export function restore(viewer, moment) {
   const tab = lensHasTab ? LENS_TAB : time ? "gradient" : page.openingTab;
   const nothingChosen = { selected: null, finding: null, inspecting: false, leaf: store.firstLeaf };
   store.go(time?.stop ?? page.openingStop, time?.tick, { ...nothingChosen, playing: false, tab, lensKey });
+  if (!time && store.lens?.beforeBackward) store.rest();
   for (const { apply, usual } of Object.values(LINK_KEYS)) if (usual) apply(viewer, usual);
   if (openWord(viewer)) viewer.graph.closeGroups();
   const urgent = page.findings.find((finding) => finding.urgent);

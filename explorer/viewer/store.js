@@ -200,8 +200,20 @@ export class Store extends Clock {
 
   /** Its tab opens with it. @param {string} lensKey */
   chooseLens(lensKey) {
+    const wasResting = !this.playing && this.isAtRest;
     const hasTab = this.page.lenses.find(({ key }) => key === lensKey)?.tab;
     this.set({ lensKey, ...(hasTab ? { tab: LENS_TAB, inspecting: false } : {}) });
+    if (wasResting && !this.isAtRest) this.rest();
+  }
+
+  /** Whether this is a moment at which the lens shows all that it has. */
+  get isAtRest() {
+    if (this.lens?.beforeBackward) return this.stop === this.passStop && this.tick === 0;
+    return this.tick >= this.ticks(this.stop);
+  }
+
+  rest() {
+    this.go(this.passStop, this.lens?.beforeBackward ? 0 : Infinity);
   }
 
   /** The tab that holds the link stays open. @param {Jump} jump */

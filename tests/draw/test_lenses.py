@@ -7,6 +7,8 @@ import msgspec
 import pytest
 from playwright.sync_api import expect
 
+from explorer import exports
+from explorer.analysis import words
 from explorer.draw import page as documents
 from explorer.draw.lens_data import Amount, Lens, LensPass, Note, OtherGradients, Scale
 from explorer.draw.page_data import page_data
@@ -120,3 +122,27 @@ def test_without_a_lens_there_is_no_picker_and_a_link_to_one_gets_a_notice(view)
     page = view([], "lens=held")
     expect(page.locator(".notice")).to_contain_text("“lens” is not valid")
     expect(page.get_by_label("Lens")).to_be_hidden()
+
+
+def test_the_memory_lens_opens_at_the_peak_and_sums_over_groups(tmp_path, visit):
+    trace = trace_of("""
+        model = nn.Sequential(*(nn.Sequential(nn.Linear(50, 50), nn.Tanh()) for _ in range(30)))
+        model(torch.rand(5, 50)).sum().backward()
+    """)
+    (tmp_path / "page.html").write_bytes(exports.export(trace, "html"))
+    page = visit((tmp_path / "page.html").as_uri())
+    page.get_by_label("Lens").select_option("memory")
+    expect(page.locator(".lens-caption b")).to_have_text("31 kB held")
+    amounts = [float(text.removesuffix(" kB")) for text in page.locator(".amount").all_text_contents()]
+    assert sum(amounts) == 31 and max(amounts) > 1
+    page.locator(".box:has(> .tint)").first.dispatch_event("click")
+    expect(page.locator(".lens-line").first).to_contain_text("kB · saved for backward")
+    page.get_by_label("Lens").select_option("gradient")
+    expect(page.locator(".box.waiting")).to_have_count(0)
+    page.goto((tmp_path / "page.html").as_uri() + "?lens=memory&at=0")
+    expect(page.locator(".lens-caption b")).to_have_text("0 B held")
+
+    sizes = [0, 999, 1000, 1005, 999_499, 999_500, 12_345_678, 5 * 10**9, 7 * 10**15]
+    script = documents.viewer_script("lenses").replace("export ", "")
+    texts = page.evaluate(f"sizes => {{{script}; return sizes.map(bytesText)}}", sizes)
+    assert texts == list(map(words.byte_size, sizes))

@@ -14,7 +14,7 @@ from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
 from explorer.recorder.storages import Inventory, watched
 from explorer.recorder.walk import LiveNode
-from explorer.trace.model import ABSENT, Saved
+from explorer.trace.model import Saved
 
 WHOLE, SAMPLE = 1024, 256  # Only from a whole tensor can a step be worked out.
 
@@ -33,44 +33,45 @@ class SavedTensors(Probe):
             call.inputs = watched(tensors_in((*args, *kwargs.values())))
 
     def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
-        inventory = None
-        if not backward.nested:
-            inventory = self._inventory = Inventory(backward, nodes)
-        elif self._inventory:
-            self._inventory.add_nested(nodes)
-        for live in nodes:
-            if internals.can_save(live.node.__class__):
-                self._read(backward, live, inventory)
+        if backward.nested and self._inventory:
+            self._inventory.pin_inputs(nodes)
+            inventory = Inventory([], [])  # Not kept: what a checkpoint makes again was not there as the pass began.
+        else:
+            inventory = self._inventory = Inventory(nodes, list(backward.walk.calls))
+        self._read(backward, [live for live in nodes if internals.can_save(live.node.__class__)], inventory)
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
         found, self._saved = self._saved, []
         inventory, self._inventory = self._inventory, None
         self._outlines.clear()
         saved = [
-            Saved(live.index, name, position, write.place if write else ABSENT, bool(write and write.unchecked))
-            for live, name, position, write in found
+            Saved(live.index, name, at, write.place, write.unchecked) if write else Saved(live.index, name, at)
+            for live, name, at, write in found
         ]
         return {"saved": tuple(saved), "memory": inventory and inventory.memory(backward.call.keep_graph)}
 
-    def _read(self, backward: Backward, live: LiveNode, inventory: Inventory | None) -> None:
-        saved = live.saved_tensors()
-        if inventory:
-            inventory.add_unlisted(live, lists_any=bool(saved))
-        for name, tensor in saved:
-            if tensor is None:
-                self._scene.log.notice("Before torch 2.10, the line that overwrote a saved tensor cannot be seen.")
-                continue
-            address = internals.storage_address(tensor)
-            if inventory:
-                inventory.add(live, tensor, address)
-            if address and self._scene.meter.detailed:
-                most = WHOLE if tensor.numel() <= WHOLE else SAMPLE
-                position = backward.keep(self._scene.meter.edge(tensor, most))
-            else:
-                position = self._outline(backward, tensor)
-            write = self._writes.latest(address, tensor)
-            overwritten = write and not live.outer and write.is_after(live)
-            self._saved.append((live, name, position, write if overwritten else None))
+    def _read(self, backward: Backward, nodes: list[LiveNode], inventory: Inventory) -> None:
+        with_values, written = self._scene.meter.detailed, self._writes.addresses
+        for live in nodes:
+            saved = internals.saved_tensors(live.node, live.origin.may_unpack)
+            if not saved or isinstance(live.node, internals.PythonNode):
+                inventory.add_unlisted(live, lists_any=bool(saved))
+            for name, tensor in saved:
+                if tensor is None:
+                    self._scene.log.notice("Before torch 2.10, the line that overwrote a saved tensor cannot be seen.")
+                    continue
+                address = inventory.add(live, tensor)
+                if with_values and address:
+                    most = WHOLE if tensor.numel() <= WHOLE else SAMPLE
+                    position = backward.keep(self._scene.meter.edge(tensor, most))
+                else:
+                    position = self._outline(backward, tensor)
+                write = self._overwrite(live, tensor, address) if address in written else None
+                self._saved.append((live, name, position, write))
+
+    def _overwrite(self, live: LiveNode, tensor: torch.Tensor, address: int) -> Write | None:
+        write = self._writes.latest(address, tensor)
+        return write if write and not live.outer and write.is_after(live) else None
 
     def _outline(self, backward: Backward, tensor: torch.Tensor) -> int:
         key = (() if tensor.is_nested else tensor.shape, tensor.dtype)

@@ -38,6 +38,7 @@ class Writes(Probe):
         self._scene = scene
         self._unchecked: Tags[bool] = scene.tags()
         self._writes: dict[int, list[Write]] = {}  # By the address of the storage, the latest last.
+        self.addresses = self._writes.keys()
 
     def latest(self, address: int, tensor: torch.Tensor) -> Write | None:
         """The last write that touched `tensor`. Any checked write to its storage counts, as it does for PyTorch."""
