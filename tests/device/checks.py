@@ -2,6 +2,7 @@
 
 import json
 import math
+import runpy
 
 import pytest
 import torch
@@ -285,3 +286,34 @@ def test_each_terms_own_gradient():
     assert len(found.term_gradients) == 2
     for one, other in zip(found.term_gradients, expected.term_gradients):
         assert one.products == {leaf: pytest.approx(row, rel=1e-3) for leaf, row in other.products.items()}
+
+
+CUSTOM = """
+from torch.utils.checkpoint import checkpoint
+class Swish(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x.sigmoid()
+    @staticmethod
+    def backward(ctx, g):
+        (x,) = ctx.saved_tensors
+        return g * x.sigmoid() * (1 + {rest})
+layer = nn.Linear(4, 8).to("sim")
+x = torch.randn(8, 4).to("sim").requires_grad_()
+Swish.apply(layer(x)).sum().backward()
+checkpoint(lambda x: Swish.apply(layer(x)), x, use_reentrant=True, preserve_rng_state=False).sum().backward()
+result = layer.weight.grad.cpu().tolist(), torch.rand(1).item()
+"""
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("rest", "outcome"), [("x * (1 - x.sigmoid())", "agrees"), ("0", "wrong")])
+def test_a_custom_backward_is_checked_in_what_the_device_has(rest, outcome, dtype, tmp_path):
+    simdev.refuse_double(dtype == "float32")
+    path = tmp_path / "train.py"
+    path.write_text(program(CUSTOM.format(rest=rest)))
+    expected = runpy.run_path(str(path))["result"]
+    with explorer.record(check=True) as recording:
+        assert runpy.run_path(str(path))["result"] == expected
+    assert [(row.outcome, row.dtype) for row in recording.trace.custom_backwards] == [(outcome, dtype)] * 2
