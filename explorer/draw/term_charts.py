@@ -62,7 +62,8 @@ def shares(loss: SummedLoss, found: Measured) -> charts.Figure:
         bars.append(bar)
     layout = charts.run_layout()
     names = {"tickvals": list(range(len(modules))), "ticktext": [_label(module.name) for module in modules]}
-    names_axis = names | {"autorange": "reversed", "automargin": True} if labelled else {"showticklabels": False}
+    in_order = {"showticklabels": False, "title": {"text": "modules, first to last", "standoff": 4}}
+    names_axis = names | {"autorange": "reversed", "automargin": True} if labelled else in_order
     axes = {
         f"{across}axis": layout["xaxis"] | names_axis,
         f"{along}axis": layout["yaxis"] | {"range": [0, 1], "tickformat": ".0%", "dtick": 0.5},

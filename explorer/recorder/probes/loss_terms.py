@@ -15,7 +15,7 @@ from explorer.recorder.sums import Edge, Part
 from explorer.recorder.term_names import Named, TermNames
 from explorer.recorder.term_passes import TermPasses
 from explorer.recorder.walk import LiveNode
-from explorer.trace.model import ABSENT, LossTerm, PlaceId, Summary, TermSample
+from explorer.trace.model import ABSENT, LossTerm, PlaceId, TermSample
 from explorer.trace.term_history import TermHistory
 
 MOST_TERMS = 12  # Any more count as one.
@@ -128,7 +128,7 @@ class _Figures:
         self._firings = {firing.live: firing for firing in backward.firings}
         self._root = backward.walk.roots[0]
         arrived = self._firings[self._root].incoming if self._root in self._firings else ()
-        self._seed = _uniform(self._summary(arrived[0])) if arrived else None
+        self._seed = _uniform(self._reading(arrived[0])) if arrived else None
 
     def term(self, name: str, place: PlaceId, pieces: list[_Piece]) -> LossTerm:
         value = _sum([self._value(piece.part.edge) for piece in pieces])
@@ -161,27 +161,30 @@ class _Figures:
     def _gradient(self, edge: Edge) -> float | None:
         """None unless all its items get the same."""
         firing = self._firings.get(edge.parent)
-        gradient = _uniform(self._summary(firing.outgoing[edge.slot])) if firing else None
+        gradient = _uniform(self._reading(firing.outgoing[edge.slot])) if firing else None
         return gradient / self._seed if gradient is not None and self._seed else None
 
     def _total(self, edge: Edge) -> float | None:
         if edge in self._totals:
             return self._totals[edge].number()
         values = self._backward.facts.get("values")
-        value = self._summary(values[edge.child.index]) if values else None
-        return float(value.values().sum()) if value and value.data and not value.sampled else None
+        reading = self._reading(values[edge.child.index]) if values else None
+        if reading is None or reading.summary.sampled:
+            return None
+        return reading.number() if reading.summary.size == 1 else float(reading.summary.values().sum())
 
-    def _summary(self, position: int) -> Summary | None:
-        return None if position == ABSENT else self._backward.readings[position].summary
+    def _reading(self, position: int) -> Reading | None:
+        return None if position == ABSENT else self._backward.readings[position]
 
 
-def _uniform(summary: Summary | None) -> float | None:
-    if summary is None or not summary.data:
+def _uniform(reading: Reading | None) -> float | None:
+    if reading is None or not reading.summary.data:
         return None
+    summary = reading.summary
+    if summary.size == 1:
+        return reading.number()
     values = summary.values()
     first = float(values[0])
-    if summary.size == 1:
-        return first
     unseen_agree = math.isclose(abs(first) * math.sqrt(summary.size), summary.norm, rel_tol=1e-4)
     return first if unseen_agree and (values == first).all() else None
 
