@@ -56,7 +56,7 @@ def test_each_preset_can_be_picked_inspected_and_played(app, visit):
         assert 12 * page.evaluate("document.querySelector('.scene').getScreenCTM().a") >= 11
         page.locator(".play").click()
         expect(page.locator(".box.lit")).to_have_count(1)
-    assert len(PRESETS) == 7
+    assert len(PRESETS) == 8
 
 
 def test_stepping_lights_nodes_in_order_and_adds_up(app, visit):
