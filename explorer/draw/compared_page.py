@@ -18,7 +18,7 @@ from explorer.draw.other_data import OtherRun
 from explorer.draw.page_data import Page, page_data, page_of
 from explorer.draw.tab_data import Jump, Section
 from explorer.draw.training_data import RunChart
-from explorer.trace.model import ABSENT, Trace
+from explorer.trace.model import ABSENT, Pass, Trace
 
 
 def usual_side(comparison: Comparison) -> str:
@@ -49,7 +49,7 @@ def compared_page_data(comparison: Comparison, shown: str = "", title: str = "",
         other_run=OtherRun(
             name=compared.other_letter,
             norms=both_charts.other_norms(compared, page.leaves),
-            opening_node=box_of(site, page.graphs),
+            opening_node=ABSENT if _is_at_the_pass(site) else box_of(site, page.graphs),
         ),
     )
     return msgspec.json.encode(page).decode()
@@ -60,6 +60,11 @@ def page_against(reference: Trace | None, trace: Trace, title: str, lesson: str)
     if reference is None:
         return page_data(trace, title, lesson)
     return compared_page_data(compare(reference, trace), "B", title, lesson)
+
+
+def _is_at_the_pass(site: Site) -> bool:
+    """A selected leaf would light the line that made it, and not the call that added to its .grad."""
+    return site.leaf != ABSENT and isinstance(site.event, Pass) and site.place == site.event.place
 
 
 def _headline(compared: Compared) -> str:

@@ -88,7 +88,7 @@ def _node_by_node(compared: Compared, pair: PassPair, quantity: Quantity, graphs
     measures = _values(compared, pair, graphs) if quantity == "value" else _gradients(compared, pair)
     known = [measure for measure in measures if measure.apart.basis != "unmeasured"]
     notes = {measure.box: _note(compared, measure, quantity) for measure in known}
-    amounts = [_amount(compared, measure) for measure in known]
+    amounts = {measure.box: _amount(compared, measure) for measure in known}
     paired = compared.own(pair.partners, pair.partners_of_b)
     for node in range(len(flow.nodes)):
         if node not in paired:
@@ -97,16 +97,13 @@ def _node_by_node(compared: Compared, pair: PassPair, quantity: Quantity, graphs
     if parting and (site := compared.site(parting)).event is flow.event and (box := box_of(site, graphs)) != ABSENT:
         matters = parting is compared.comparison.divergence.first
         notes[box] = Note(box, parting.message, "bold" if matters else "", "parts here" if matters else "differs here")
-        if box not in paired and box < len(flow.nodes) and (quantity == "value") == compared.parts_in_forward:
-            amounts.append(Amount(box, parting.distance.error))
+        # What differs there may be an operand, what it sends or its .grad, and not the node's own figure.
+        if (quantity == "value") == compared.parts_in_forward and math.isfinite(parting.distance.error):
+            amounts[box] = Amount(box, parting.distance.error)
     caption = f"The graph of {compared.shown}: how far each {quantity} is from {compared.other_letter}'s"
     caption += "" if flow.event.number == other.event.number else f" in its pass {other.event.number:,}"
-    caption += (
-        "."
-        if {measure.box for measure in known} >= set(range(len(flow.nodes)))
-        else ". A box with no figure was not compared."
-    )
-    return LensPass([compared.stop(flow.event)], caption, rows(amounts), rows(list(notes.values())))
+    caption += "." if amounts.keys() >= set(range(len(flow.nodes))) else ". A box with no figure was not compared."
+    return LensPass([compared.stop(flow.event)], caption, rows(list(amounts.values())), rows(list(notes.values())))
 
 
 def _values(compared: Compared, pair: PassPair, graphs: Mapping[int, Graph]) -> Iterator[_Measure]:
