@@ -54,8 +54,10 @@ export function restore(viewer, moment) {
   if (!time && store.lens?.beforeBackward) store.rest();
   for (const { apply, usual } of Object.values(LINK_KEYS)) if (usual) apply(viewer, usual);
   if (openWord(viewer)) viewer.graph.closeGroups();
+  const parting = page.otherRun?.openingNode ?? -1;
   const urgent = page.findings.find((finding) => finding.urgent);
   if (urgent && !time && !moment.node && !store.lens) store.chooseFinding(urgent);
+  else if (parting >= 0 && !time && !moment.node) store.set({ selected: parting, reveals: store.reveals + 1 });
   else if (page.error && !time) store.showPlace(page.error.place);
   return MOMENT_KEYS.filter((key) => moment[key] && !LINK_KEYS[key].apply(viewer, moment[key]));
 }
