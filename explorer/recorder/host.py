@@ -19,6 +19,7 @@ from explorer.trace import sampling
 from explorer.trace.model import Summary
 
 LARGEST = 2**21  # Beyond this many values, torch's threads are faster.
+LARGEST_BATCHED = 1024
 _PIECE = 8 * CHUNK  # BLAS keeps many partial sums, so it drifts no more over this many than one sum over a chunk.
 _WIDE = np.dtype(np.float64)
 _INTEGERS = np.dtype("<i8")
@@ -39,6 +40,7 @@ class Plan(Struct, frozen=True, eq=False):
     offsets: np.ndarray | None  # None if all its values are kept, in the order in which they lie.
     sampled: bool
     stored: np.dtype
+    batched: bool  # It is small and of the usual type: see batches.py.
     block: Any  # A ctypes type of the size of its memory.
 
 
@@ -59,6 +61,7 @@ def plan(
         offsets=None if as_they_lie else offsets,
         sampled=len(offsets) < size,
         stored=_STORED.get(dtype, _WIDE),
+        batched=size <= LARGEST_BATCHED and dtype is torch.float32,
         block=ctypes.c_char * (min(size, LARGEST) * dtype.itemsize),
     )
 
@@ -118,8 +121,8 @@ def _sum_of_squares(values: np.ndarray) -> float:
     if len(values) <= _PIECE:
         return float(np.vdot(values, values))
     if len(values) <= 8 * _PIECE:
-        pieces = [values[start : start + _PIECE] for start in range(0, len(values), _PIECE)]
-        return sum([float(np.vdot(piece, piece)) for piece in pieces])
+        first, rest = values[:_PIECE], values[_PIECE:]
+        return float(np.vdot(first, first)) + _sum_of_squares(rest)
     end = len(values) - len(values) % CHUNK
     chunks, rest = values[:end].reshape(-1, 1, CHUNK), values[end:]
     with np.errstate(all="ignore"):
@@ -134,17 +137,13 @@ def outline_of(shape: tuple[int, ...], dtype: torch.dtype) -> Summary:
 
 def summarize(values: np.ndarray, how: Plan, figures: Figures | Summary | None, sketch: bool) -> Summary:
     """A sketch needs the values in order. `figures` spares reading them all, if they are known."""
-    figures = figures or figures_of(values)
-    sample = values if how.offsets is None else values[how.offsets]
+    figures, outline = figures or figures_of(values), how.outline
+    data = (values if how.offsets is None else values[how.offsets]).tobytes()
     sketched = sketch and how.sampled and math.isfinite(figures.norm)
-    projections = sampling.sketch_of_values(values, how.outline.shape) if sketched else ()
-    return summary_of(how, figures, sample, projections)
-
-
-def summary_of(how: Plan, figures: Figures | Summary, sample: np.ndarray, sketch: tuple[float, ...]) -> Summary:
-    shape, dtype = how.outline.shape, how.outline.dtype
-    data = sample.tobytes()
-    return Summary(shape, dtype, figures.norm, figures.nans, figures.infs, how.rows, how.columns, data, sketch)
+    projections = sampling.sketch_of_values(values, outline.shape) if sketched else ()
+    return Summary(
+        outline.shape, outline.dtype, figures.norm, figures.nans, figures.infs, how.rows, how.columns, data, projections
+    )
 
 
 def with_figures(outline: Summary, figures: Figures | Summary) -> Summary:

@@ -215,10 +215,15 @@ def plain_cpu_bytes(tensor: torch.Tensor) -> int:
 
 def same_values(one: torch.Tensor, other: torch.Tensor) -> bool:
     """Whether each is the whole of one block of memory, in whatever order."""
-    if not (is_ordinary(one) and is_ordinary(other)) or one.data_ptr() != other.data_ptr():
+    if type(one) not in _ORDINARY or type(other) not in _ORDINARY or one.dtype is not other.dtype:
         return False
-    whole = one.nbytes == other.nbytes == one.untyped_storage().nbytes()
-    return whole and one.dtype == other.dtype and 0 not in one.stride() + other.stride()
+    try:
+        storage = one.untyped_storage()
+        if not 0 != storage.data_ptr() == one.data_ptr() == other.data_ptr():
+            return False
+        return one.nbytes == other.nbytes == storage.nbytes() and 0 not in one.stride() + other.stride()
+    except RuntimeError:  # It is sparse, nested, batched or wrapped.
+        return False
 
 
 def storage_address(tensor: torch.Tensor) -> int:

@@ -32,6 +32,7 @@ class Leaves:
         self._meter = meter
         self._clock = clock
         self.names = Names(new_tags(), new_tags())
+        self.known = self.names.leaf
         self._rows: dict[int, Leaf] = log.rows["leaves"]
         self._holders: dict[LeafId, KnownLeaf] = {}
         self._namesakes: dict[tuple[str, tuple[int, ...]], deque[LeafId]] = defaultdict(deque)
@@ -40,9 +41,6 @@ class Leaves:
         self._measured: set[LeafId] = set()
         self._values: list[tuple[LeafId, Reading]] = []
         self._just_read: dict[KnownLeaf, Reading] = {}
-
-    def known(self, tensor: torch.Tensor) -> KnownLeaf:
-        return self.names.leaf(tensor)
 
     def tensor_of(self, known: KnownLeaf) -> torch.Tensor | None:
         return self.names.leaves.bearer(known.identity, known)

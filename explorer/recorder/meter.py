@@ -57,9 +57,14 @@ class Meter:
 
     def edge(self, tensor: torch.Tensor, most: int, same_values: Reading | None = None) -> Reading:
         """`same_values` is the reading of a tensor that this one only rearranges."""
-        if self._large_graph:
-            return self._read_later(tensor, most, self._timeline.most_values // EDGE_SHARE, same_values)
-        return self._read(tensor, most, self._timeline.most_values // EDGE_SHARE, same_values, False)
+        thinned_to = self._timeline.most_values // EDGE_SHARE
+        how = host.direct_plan(tensor, most, thinned_to)
+        if how is None:
+            return self._read_or_outline(tensor, most, thinned_to, same_values, False, self._transfers.request)
+        if how.batched and self._large_graph:
+            return self._batches.add(tensor, how)
+        values = host.values_of(tensor, how)
+        return Reading(host.summarize(values, how, same_values.summary if same_values else None, False))
 
     def weight(self, tensor: torch.Tensor, same_values: Reading | None = None) -> Reading:
         """Never thinned, so that a small leaf's update is exact."""
@@ -196,12 +201,6 @@ class Meter:
             return Reading(host.summarize(values, how, same_values.summary if same_values else None, sketch))
         return self._read_or_outline(tensor, most, thinned_to, same_values, sketch, self._transfers.request)
 
-    def _read_later(self, tensor: torch.Tensor, most: int, thinned_to: int, same_values: Reading | None) -> Reading:
-        how = host.direct_plan(tensor, most, thinned_to)
-        if how is not None and how.size <= batches.LARGEST and how.outline.dtype == "float32":
-            return self._batches.add(tensor, how)
-        return self._read(tensor, most, thinned_to, same_values, False)
-
     def _read_or_outline(
         self, tensor: torch.Tensor, most: int | None, thinned_to: int, same: Reading | None, sketch: bool, ask: Ask
     ) -> Reading:
@@ -250,7 +249,9 @@ def _read_through_torch(
         got = dict(zip(names, arrays))
         known = same_values.summary if same_values else figures or arithmetic.figures_of(got["squares"])
         projections = sampling.sketch_of_row(got["row"]) if "row" in got and math.isfinite(known.norm) else ()
-        reading.summary = host.summary_of(how, known, host.stored(got["sample"]), projections)
+        summary = host.with_figures(how.outline, known)
+        data = host.stored(got["sample"]).tobytes()
+        reading.summary = replace(summary, rows=how.rows, columns=how.columns, data=data, sketch=projections)
 
     ask(list(parts.values()), receive)
     return reading

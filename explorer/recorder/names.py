@@ -35,10 +35,10 @@ class Names:
         self.modules = modules
 
     def leaf(self, tensor: torch.Tensor) -> KnownLeaf:
-        known = self.leaves.get(tensor)
-        if known is None:
-            known = KnownLeaf(id(tensor))
-            self.leaves.set(tensor, known)
+        if tag := self.leaves.by_id.get(id(tensor)):
+            return tag.value
+        known = KnownLeaf(id(tensor))
+        self.leaves.set(tensor, known)
         return known
 
     def module(self, module: nn.Module) -> KnownModule:

@@ -6,6 +6,7 @@ import dis
 import functools
 import importlib.util
 import linecache
+import math
 import os
 import re
 import sys
@@ -101,10 +102,12 @@ class Places:
     def here(self) -> PlaceId:
         return self.site()[0].place
 
-    def site(self, boundary: CodeType | None = None, start: FrameType | None = None) -> tuple[Site, int]:
+    def site(
+        self, boundary: CodeType | None = None, start: FrameType | None = None, most_crossed: float = math.inf
+    ) -> tuple[Site, int]:
         """The innermost call in the user's code, and how many frames running `boundary` lie below it.
 
-        Each frame that is looked at has a cost, which `start` can spare.
+        Each frame that is looked at has a cost, which `start` and `most_crossed` can spare.
         """
         crossed, roles = 0, self._roles
         library: FrameType | None = None
@@ -115,9 +118,12 @@ class Places:
                 if role is _USER:
                     site = self._named_site(frame)
                     return (site._replace(place=self._through(site.place, library)) if library else site), crossed
-                if role is _LIBRARY and library is None:
+                if code is boundary:
+                    crossed += 1
+                    if crossed > most_crossed:
+                        return Site(), crossed
+                elif role is _LIBRARY and library is None:
                     library = frame
-                crossed += code is boundary
                 frame = frame.f_back
         return Site(), crossed
 

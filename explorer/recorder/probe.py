@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward
-from explorer.recorder.walk import LiveNode
+from explorer.recorder.walk import Found
 from explorer.trace.model import PlaceId
 
 
@@ -93,7 +93,7 @@ class Probe:
 
     def pass_began(self, backward: Backward) -> None: ...
 
-    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
         """Before any of them runs. It is called again for each pass that is nested in this one."""
 
     def pass_ended(self, backward: Backward) -> None:

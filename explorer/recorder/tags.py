@@ -7,16 +7,16 @@ from typing import Any, Generic, TypeVar
 Value = TypeVar("Value")
 
 
-class _Tag(weakref.ref):
+class _Tag(weakref.ref, Generic[Value]):
     __slots__ = ("value",)
-    value: Any
+    value: Value
 
 
 class Tags(Generic[Value]):
     """By identity. A WeakKeyDictionary would call the tensors' `==`."""
 
     def __init__(self) -> None:
-        self.by_id: dict[int, _Tag] = {}
+        self.by_id: dict[int, _Tag[Value]] = {}
 
     def get(self, thing: object) -> Value | None:
         tag = self.by_id.get(id(thing))
@@ -24,7 +24,7 @@ class Tags(Generic[Value]):
 
     def set(self, thing: object, value: Value) -> None:
         # The callback runs no Python code, where a Ctrl-C would be swallowed.
-        tag = _Tag(thing, functools.partial(self.by_id.pop, id(thing)))
+        tag: _Tag[Value] = _Tag(thing, functools.partial(self.by_id.pop, id(thing)))
         tag.value = value
         self.by_id[id(thing)] = tag
 

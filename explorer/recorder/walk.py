@@ -1,5 +1,7 @@
 """Finds the live autograd nodes behind a pass's outputs, and puts them in order."""
 
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -29,6 +31,21 @@ class LiveNode(Struct, eq=False):
         return internals.saved_tensors(self.node, self.origin.may_unpack)
 
 
+class Found(list[LiveNode]):
+    """Nodes that are new to a pass. Most probes want only a few classes of them, and need not look at the rest."""
+
+    def __init__(self) -> None:
+        self.by_class: dict[type, list[LiveNode]] = defaultdict(list)
+
+    @property
+    def leaves(self) -> list[LiveNode]:
+        return self.by_class.get(internals.LeafNode, [])
+
+    def like(self, wanted: Callable[[LiveNode], object]) -> list[LiveNode]:
+        """`wanted` is asked of one node of each class."""
+        return [live for alike in self.by_class.values() if wanted(alike[0]) for live in alike]
+
+
 class Walk:
     def __init__(self, origin_key: object) -> None:
         self._origin_key = origin_key
@@ -36,27 +53,30 @@ class Walk:
         self.roots: list[LiveNode] = []
         self.calls: dict[Call, None] = {}  # Of the modules that made any of them, as an ordered set.
 
-    def extend(self, outputs: tuple[object, ...], outer: LiveNode | None = None) -> list[LiveNode]:
-        """Add the graphs behind `outputs`. Returns the nodes that are new."""
-        new: list[LiveNode] = []
-        known = self.nodes
+    def extend(self, outputs: tuple[object, ...], outer: LiveNode | None = None) -> Found:
+        """Add the graphs behind `outputs`."""
+        new, known = Found(), self.nodes
         roots = [known.get(node) or self._meet(node, _UNSEEN, outer, new) for node in root_nodes(outputs)]
         for root in roots:
             root.uses += 1
         for parent in new:  # Grows as it goes.
+            children = parent.children
             for node, _ in parent.node.next_functions:
-                child = None if node is None else known.get(node) or self._meet(node, parent.origin, outer, new)
-                parent.children.append(child)
-                if child:
-                    child.uses += 1
+                if node is None:
+                    children.append(None)
+                    continue
+                child = known.get(node) or self._meet(node, parent.origin, outer, new)
+                child.uses += 1
+                children.append(child)
         if outer:
             outer.children += roots
         else:
             self.roots += roots
         return new
 
-    def _meet(self, node: internals.Node, parent: Origin, outer: LiveNode | None, new: list[LiveNode]) -> LiveNode:
-        if isinstance(node, internals.LeafNode):
+    def _meet(self, node: internals.Node, parent: Origin, outer: LiveNode | None, new: Found) -> LiveNode:
+        kind = type(node)
+        if kind is internals.LeafNode:
             live = LiveNode(node, "AccumulateGrad", {}, _UNSEEN, outer, node.variable, [])
         else:
             metadata = node.metadata
@@ -71,6 +91,7 @@ class Walk:
                 call = call.parent
         self.nodes[node] = live
         new.append(live)
+        new.by_class[kind].append(live)
         return live
 
     def release(self) -> None:
@@ -81,18 +102,29 @@ class Walk:
     def numbered(self) -> list[LiveNode]:
         """In order of making, bent where needed so that children come first. A leaf comes just before its first use."""
         operations = [live for live in self.nodes.values() if live.tensor is None and not live.outer]
-        operations.sort(key=lambda live: (live.origin.time, internals.sequence_number(live.node)))
+        operations.sort(key=_time_of_making)
         ordered: list[LiveNode] = []
         stack = [*self.roots, *reversed(operations)]
         while stack:
-            live = stack[-1]
-            for child in reversed(live.children):
-                if child and child.index == ABSENT:
-                    stack.append(child)
-            if stack[-1] is live and stack.pop().index == ABSENT:
+            live = stack.pop()
+            if live.index != ABSENT:
+                continue
+            for child in live.children:
+                if child is None or child.index != ABSENT:
+                    continue
+                if child.children:
+                    stack += live, child
+                    break
+                child.index = len(ordered)
+                ordered.append(child)
+            else:
                 live.index = len(ordered)
                 ordered.append(live)
         return ordered
+
+
+def _time_of_making(live: LiveNode) -> tuple[int, int]:
+    return live.origin.time, internals.sequence_number(live.node)
 
 
 def root_nodes(outputs: tuple[object, ...]) -> list[internals.Node]:

@@ -1,5 +1,6 @@
 """In a pass that is not finite: the leaves whose own values are not, and the line that last wrote to each."""
 
+import operator
 from typing import Any
 
 from explorer.recorder import internals
@@ -9,6 +10,8 @@ from explorer.recorder.probes.writes import Writes
 from explorer.recorder.scene import Scene
 from explorer.trace.model import ABSENT, BadLeaf
 
+_nans, _infs = operator.attrgetter("summary.nans"), operator.attrgetter("summary.infs")
+
 
 class BadLeaves(Probe):
     def __init__(self, scene: Scene, writes: Writes) -> None:
@@ -17,7 +20,7 @@ class BadLeaves(Probe):
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
         """This costs a second fetch, but only in such a pass."""
-        if not any(reading.summary.nans or reading.summary.infs for reading in backward.readings):
+        if not any(map(_nans, backward.readings)) and not any(map(_infs, backward.readings)):
             return {}
         meter, leaves = self._scene.meter, self._scene.leaves
         tensors = [live.tensor for live in backward.walk.nodes.values() if live.tensor is not None]

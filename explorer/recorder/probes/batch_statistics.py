@@ -1,6 +1,5 @@
 """Which operations may mix the examples of a batch."""
 
-import functools
 from typing import Any
 
 from explorer.recorder import internals
@@ -8,7 +7,7 @@ from explorer.recorder.backward import Backward
 from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.scene import Scene
 from explorer.recorder.tags import Tags
-from explorer.recorder.walk import LiveNode
+from explorer.recorder.walk import Found, LiveNode
 
 # Nodes that combine values along their `dim`. Those that only select or rearrange along it are left out.
 _COMBINING = {
@@ -23,6 +22,7 @@ class BatchStatistics(Probe):
     def __init__(self, scene: Scene) -> None:
         self._key = object()
         self._pooled: Tags[int] = scene.tags()  # For a constant that came from a statistic: the rows it was over.
+        self._any_marked = False
 
     def made_constants(self, operation: Operation) -> None:
         is_statistic = operation.name in _STATISTICS
@@ -33,31 +33,30 @@ class BatchStatistics(Probe):
             self._pooled.set(tensor, rows)
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
-        if rows := self._inherited(operation):
+        if self._pooled.by_id and (rows := self._inherited(operation)):
+            self._any_marked = True
             for _, node in nodes:
                 node.metadata[self._key] = rows
 
-    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
-        for live in nodes:
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
+        for live in nodes if self._any_marked else ():
             if self._key in live.metadata:
                 backward.node_facts[live]["pooled_rows"] = live.metadata[self._key]
-            if _combines(live.op):
-                backward.node_facts[live]["along"] = _dimensions(internals.saved_setting(live.node, "dim"))
-            elif "BatchNorm" in live.op and internals.saved_setting(live.node, "training"):
+        for live in nodes.like(_combines):
+            backward.node_facts[live]["along"] = _dimensions(internals.saved_setting(live.node, "dim"))
+        for live in nodes.like(lambda live: "BatchNorm" in live.op):
+            if internals.saved_setting(live.node, "training"):
                 # Instance norm runs as batch norm over a batch of one, and does not mix examples.
                 rows = [len(tensor) for name, tensor in live.saved_tensors() if name == "input" and tensor is not None]
                 backward.node_facts[live]["batch_statistics"] = rows != [1]
 
     def _inherited(self, operation: Operation) -> int:
-        if not self._pooled.by_id:
-            return 0
         constants = (tensor for tensor in operation.inputs if not tensor.requires_grad)
         return min(filter(None, map(self._pooled.get, constants)), default=0)
 
 
-@functools.cache
-def _combines(op: str) -> bool:
-    return op.partition("Backward")[0] in _COMBINING
+def _combines(live: LiveNode) -> bool:
+    return live.op.partition("Backward")[0] in _COMBINING
 
 
 def _dimensions(saved: Any) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from explorer.recorder.backward import Backward
 from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.scene import Scene
 from explorer.recorder.tags import Tags
-from explorer.recorder.walk import LiveNode
+from explorer.recorder.walk import Found
 from explorer.trace.model import ABSENT, Broadcast, PlaceId
 
 _ELEMENTWISE = {"add", "sub", "mul", "div", "__rsub__", "subtract", "multiply", "minimum", "maximum", "min", "max"}
@@ -35,7 +35,7 @@ class Broadcasts(Probe):
         if operation.outputs and operation.inputs:
             self._follow(operation)
 
-    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
         for live in nodes if self._found else ():
             if self._key in live.metadata:
                 backward.node_facts[live]["broadcast"] = live.metadata[self._key]

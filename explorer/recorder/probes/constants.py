@@ -13,7 +13,7 @@ from explorer.recorder.probes.values import SMALL
 from explorer.recorder.readings import Postponed
 from explorer.recorder.scene import Scene
 from explorer.recorder.tags import Tags
-from explorer.recorder.walk import LiveNode
+from explorer.recorder.walk import Found, LiveNode
 from explorer.trace.model import Constant, PlaceId
 
 
@@ -62,7 +62,7 @@ class Constants(Probe):
         if found:
             node.metadata[self._key] = found
 
-    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
         for live in nodes:
             for given in live.metadata.get(self._key, ()):
                 self._users.setdefault(given, []).append(live)

@@ -18,7 +18,7 @@ from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.probes.escapes import Escapes
 from explorer.recorder.scene import Scene
 from explorer.recorder.tags import Tags
-from explorer.recorder.walk import LiveNode
+from explorer.recorder.walk import Found
 from explorer.trace.model import ABSENT, Cut, CutId, LeafId, PlaceId
 
 _KNOWN_CONSTANTS = ("detach", "data", "sign")  # Whoever writes one of these expects no gradient through it.
@@ -90,8 +90,8 @@ class Cuts(Probe):
             if isinstance(output, torch.Tensor) and not output.requires_grad:
                 self._root_cuts |= self._carried.get(output) or 0
 
-    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
-        for live in nodes:
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
+        for live in nodes if self._cuts else ():
             cuts = live.metadata.get(self._key) if live.tensor is None else self._carried.get(live.tensor)
             if cuts and not (live.tensor is not None and self._scene.leaves.known(live.tensor).temporary):
                 backward.node_facts[live]["cuts"] = _members(cuts)
@@ -116,7 +116,7 @@ class Cuts(Probe):
     def _carried_by(self, operation: Operation) -> int:
         cuts, tags = 0, self._carried.by_id
         arrays_escaped = self._escapes.recent and torch.is_grad_enabled() and operation.name not in ESCAPES
-        for tensor in operation.inputs:
+        for tensor in operation.inputs if tags or arrays_escaped else ():
             tag = tags.get(id(tensor))
             if tag is not None:
                 cuts |= 0 if tensor.requires_grad else tag.value

@@ -11,7 +11,7 @@ from explorer.recorder.backward import Backward, Gradients, LiveFiring
 from explorer.recorder.probe import Probe
 from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
-from explorer.recorder.walk import LiveNode
+from explorer.recorder.walk import Found, LiveNode
 from explorer.trace.model import ABSENT, Firing
 from explorer.trace.sampling import WHOLE
 
@@ -34,24 +34,23 @@ class Edges(Probe):
     def recording_began(self) -> None:
         self._hooks_not_the_programs = internals.hooks_registered()
 
-    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
         if not backward.nested:
             share = 2 ** int(math.log2(max(1, EDGE_VALUES // (len(nodes) + 1))))
             self._most_values = min(MOST_VALUES, max(FEWEST_VALUES, share))
             self._hooks_may_edit = False
         self._hooks_may_edit |= internals.hooks_registered() > self._hooks_not_the_programs + len(backward.handles)
         hook, handles = self._scene.hook, backward.handles
+        for live in nodes.leaves:
+            handles.append(live.node.register_prehook(hook(self._reached, backward, live)))
+            self._hooks_may_edit |= internals.has_other_hooks(live.tensor, handles[-1])
         fired = hook(self._fired, backward)
-        for live in nodes:
-            if live.tensor is not None:
-                handles.append(live.node.register_prehook(hook(self._reached, backward, live)))
-                self._hooks_may_edit |= internals.has_other_hooks(live.tensor, handles[-1])
-                continue
-            in_python = isinstance(live.node, internals.PythonNode)  # The recorder has other hooks on these.
-            if in_python:
-                handles.append(live.node.register_prehook(hook(self._entered, backward, live)))
+        for live in nodes.like(lambda live: isinstance(live.node, internals.PythonNode)):
+            handles.append(live.node.register_prehook(hook(self._entered, backward, live)))
             handles.append(live.node.register_hook(functools.partial(fired, live)))
-            if self._hooks_may_edit and not in_python and internals.shares_hooks(handles[-1]):
+        for live in nodes.like(lambda live: not isinstance(live.node, (internals.PythonNode, internals.LeafNode))):
+            handles.append(live.node.register_hook(functools.partial(fired, live)))
+            if self._hooks_may_edit and internals.shares_hooks(handles[-1]):
                 backward.node_facts[live]["hooked"] = True
 
     def pass_ended(self, backward: Backward) -> None:
@@ -69,12 +68,10 @@ class Edges(Probe):
         self._hooks_not_the_programs += len(backward.handles)
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
-        firings = []
-        for firing in backward.firings:
-            outgoing = firing.outgoing
-            if len(outgoing) < len(firing.live.children):
-                outgoing += _to_nested_roots(backward, firing)
-            firings.append(Firing(firing.live.index, firing.incoming, outgoing))
+        for firing in backward.firings if backward.nested else ():
+            if len(firing.outgoing) < len(firing.live.children):
+                firing.outgoing += _to_nested_roots(backward, firing)
+        firings = [Firing(firing.live.index, firing.incoming, firing.outgoing) for firing in backward.firings]
         return {"firings": tuple(firings)}
 
     def _entered(self, backward: Backward, live: LiveNode, incoming: Gradients) -> None:
@@ -82,14 +79,14 @@ class Edges(Probe):
         backward.firings.append(self._running[live])
 
     def _fired(self, backward: Backward, live: LiveNode, outgoing: Gradients, incoming: Gradients) -> None:
-        firing = self._running.pop(live, None)
-        source = None
-        if firing:
+        readings, source = backward.readings, None
+        if self._running and (firing := self._running.pop(live, None)):
             self._in_flight.clear()  # Its Python code could have edited any of them.
         else:
             firing = LiveFiring(live, self._arrived(backward, live, incoming), ())
             backward.firings.append(firing)
             source = incoming[0] if len(incoming) == 1 else None
+        large_source = source if source is not None and source.numel() > WHOLE else None  # A small one is read again.
         sent = []
         for child, gradient in zip(live.children, outgoing):
             if child is None or gradient is None:
@@ -97,34 +94,35 @@ class Edges(Probe):
                 continue
             is_share = child.tensor is not None and child.uses <= MOST_SHARES
             if gradient is source and not is_share:
-                sent.append(firing.incoming[0])
+                position = firing.incoming[0]
             else:
-                same_values = backward.readings[firing.incoming[0]] if _rearranges(gradient, source) else None
-                sent.append(backward.keep(self._measure(gradient, is_share, same_values)))
+                rearranges = large_source is not None and internals.same_values(gradient, large_source)
+                same_values = readings[firing.incoming[0]] if rearranges else None
+                position = len(readings)
+                if is_share:
+                    readings.append(self._meter.leaf(gradient, same_values))
+                else:
+                    readings.append(self._meter.edge(gradient, self._most_values, same_values))
+            sent.append(position)
             if child.uses == 1 and not self._hooks_may_edit:
-                self._in_flight[child] = internals.identity(gradient), sent[-1]
+                self._in_flight[child] = internals.identity(gradient), position
         firing.outgoing = tuple(sent)
 
     def _reached(self, backward: Backward, live: LiveNode, incoming: Gradients) -> None:
         backward.firings.append(LiveFiring(live, self._arrived(backward, live, incoming), ()))
 
     def _arrived(self, backward: Backward, live: LiveNode, gradients: Gradients) -> tuple[int, ...]:
-        identity, position = self._in_flight.pop(live, (None, ABSENT))
-        only = gradients[0] if len(gradients) == 1 else None
-        if identity and only is not None and internals.identity(only) == identity:
-            return (position,)
-        at_leaf = live.tensor is not None
-        return tuple([ABSENT if g is None else backward.keep(self._measure(g, at_leaf, None)) for g in gradients])
+        sent = self._in_flight.pop(live, None)
+        if sent and len(gradients) == 1 and gradients[0] is not None:
+            identity, position = sent
+            if internals.identity(gradients[0]) == identity:
+                return (position,)
+        return tuple([ABSENT if g is None else backward.keep(self._measure(live, g)) for g in gradients])
 
-    def _measure(self, gradient: torch.Tensor, for_leaf: bool, same_values: Reading | None) -> Reading:
-        if for_leaf:
-            return self._meter.leaf(gradient, same_values)
-        return self._meter.edge(gradient, self._most_values, same_values)
-
-
-def _rearranges(one: torch.Tensor, other: torch.Tensor | None) -> bool:
-    # Asking would cost more than reading a small one again.
-    return other is not None and one.numel() > WHOLE and internals.same_values(one, other)
+    def _measure(self, live: LiveNode, gradient: torch.Tensor) -> Reading:
+        if live.tensor is not None:
+            return self._meter.leaf(gradient)
+        return self._meter.edge(gradient, self._most_values)
 
 
 def _to_nested_roots(backward: Backward, firing: LiveFiring) -> tuple[int, ...]:

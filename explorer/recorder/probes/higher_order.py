@@ -6,7 +6,7 @@ from explorer.recorder.calls import Origin
 from explorer.recorder.probe import Probe
 from explorer.recorder.probes.values import ForwardValues
 from explorer.recorder.scene import Scene
-from explorer.recorder.walk import LiveNode
+from explorer.recorder.walk import Found
 from explorer.trace.model import PlaceId
 
 
@@ -19,7 +19,7 @@ class HigherOrder(Probe):
     def pass_began(self, backward: Backward) -> None:
         self._order = 1
 
-    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
         if not backward.call.create_graph:
             return
         self._order = max(self._order, 1 + max((live.origin.order for live in nodes), default=0))

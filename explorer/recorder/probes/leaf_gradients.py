@@ -11,7 +11,7 @@ from explorer.recorder.change_queue import LeafChange
 from explorer.recorder.probe import Probe
 from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
-from explorer.recorder.walk import LiveNode
+from explorer.recorder.walk import Found
 from explorer.trace import sampling
 from explorer.trace.model import ABSENT, LeafGradient, LeafId, Summary
 
@@ -40,13 +40,13 @@ class LeafGradients(Probe):
         self._summed_values = 0
         self._unrounded: dict[LeafId, tuple[Summary, Summary]] = {}  # The sum, and the .grad that it stands for.
 
-    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
         leaves, hook = self._scene.leaves, self._scene.hook
         if not backward.nested:
             synchronized = {call.synchronized for call in backward.walk.calls} - {None}
             self._synchronized = any(synchronized) if synchronized else None
-            self._may_nest = any(isinstance(live.node, internals.PythonNode) for live in nodes)
-        found = [(live, live.tensor) for live in nodes if live.tensor is not None]
+            self._may_nest = any(issubclass(kind, internals.PythonNode) for kind in nodes.by_class)
+        found = [(live, live.tensor) for live in nodes.leaves if live.tensor is not None]
         leaves.find_shards([tensor for _, tensor in found])
         for live, tensor in found:
             if leaves.known(tensor).temporary:
@@ -62,7 +62,7 @@ class LeafGradients(Probe):
     def pass_ended(self, backward: Backward) -> None:
         scene, accounts, self._accounts = self._scene, self._accounts, {}
         for firing in backward.firings:
-            if account := accounts.get(id(firing.live.tensor)):
+            if firing.live.tensor is not None and (account := accounts.get(id(firing.live.tensor))):
                 account.additions += [position for position in firing.incoming if position != ABSENT]
         self._ids = {scene.leaves.id_of(account.tensor): account for account in accounts.values()}
         for leaf, account in self._ids.items():

@@ -11,7 +11,7 @@ from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.probes.holder import Holder
 from explorer.recorder.scene import Scene
 from explorer.recorder.tags import Tags
-from explorer.recorder.walk import LiveNode
+from explorer.recorder.walk import Found, LiveNode
 from explorer.trace.model import NOWHERE, PlaceId, Reentry
 
 SUSPICIOUS_GRAPHS = 3  # With this many old graphs alive, look for what holds them.
@@ -58,7 +58,7 @@ class Lifetime(Probe):
     def pass_began(self, backward: Backward) -> None:
         self._alive_at_start = len(self._alive.by_id)
 
-    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
         self._earlier |= {live: stamp for live in nodes if (stamp := live.metadata.get(self._stamp_key))}
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from explorer.recorder.probes.values import SMALL, ForwardValues
 from explorer.recorder.readings import NonFinite
 from explorer.recorder.scene import Scene
 from explorer.recorder.tags import Tags
-from explorer.recorder.walk import LiveNode
+from explorer.recorder.walk import Found, LiveNode
 from explorer.trace.model import ABSENT, NOWHERE, BadValue, PlaceId
 
 # Work outside the graph must stay cheap, so only so many of its results are looked at.
@@ -45,6 +45,7 @@ class NonFiniteValues(Probe):
         self._unblamed: list[_Suspect] = []  # Constants, in order of making.
         self._checks_left = FIRST_CHECKS
         self._results: list[tuple[LiveNode, _Suspect]] = []
+        self._any_marked = False
 
     def wrote(self, operation: Operation) -> None:
         if self._constants.by_id and operation.name not in PARTIAL_WRITES:
@@ -60,6 +61,7 @@ class NonFiniteValues(Probe):
                 continue
             if counts := self._meter.non_finite(_new_values(operation, tensor)):
                 node.metadata[self._key] = _Suspect(counts, ABSENT, self._suspect_inputs(operation, tensor))
+                self._any_marked = True
                 self._check_inside(operation, node)
 
     def made_constants(self, operation: Operation) -> None:
@@ -80,8 +82,9 @@ class NonFiniteValues(Probe):
             elif operation.name not in PARTIAL_WRITES:
                 self._constants.pop(tensor)
 
-    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
-        self._results += [(live, suspect) for live in nodes if (suspect := live.metadata.get(self._key))]
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
+        if self._any_marked:
+            self._results += [(live, suspect) for live in nodes if (suspect := live.metadata.get(self._key))]
 
     def pass_ended(self, backward: Backward) -> None:
         for suspect in (*self._unblamed, *(suspect for _, suspect in self._results)):

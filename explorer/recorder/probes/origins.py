@@ -33,7 +33,7 @@ class Origins(Probe):
         """Its result is what the calling line computed."""
         origin = self._scene.origin(internals.node_of(output))
         if origin and origin.first >= first and not origin.name:
-            site, depth = self._scene.places.site(self._scene.module_call, caller)
+            site, depth = self._scene.places.site(self._scene.module_call, caller, most_crossed=1)
             if depth == 1:
                 origin.name = site.name
                 if origin.place == site.place:

@@ -7,7 +7,7 @@ from explorer.recorder import internals
 from explorer.recorder.backward import Backward
 from explorer.recorder.meter import SMALL_GRAPH
 from explorer.recorder.probe import Probe
-from explorer.recorder.walk import LiveNode
+from explorer.recorder.walk import Found, LiveNode
 from explorer.trace.model import Setting
 
 # By the node's name, without "Backward" and its number. Those that a variant does not save are passed over.
@@ -43,33 +43,29 @@ _OPTIONAL_TENSORS = {  # Their setting is whether they were given.
 
 
 class Settings(Probe):
-    def __init__(self) -> None:
-        self._names: dict[type, tuple[str, ...]] = {}
-
-    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
         large = len(backward.walk.nodes) > SMALL_GRAPH
-        for live in nodes:
-            kind = type(live.node)
-            names = self._names.get(kind)
-            if names is None:
-                names = self._names[kind] = _names_of(kind)
+        for kind, alike in nodes.by_class.items():
+            names = _names_of(kind)
             if names and not (large and "index" in names):  # A long loop's every round would have a rule of its own.
-                backward.node_facts[live]["settings"] = _read(live, names)
+                read = internals.settings_reader(names)
+                for live in alike:
+                    backward.node_facts[live]["settings"] = _settings(live, names, read(live.node))
 
 
+@functools.lru_cache(1024)
 def _names_of(kind: type) -> tuple[str, ...]:
     family, _, number = kind.__name__.partition("Backward")
     wanted = _BY_FAMILY.get(family, ()) if number.isdigit() else ()
     return tuple(name for name in wanted if internals.is_setting(kind, name))
 
 
-def _read(live: LiveNode, names: tuple[str, ...]) -> tuple[Setting, ...]:
-    values = internals.settings_reader(names)(live.node)
+def _settings(live: LiveNode, names: tuple[str, ...], values: Any) -> tuple[Setting, ...]:
     try:
         settings = _plain(names, values)
     except TypeError:  # A complex or a symbolic number.
         return ()
-    for name in _OPTIONAL_TENSORS.get(type(live.node).__name__, ()):
+    for name in _OPTIONAL_TENSORS.get(live.op, ()):
         if (given := internals.was_given(live.node, name, live.origin.may_unpack)) is not None:
             settings += ((name, given),)
     return settings

@@ -11,7 +11,7 @@ from explorer.recorder.operations import PARTIAL_WRITES
 from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.readings import Postponed
 from explorer.recorder.scene import Scene
-from explorer.recorder.walk import LiveNode
+from explorer.recorder.walk import Found, LiveNode
 from explorer.trace.model import ABSENT
 
 SMALL = 2**16  # Values that may be read although the operation touched fewer.
@@ -44,7 +44,7 @@ class ForwardValues(Probe):
             same_values = None if base is None else self._rearranged(tensor, base, operation)
             node.metadata[self._key] = self._meter.value(tensor, same_values)
 
-    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
         for live in nodes if self._meter.detailed else ():
             self._look_inside(live)
         for live in nodes:
