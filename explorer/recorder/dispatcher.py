@@ -112,7 +112,8 @@ class Dispatcher:
     ) -> None:
         """A torch function has run. `first` was the next sequence number before it."""
         scene = self._scene
-        scene.meter.just_clipped.clear()
+        if scene.meter.just_clipped:
+            scene.meter.just_clipped.clear()
         inside_derivative = scene.python_nodes and scene.python_node and not torch.is_grad_enabled()
         if inside_derivative and function.name != "set requires_grad":  # A checkpoint makes its inputs like that.
             return None  # A hand-written derivative, or FSDP's own handling of gradients.
@@ -138,11 +139,13 @@ class Dispatcher:
         if in_graph and internals.next_sequence_number() > first and (nodes := self._new_nodes(operation)) is not None:
             return self.tell("made_nodes", operation, nodes) if nodes else None
         self.tell("made_constants", operation)
-        for tensor in outputs if in_graph and not written else ():
-            if tensor.requires_grad and tensor.is_leaf and internals.base_of(tensor) is None:
-                self.tell("made_leaf", tensor, [])
-        if written and not self._backward and scene.changes.full:
-            scene.settle()
+        if written:
+            if not self._backward and scene.changes.full:
+                scene.settle()
+        elif in_graph:
+            for tensor in outputs:
+                if tensor.requires_grad and tensor.is_leaf and internals.base_of(tensor) is None:
+                    self.tell("made_leaf", tensor, [])
         return None
 
     def begin_pass(self, call: EngineCall) -> None:

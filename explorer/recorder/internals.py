@@ -218,10 +218,10 @@ def same_values(one: torch.Tensor, other: torch.Tensor) -> bool:
     if type(one) not in _ORDINARY or type(other) not in _ORDINARY or one.dtype is not other.dtype:
         return False
     try:
-        storage = one.untyped_storage()
-        if not 0 != storage.data_ptr() == one.data_ptr() == other.data_ptr():
+        if one.data_ptr() != other.data_ptr() or one.nbytes != other.nbytes:
             return False
-        return one.nbytes == other.nbytes == storage.nbytes() and 0 not in one.stride() + other.stride()
+        storage = one.untyped_storage()
+        return bool(storage.data_ptr()) and storage.nbytes() == one.nbytes and 0 not in one.stride() + other.stride()
     except RuntimeError:  # It is sparse, nested, batched or wrapped.
         return False
 
@@ -412,7 +412,7 @@ def compiler_is_watching() -> bool:
 
 def is_tracing() -> bool:
     """True while a compiler runs code to capture it, and would capture the recorder's own operations too."""
-    return _jit_is_tracing() or bool(_dispatch_modes() and _dispatch_mode(_FAKE) is not None)
+    return _jit_is_tracing() or (_dispatch_modes() > 0 and _dispatch_mode(_FAKE) is not None)
 
 
 def never_compile(function: Callable[..., Any], callees_too: bool) -> None:

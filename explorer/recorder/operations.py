@@ -13,6 +13,7 @@ _NO_VALUES = {
 _PROPERTIES = {"grad", "data", "T", "mT", "H", "mH", "real", "imag"}
 _FIRST_INPUT_ONLY = {"to", "type_as", "view_as", "expand_as", "reshape_as"}
 _PLAIN = {int, float, bool, str, slice, type(None)}
+_TENSORS = {torch.Tensor, torch.nn.Parameter}  # Faster than asking a class with a metaclass.
 _SEQUENCES = (tuple, list)
 _GATHERS = ("all_gather", "reduce_scatter", "all_to_all")  # These collectives fill their first argument.
 ALIASES = {"detach", "data"}  # They share their input's memory without being views.
@@ -68,9 +69,10 @@ def classify(function: Callable[..., Any]) -> Function | None:
 def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
     found = []
     for value in values:
-        if type(value) in _PLAIN:  # Much faster than finding that it is no tensor.
+        kind = type(value)
+        if kind in _PLAIN:  # Much faster than finding that it is no tensor.
             continue
-        if isinstance(value, torch.Tensor):
+        if kind in _TENSORS or isinstance(value, torch.Tensor):
             found.append(value)
         elif isinstance(value, _SEQUENCES) and value and (len(value) < 64 or not isinstance(value[0], int | float)):
             found += tensors_in(value)

@@ -42,13 +42,17 @@ class Broadcasts(Probe):
 
     def _follow(self, operation: Operation) -> int:
         """The broadcast behind this operation's results, or ABSENT."""
-        name, inputs, output = operation.name, operation.inputs, operation.outputs[0]
-        if len(inputs) == 1 and output.ndim == inputs[0].ndim + 1 and not output.is_nested and output.shape[-1] == 1:
-            self._unsqueezed.set(output, self._scene.here())
+        inputs = operation.inputs
         index = self._inherited(inputs) if self._enlarged.by_id else ABSENT
-        if index == ABSENT and len(inputs) > 1 and _is_elementwise(name):
+        if len(inputs) == 1:
+            output = operation.outputs[0]
+            if output.ndim == inputs[0].ndim + 1 and not output.is_nested and output.shape[-1] == 1:
+                self._unsqueezed.set(output, self._scene.here())
+        elif index == ABSENT and inputs and _is_elementwise(operation.name):
             index = self._new(inputs[0], inputs[1])
-        for tensor in operation.outputs if index != ABSENT else ():
+        if index == ABSENT:
+            return ABSENT
+        for tensor in operation.outputs:
             if tensor.numel() == math.prod(self._found[index].result):
                 self._enlarged.set(tensor, index)
         return index

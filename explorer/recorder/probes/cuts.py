@@ -115,12 +115,11 @@ class Cuts(Probe):
 
     def _carried_by(self, operation: Operation) -> int:
         cuts, tags = 0, self._carried.by_id
-        arrays_escaped = self._escapes.recent and torch.is_grad_enabled() and operation.name not in ESCAPES
-        for tensor in operation.inputs if tags or arrays_escaped else ():
+        for tensor in operation.inputs:
             tag = tags.get(id(tensor))
             if tag is not None:
                 cuts |= 0 if tensor.requires_grad else tag.value
-            elif arrays_escaped and not tensor.requires_grad:
+            elif self._escapes.recent and not tensor.requires_grad and _may_reenter(operation):
                 self._carried.set(tensor, found := self._escapes.behind_array(tensor))
                 cuts |= found
         return cuts
@@ -175,6 +174,10 @@ class Cuts(Probe):
                 self._scene.log.put("cuts", cut.index, Cut(place, how, tuple(sorted(cut.leaves))))
             unnumbered = (known for known in cut.waiting if known.index == ABSENT)
             cut.waiting = {known for known in unnumbered if self._scene.leaves.tensor_of(known) is not None}
+
+
+def _may_reenter(operation: Operation) -> bool:
+    return torch.is_grad_enabled() and operation.name not in ESCAPES
 
 
 def _members(cuts: int) -> tuple[CutId, ...]:
