@@ -1,7 +1,7 @@
 """Groups a graph's operations by the module calls that made them, and regroups the top level to suit a picture."""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from explorer.analysis.flow import RESHAPES, Flow
@@ -10,6 +10,7 @@ from explorer.trace.model import ABSENT, Graph
 
 BULK = 0.6  # A module with this share of the graph is the model, and a frame around it would tell nothing.
 MOST_UNROLLED = 8
+LONGEST_STAGE = 4  # Parts, for each layer.
 
 
 def by_module(flow: Flow, operations: list[int]) -> Group:
@@ -96,12 +97,20 @@ def in_stages(group: Group, sinks: Collection[int], leaves: Collection[int], lay
     """For a level that is too long: so many layers to a box, with the operations that follow them."""
     outside, chain = _sinks_and_chain(group, sinks)
     starts = [isinstance(part, Group) and any(node in leaves for node in part.nodes()) for part in chain]
-    seen = itertools.accumulate(starts if sum(starts) > 1 else [True] * len(chain))
+    seen = itertools.accumulate(_without_long_runs(starts) if sum(starts) > 1 else [True] * len(chain))
     stage_of = {part: (count - 1) // layers for part, count in zip(chain, seen)}
     runs = [list(run) for _, run in itertools.groupby(chain[:-1], stage_of.__getitem__)]
     within = group.title if group.kind == "module" else group.within
     stages = [stage for run in runs for stage in _as_one(run, within)]
     return replace(group, parts=[*outside, *stages, *chain[-1:]])
+
+
+def _without_long_runs(starts: list[bool]) -> Iterator[bool]:
+    """A long stretch with no layer, such as the terms of a loss, does not all go into the box of the layer before."""
+    length = 0
+    for is_start in starts:
+        length = 1 if is_start or length == LONGEST_STAGE else length + 1
+        yield length == 1
 
 
 def gathered_around(root: Group, repeat: Group, sinks: Collection[int]) -> list[Group]:

@@ -63,8 +63,8 @@ def first_view(diagrams: list[Diagram], scale: Scale, spare: float = 1.0) -> Fol
     root = diagrams[-1].by_structure()
     labels = [GroupLabels(diagrams[-1], rows) for rows in ROW_COUNTS]
     for folded in _nested(root, labels):
-        if folded.count <= MOST_BOXES and scale(folded) >= 1:
-            return _with_samples(_opened_further(folded, scale, spare), scale)
+        if folded.count <= MOST_BOXES and (room := scale(folded)) >= 1:
+            return _with_samples(_opened_further(folded, scale, spare) if room >= spare else folded, scale)
     return Folded(labels[0], root, frozenset())
 
 

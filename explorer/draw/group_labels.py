@@ -48,6 +48,7 @@ class GroupLabels:
         self._samples = samples
         self._most_rows = most_rows
         self._all_leaves = frozenset(diagram.flow.leaf_nodes.values())
+        self._held: dict[Group, list[Part]] = {}
         self._known: dict[Group, tuple[Label, list[Listed]]] = {}
 
     def with_samples(self, count: int) -> "GroupLabels":
@@ -169,6 +170,8 @@ class GroupLabels:
     def _listed(self, group: Group) -> list[Part]:
         """Its leaves if they are few. Otherwise its rounds, or the parts of it that hold leaves."""
         leaves = self._leaves(group)
+        if not leaves and not group.repeats:
+            return []
         if group.kind == "leaves":
             return _spaced(leaves, max(self._most_rows, MOST_LISTED))
         if group.repeats and len(group.repeats) <= len(leaves) <= MOST_ROWS:
@@ -185,7 +188,9 @@ class GroupLabels:
     def _leaves(self, part: Part) -> list[Part]:
         if isinstance(part, int):
             return [part] if self.diagram.labels[part].kind == "leaf" else []
-        return [*sorted(self._all_leaves.intersection(self.diagram.levels.nodes(part)))]
+        if part not in self._held:
+            self._held[part] = [*sorted(self._all_leaves.intersection(self.diagram.levels.nodes(part)))]
+        return self._held[part]
 
     def _row_name(self, group: Group, part: Part) -> str:
         around = group.within if group.kind in ("stage", "leaves") else group.title

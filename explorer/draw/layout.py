@@ -1,5 +1,6 @@
 """Has Graphviz place bare boxes, and route the links between them."""
 
+import functools
 import graphlib
 import json
 import time
@@ -12,6 +13,7 @@ from explorer.draw.fitting import BOX_GAP, OUTSIDE, RANK_GAP, Shape, Size, ranks
 
 SECONDS = 5.0  # For all the layouts of one page.
 QUICK_LINKS = 70  # Bare boxes with this few links lay out in milliseconds, far less than a process takes to start.
+MOST_REMEMBERED = 500
 TRUNK_WEIGHT = 4
 COMPRESSION = 0.8  # Edges bend, rather than make a layout broader than this share of its shape's breadth.
 POINTS = 72  # To the inch, which is Graphviz's unit.
@@ -66,15 +68,23 @@ class Layouts:
         if shape not in self._done:
             start = time.monotonic()
             try:
-                placed = engine.render(
-                    _dot(shape), "json0", self._seconds_left, in_process=len(shape.links) <= QUICK_LINKS
-                )
-                self._done[shape] = _read(shape, placed)
+                self._done[shape] = self._placed(shape)
             except TimeoutError:
                 self.ran_out = True
                 self._done[shape] = _column(shape)
             self._seconds_left -= time.monotonic() - start
         return self._done[shape]
+
+    def _placed(self, shape: Shape) -> Layout:
+        if len(shape.links) <= QUICK_LINKS and self._seconds_left > 0:
+            return _placed_quickly(shape)
+        return _read(shape, engine.render(_dot(shape), "json0", self._seconds_left))
+
+
+@functools.lru_cache(MOST_REMEMBERED)
+def _placed_quickly(shape: Shape) -> Layout:
+    """Remembered from page to page: a new setting or a live run's next version mostly has the same shapes."""
+    return _read(shape, engine.render(_dot(shape), "json0", SECONDS, in_process=True))
 
 
 def _names(link: tuple[int, int]) -> tuple[str, str]:

@@ -29,9 +29,15 @@ class Levels:
         """The links between its parts, by their positions, and those that enter and leave it."""
         if group not in self._inside:
             at = {node: position for position, part in enumerate(group.parts) for node in self.nodes(part)}
-            links = {(at[node], at.get(target, OUTSIDE)) for node in at for target in self._targets[node]}
-            links.update((OUTSIDE, at[node]) for node in at for _, source in self._arrivals[node] if source not in at)
-            self._inside[group] = frozenset((source, target) for source, target in links if source != target)
+            links = set()
+            for node, position in at.items():
+                for target in self._targets[node]:
+                    if (other := at.get(target, OUTSIDE)) != position:
+                        links.add((position, other))
+                for _, source in self._arrivals[node]:
+                    if source not in at:
+                        links.add((OUTSIDE, position))
+            self._inside[group] = frozenset(links)
         return self._inside[group]
 
     def exits(self, group: Group) -> int:

@@ -28,6 +28,7 @@ from explorer.draw.tensor_data import Form, TensorRow, Tensors
 from explorer.draw.term_data import TERMS_TAB, TermViews
 from explorer.draw.theme import THICKEST, THINNEST
 from explorer.draw.training_data import Training, training_data
+from explorer.trace.collector import collector_paused
 from explorer.trace.model import Event, Pass, Trace
 
 State = Literal["", "recording", "stopped", "cut short"]
@@ -75,6 +76,7 @@ class Page(Shown, frozen=True):
     other_run: OtherRun | None = None
 
 
+@collector_paused()
 def page_data(*given: Any, **named: Any) -> str:
     """`page_of`, as JSON."""
     return msgspec.json.encode(page_of(*given, **named)).decode()

@@ -31,7 +31,7 @@ class Panel:
             return narrowed(self._layouts.of(shape))
         if group is not folded.root or not folded.may_wrap:
             return self._layouts.of(shape)
-        opened = [position for position, part in enumerate(group.parts) if part in folded.opened]
+        opened = _opened_in(folded, group)
         if len(opened) != 1 or shape.boxes[opened[0]][1] < TALL:
             return best_wrapped(self._layouts.of(shape), PANEL)
         if fitting.length(shape) <= PANEL.height:
@@ -43,10 +43,11 @@ class Panel:
         links = self._levels.inside(group)
         if group is not folded.root:
             links |= _margins(links, len(sizes))
+        opened = _opened_in(folded, group)
         spaced = tuple(
             position
-            for position, part in enumerate(group.parts)
-            if part in folded.opened and self._fans_out(part, sum(source == position for source, _ in links))
+            for position in opened
+            if self._fans_out(group.parts[position], sum(source == position for source, _ in links))
         )
         gap = RANK_GAP if group is folded.root else INNER_GAP
         return Shape(sizes, tuple(sorted(links)), gap=gap, spaced=spaced)
@@ -70,6 +71,10 @@ class Panel:
         if any(PANEL.scale(size) < 1 for size in shape.boxes) or fitting.length(shape) > strips * PANEL.height:
             return 0
         return PANEL.scale(self.layout(folded, folded.root).size)
+
+
+def _opened_in(folded: Folded, group: Group) -> list[int]:
+    return [position for position, part in enumerate(group.parts) if part in folded.opened]
 
 
 def _margins(links: frozenset[tuple[int, int]], boxes: int) -> set[tuple[int, int]]:

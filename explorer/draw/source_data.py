@@ -1,5 +1,7 @@
 """The program's text, highlighted, and the places in it."""
 
+import functools
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from pygments.lexers import PythonLexer
@@ -56,7 +58,9 @@ def _name(source: Source) -> str:
 def _tokens(text: str) -> list[Token]:
     if len(text) >= MOST_HIGHLIGHTED:
         return [Token("", text)]
-    return [
-        Token(next((name for name, kind in _TOKENS.items() if token in kind), ""), piece)
-        for token, piece in PythonLexer(stripnl=False).get_tokens(text)
-    ]
+    return [Token(_kind(token), piece) for token, piece in PythonLexer(stripnl=False).get_tokens(text)]
+
+
+@functools.cache
+def _kind(token: Hashable) -> str:
+    return next((name for name, kind in _TOKENS.items() if token in kind), "")

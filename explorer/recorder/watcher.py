@@ -1,7 +1,6 @@
 """Follows the program through its passes and steps, and sends each to the probes or to the light watch."""
 
 import contextlib
-import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -18,6 +17,7 @@ from explorer.recorder.light import LightWatch
 from explorer.recorder.mode import Mode
 from explorer.recorder.scene import Scene
 from explorer.recorder.schedule import Schedule
+from explorer.trace.collector import collector_paused
 from explorer.trace.model import NOWHERE, PlaceId
 
 AroundPass = Callable[[int], contextlib.AbstractContextManager[None]]  # Takes the pass's number.
@@ -145,7 +145,7 @@ class Watcher:
         scene.thread.stepping = None
         if self.mode.closing:
             self._forward_began()
-        with self._around_pass(self.passes + 1), _collector_paused():
+        with self._around_pass(self.passes + 1), collector_paused():
             self.passes += 1
             with scene.log.lock:
                 scene.pass_place = scene.places.here()
@@ -220,18 +220,6 @@ class Watcher:
     def _may_wait(self) -> bool:
         """With an optimizer for each parameter, the later ones' figures come with the next pass's."""
         return self._steps_since_pass <= PROMPT_STEPS and not self._running
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A pass makes several short-lived objects for each node. Scanning them for cycles took a third of its time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 internals.never_compile(Watcher.is_ours, callees_too=True)

@@ -1,0 +1,17 @@
+"""Keeps Python's cycle collector out of work that makes many objects and frees them itself."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """A pass or a page makes several objects for each node. Scanning them for cycles took up to a third of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
