@@ -55,7 +55,7 @@ export function lensCaption(store) {
 function absenceOf(store, lens) {
   const stop = nearestStop(lens.passes, store.passStop);
   const pass = passAt(store.page, stop);
-  const go = () => store.go(stop, Infinity, { playing: false });
+  const go = () => store.go(stop, lens.beforeBackward ? 0 : Infinity, { playing: false });
   return [...prose(lens.absent), " ", pass && button(`Go to pass ${pass.number.toLocaleString("en")}`, go)];
 }
 
