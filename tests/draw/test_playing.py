@@ -79,6 +79,18 @@ def test_play_runs_forward_only_what_was_computed_for_that_pass(view):
     assert page.evaluate("[...computed]") == ["0MulBackward0", "1ExpBackward0"]
 
 
+def test_the_chart_gives_way_to_an_operation_s_cards_until_it_is_wanted(view):
+    page = view(preset_trace("linear"), width=976)
+    page.locator('.box[aria-label^="model(x)"]').click()
+    for part in (page.locator(".inspector .cards"), page.locator(".line.current")):
+        expect(part).to_be_in_viewport(ratio=0.99)
+    expect(page.locator(".equation")).not_to_be_in_viewport()
+    page.locator('.box[aria-label^="model.weight"]').click()
+    expect(page.locator(".equation")).to_be_in_viewport(ratio=0.9)
+    page.get_by_role("button", name="Gradient", exact=True).click()
+    expect(page.locator(".captions")).to_contain_text("each element of .grad, by pass")
+
+
 def test_a_node_s_numbers_and_its_line_are_in_view_and_a_panel_can_fill_the_window(view):
     page = view(preset_trace("sigmoid-chain"), width=952)  # What the app's sidebar leaves of 1280.
     page.locator('.box[aria-label^="loss = model"]').click()
