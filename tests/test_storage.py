@@ -9,6 +9,7 @@ import pytest
 import explorer
 from explorer import exports
 from explorer.analysis.compare import compare
+from explorer.draw.compared_page import compared_page_data
 from explorer.draw.page_data import page_data
 from explorer.draw.reports import Reports
 from explorer.trace import file as trace_file
@@ -144,8 +145,7 @@ def test_a_fuzzed_file_is_refused_or_can_be_shown(key, settings):
         reports.as_text()
         reports.as_text(with_tree=True, everything=True)
         reports.as_json()
-        page_data(trace)
-        compare(original, trace, 1e-4)
+        compared_page_data(compare(original, trace, 1e-4), "B")
         if trace.passes:
             pygraphviz.AGraph(string=exports.export(trace, "dot").decode())
     assert 0 < opened < ROUNDS

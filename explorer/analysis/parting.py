@@ -88,7 +88,7 @@ class Search:
                 continue
             a, b = node_site(self._a, own), node_site(self._b, theirs)
             paired = own in self._pair.partners, theirs in self._pair.partners_of_b
-            user = "The loss is" if node == ABSENT else f"{node_site(self._a, node).name} is given"
+            user = "The loss is" if node == ABSENT else f"{both_names(*self._sites(node))} is given"
             what = {
                 (False, False): f"A computes {a.name} where B computes {b.name}",
                 (False, True): f"Only A computes {a.name}, and B goes on with {b.name}",

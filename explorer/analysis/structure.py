@@ -7,7 +7,7 @@ from typing import Literal
 from explorer.analysis import words
 from explorer.analysis.flow import Flow
 from explorer.analysis.pass_pair import PassPair
-from explorer.analysis.sites import Site, cut_site, node_site
+from explorer.analysis.sites import Site, both_names, cut_site, node_site
 from explorer.trace.model import ABSENT
 
 
@@ -62,7 +62,7 @@ def _rewired(pair: PassPair, user: int, operands: tuple[int, int], a: Site, b: S
     taker = "The pass starts from"
     if user != ABSENT:
         a, b = node_site(pair.a, user), node_site(pair.b, pair.partners[user])
-        taker = f"{a.name} takes"
+        taker = f"{both_names(a, b)} takes"
     return Edit("rewired", f"{taker} {names[0]} in A, and {names[1]} in B.{cuts}", a, b, (0, 0))
 
 
