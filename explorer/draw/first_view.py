@@ -101,7 +101,8 @@ def _nested(root: Group, labels: list[GroupLabels]) -> Iterator[Folded]:
     repeats = sorted((part for part in root.inner if part.kind == "repeat"), key=labels[0].node_count, reverse=True)
     instances = [last for repeat in repeats if isinstance(last := repeat.parts[-1], Group)]
     if instances:
-        yield from (Folded(each, root, frozenset([*repeats, *instances])) for each in labels[:-1])
+        fullest = labels if len(repeats) > 1 else labels[:1]  # Before one repeat's rows give way, its reshapes do.
+        yield from (Folded(each, root, frozenset([*repeats, *instances])) for each in fullest)
     if repeats:
         yield from _around(repeats[0], root, labels)
     for opened in dict.fromkeys(map(frozenset, (repeats, repeats[:1], []))):

@@ -80,6 +80,12 @@ export class Camera {
     this.moveTo(x, y, scale, true);
   }
 
+  /** Where the whole picture has room at this scale, it pans just enough to show all of it. */
+  keepWhole() {
+    const { scale, size, bounds } = this;
+    if (bounds.width * scale <= size.width && bounds.height * scale <= size.height) this.reveal(bounds, MARGIN);
+  }
+
   /** For a picture that has grown too large to show whole. */
   zoomToRead() {
     if (this.scale < READABLE) this.zoom(READABLE / this.scale);

@@ -193,6 +193,7 @@ export class GraphPanel {
     const drop = before.y - before.height / 2 - (after.y - after.height / 2);
     camera.moveTo(camera.x + (before.x - after.x) * camera.scale, camera.y + drop * camera.scale);
     camera.reveal(after, 20);
+    camera.keepWhole();
     this.store.select(part);
   }
 

@@ -160,7 +160,7 @@ def test_a_unet_has_each_number_on_one_edge_and_parameters_in_its_crowded_boxes(
     assert float(shown) == pytest.approx(parameter.grad.norm().item(), rel=0.05)
 
     total = int(re.search(r"of (\d+) params", crowded.text_content())[1])
-    crowded.locator(".title").click()
+    crowded.dispatch_event("click")
     rows = page.locator(".inspector .parameters .code")
     expect(rows).to_have_count(total)
     for name, norm in (row.split("∇") for row in rows.all_text_contents()):
@@ -181,6 +181,9 @@ def test_a_transformer_opens_whole_and_readable_with_one_block_open(view):
     expect(page.locator(".box .size")).to_have_count(3)
     page.wait_for_function(f"() => !({OUT_OF_VIEW})().length")
     assert 13 * page.evaluate("document.querySelector('.scene').getCTM().a") >= 9
+    box(page, "Block ×4").locator(".toggle").dispatch_event("click")
+    expect(page.locator(".box.open")).to_have_count(0)
+    page.wait_for_function(f"() => !({OUT_OF_VIEW})().length")
 
 
 def test_the_key_explains_grey_rows_and_max_only_when_they_are_on_show(view):
