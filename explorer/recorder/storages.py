@@ -17,7 +17,7 @@ from explorer.trace.model import Memory, ModuleInputs, Storage
 _index_of = operator.attrgetter("index")
 
 
-class _Found(Struct, eq=False, gc=False):
+class _Held(Struct, eq=False, gc=False):
     reference: weakref.ref[torch.UntypedStorage]
     size: int
     device: str
@@ -29,20 +29,20 @@ class _Found(Struct, eq=False, gc=False):
 
 def watched(tensors: list[torch.Tensor]) -> list[tuple[weakref.ref[torch.UntypedStorage], int]]:
     """Their storages and sizes, without keeping them alive."""
-    found = []
+    held = []
     for tensor in tensors:
         if (storage := internals.storage_of(tensor)) is not None:
-            found.append((weakref.ref(storage), storage.nbytes()))
-    return found
+            held.append((weakref.ref(storage), storage.nbytes()))
+    return held
 
 
 class Inventory:
     """Of one pass."""
 
-    def __init__(self, nodes: list[LiveNode], calls: list[Call]) -> None:
+    def __init__(self, leaves: list[LiveNode], calls: list[Call]) -> None:
         self._unread: dict[LiveNode, None] = {}  # As an ordered set.
-        self._found: dict[int, _Found] = {}  # By address.
-        self._parameters = {internals.storage_address(live.tensor) for live in nodes if live.tensor is not None}
+        self._held: dict[int, _Held] = {}  # By address.
+        self._parameters = {internals.storage_address(live.tensor) for live in leaves if live.tensor is not None}
         self._parameters.discard(0)
         self._calls = calls
         # Weak references to one storage are one object, so their ids tell storages apart even once those are gone.
@@ -54,19 +54,19 @@ class Inventory:
         if address in self._parameters:
             return address
         base = internals.base_of(tensor)
-        found = self._found.get(address)
-        if found is None:
-            if not (found := self._first_sight(live, tensor, base, address)):
+        held = self._held.get(address)
+        if held is None:
+            if not (held := self._first_sight(live, tensor, base, address)):
                 return address
-        elif found.holders[-1] is not live:
-            found.holders.append(live)
+        elif held.holders[-1] is not live:
+            held.holders.append(live)
         if base is None or base.requires_grad or tensor.is_nested:
-            found.slices = None
-        elif found.slices is not None:
-            found.slices[int(tensor.storage_offset()), tensor.numel()] = tensor.nbytes
+            held.slices = None
+        elif held.slices is not None:
+            held.slices[int(tensor.storage_offset()), tensor.numel()] = tensor.nbytes
         return address
 
-    def _first_sight(self, live: LiveNode, tensor: torch.Tensor, base: Any, address: int) -> _Found | None:
+    def _first_sight(self, live: LiveNode, tensor: torch.Tensor, base: Any, address: int) -> _Held | None:
         if not address:
             if tensor.numel():
                 self._unread[live] = None
@@ -78,8 +78,8 @@ class Inventory:
         storage = tensor.untyped_storage()
         device = "cpu" if tensor.is_cpu else str(tensor.device)
         cast = whole.itemsize == 2 and _is_cast_leaf(whole)
-        found = self._found[address] = _Found(weakref.ref(storage), storage.nbytes(), device, cast, [live], {})
-        return found
+        held = self._held[address] = _Held(weakref.ref(storage), storage.nbytes(), device, cast, [live], {})
+        return held
 
     def add_unlisted(self, live: LiveNode, lists_any: bool) -> None:
         """What a node holds beside the saved tensors that it lists."""
@@ -89,23 +89,23 @@ class Inventory:
             for tensor in tensors_in(vars(live.node).values()):
                 self.add(live, tensor)
 
-    def pin_inputs(self, nodes: list[LiveNode]) -> None:
-        """`nodes` are those of a nested pass."""
-        for live in nodes:
-            if live.tensor is not None and (found := self._found.get(internals.storage_address(live.tensor))):
-                found.pinned |= weakref.ref(live.tensor.untyped_storage()) is found.reference
+    def pin_inputs(self, leaves: list[LiveNode]) -> None:
+        """`leaves` are those of a nested pass."""
+        for live in leaves:
+            if live.tensor is not None and (held := self._held.get(internals.storage_address(live.tensor))):
+                held.pinned |= weakref.ref(live.tensor.untyped_storage()) is held.reference
 
     def memory(self, retained: bool) -> Memory:
         """Once the pass has ended."""
         return Memory(
-            storages=tuple([_storage(found, retained) for found in self._found.values()]),
+            storages=tuple([_storage(held, retained) for held in self._held.values()]),
             inputs=self._module_inputs(),
             unread=tuple([live.index for live in self._unread]),
             retained=retained,
         )
 
     def _module_inputs(self) -> tuple[ModuleInputs, ...]:
-        ids = {id(found.reference): index for index, found in enumerate(self._found.values())}
+        ids = {id(held.reference): index for index, held in enumerate(self._held.values())}
         given: dict[str, dict[int, int]] = defaultdict(dict)
         for call in self._calls:
             for reference, size in call.inputs:
@@ -117,11 +117,11 @@ class Inventory:
         return tuple(inputs)
 
 
-def _storage(found: _Found, retained: bool) -> Storage:
-    outlived = retained if found.pinned else found.reference() is not None
+def _storage(held: _Held, retained: bool) -> Storage:
+    outlived = retained if held.pinned else held.reference() is not None
     # A batch that is a slice of the whole data set is not what keeps that in memory.
-    size = min(found.size, sum(found.slices.values())) if outlived and found.slices else found.size
-    return Storage(size, tuple(map(_index_of, found.holders)), outlived, found.device, found.cast)
+    size = min(held.size, sum(held.slices.values())) if outlived and held.slices else held.size
+    return Storage(size, tuple(map(_index_of, held.holders)), outlived, held.device, held.cast)
 
 
 def _is_cast_leaf(tensor: torch.Tensor) -> bool:

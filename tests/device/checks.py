@@ -317,3 +317,17 @@ def test_a_custom_backward_is_checked_in_what_the_device_has(rest, outcome, dtyp
     with explorer.record(check=True) as recording:
         assert runpy.run_path(str(path))["result"] == expected
     assert [(row.outcome, row.dtype) for row in recording.trace.custom_backwards] == [(outcome, dtype)] * 2
+
+
+def test_memory_is_counted_and_freed_as_on_the_cpu():
+    body = """
+        net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1)).to("{0}")
+        x = torch.randn(16, 4).to("{0}")
+        (net(x) * torch.rand(16, 1).to("{0}")).sum().backward()
+    """
+    storages = {}
+    for device in ("cpu", "sim"):
+        (event,) = run_source(program(body.format(device)), Options()).passes
+        assert {storage.device.partition(":")[0] for storage in event.memory.storages} == {device}
+        storages[device] = sorted((storage.size, storage.outlived) for storage in event.memory.storages)
+    assert storages["sim"] == storages["cpu"] == [(64, False), (256, True), (512, False)]

@@ -13,7 +13,7 @@ from explorer.recorder.probes.writes import Write, Writes
 from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
 from explorer.recorder.storages import Inventory, watched
-from explorer.recorder.walk import LiveNode
+from explorer.recorder.walk import Found, LiveNode
 from explorer.trace.model import Saved
 
 WHOLE, SAMPLE = 1024, 256  # Only from a whole tensor can a step be worked out.
@@ -32,13 +32,13 @@ class SavedTensors(Probe):
         if call and not call.inputs:
             call.inputs = watched(tensors_in((*args, *kwargs.values())))
 
-    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
         if backward.nested and self._inventory:
-            self._inventory.pin_inputs(nodes)
+            self._inventory.pin_inputs(nodes.leaves)
             inventory = Inventory([], [])  # Not kept: what a checkpoint makes again was not there as the pass began.
         else:
-            inventory = self._inventory = Inventory(nodes, list(backward.walk.calls))
-        self._read(backward, [live for live in nodes if internals.can_save(live.node.__class__)], inventory)
+            inventory = self._inventory = Inventory(nodes.leaves, list(backward.walk.calls))
+        self._read(backward, nodes.like(lambda live: internals.can_save(live.node.__class__)), inventory)
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
         found, self._saved = self._saved, []
