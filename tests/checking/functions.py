@@ -318,10 +318,6 @@ def _quantized(x):
     return (x / step).round() * step
 
 
-def _gelu_slope(x):
-    return 0.5 * (1 + torch.erf(x / 2**0.5)) + x * torch.exp(-x * x / 2) / (2 * torch.pi) ** 0.5
-
-
 # Each has a forward, a backward, and the outcomes that are fair for it.
 MEANT = {
     "rounding, straight through": (torch.round, same, "flat"),
@@ -344,9 +340,7 @@ MEANT = {
     "exp, with its slope held": (torch.exp, lambda g, x: g * x.clamp(max=1).exp(), "capped"),
     "guided relu": (torch.relu, lambda g, x: g.relu() * (x > 0), "clipped"),
     "a lower bound": (torch.relu, lambda g, x: g * ((x > 0) | (g < 0)), "clipped"),
-    "an approximate gelu": (
-        lambda x: torch.nn.functional.gelu(x, approximate="tanh"), lambda g, x: g * _gelu_slope(x), "close"
-    ),
+    "a rounded constant": (lambda x: (torch.pi * x).sin(), lambda g, x: 3.1 * g * (torch.pi * x).cos(), "close"),
     "a loss that must come last": (lambda x: x.square().sum(), lambda g, x: 2 * x, "final-loss"),
     "dropout": (torch.nn.functional.dropout, same, "random"),
     "noise from NumPy": (lambda x: x * np.random.rand(), same, "random"),

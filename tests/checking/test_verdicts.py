@@ -77,6 +77,12 @@ def test_a_kink_cannot_be_told():
     ]
 
 
+def test_an_empty_batch_is_passed_over():
+    apply, (x,) = swish(bug=True)
+    trace = checked(apply, (x[:0],), (x,))
+    assert (verdicts(trace), trace.notices) == (["wrong"], ())
+
+
 def test_one_wrong_element_among_many_is_found():
     torch.manual_seed(0)
 

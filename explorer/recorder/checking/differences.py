@@ -10,7 +10,8 @@ from explorer.recorder.checking.trial import Tensors, Trial, finite, largest
 RELATIVE_STEPS = (1e-6, 1e-3, 1e-2)
 SMALLER = 0.37  # No simple ratio, so that rounding cannot give two steps the same slope.
 SETTLED = 1e-2  # The largest doubt, as a share of the gradient, that still allows a verdict.
-AGREEMENT = 1e-4
+CERTAIN = 1e-4
+AGREEMENT = 1e-3  # As in gradcheck.
 FEWEST_ELEMENTS, MOST_ELEMENTS = 6, 16
 WORK = 2**22  # Elements tested, times the values in the input.
 
@@ -100,7 +101,7 @@ class Differences:
         tried = []
         for step in steps:
             slope = self._slope_over(element, step)
-            certain = slope.doubt < AGREEMENT * abs(slope.measured)
+            certain = slope.doubt < CERTAIN * abs(slope.measured)
             if certain or (slope.settled and slope.agrees):
                 return slope
             tried.append(slope)
@@ -123,7 +124,7 @@ class Differences:
         doubt = abs(measured - (right + left) / 2) + abs(right - left) + rounding
         if not math.isfinite(doubt):
             return Slope(element, claimed, math.nan, math.inf, 0.0)
-        return Slope(element, claimed, measured, doubt, abs(measured) + self._typical_gradient)
+        return Slope(element, claimed, measured, doubt, max(abs(measured), self._typical_gradient))
 
     def _rise(self, move: torch.Tensor) -> tuple[float, float]:
         """How much the weighted sum changes, and the norm of the terms that took part in that."""

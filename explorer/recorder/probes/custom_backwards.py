@@ -44,7 +44,7 @@ class CustomBackwards(Probe):
         self._seconds = 0.0
 
     def applying(self, function: Any, apply: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        if not torch.is_grad_enabled() or not any(isinstance(arg, torch.Tensor) and arg.requires_grad for arg in args):
+        if not torch.is_grad_enabled() or not any(map(_needs_gradient, args)):
             return
         site = self._site(function)
         if site is None or not self._scene.options.check:
@@ -102,6 +102,10 @@ class CustomBackwards(Probe):
             self._seconds += time.monotonic() - began
 
 
+def _needs_gradient(arg: object) -> bool:
+    return isinstance(arg, torch.Tensor) and arg.requires_grad and arg.numel() > 0
+
+
 def _is_captured() -> bool:
     return internals.is_tracing() or internals.inside_transform() or internals.is_capturing()
 
@@ -119,7 +123,7 @@ def _with_result(row: CustomBackward, function: Any, result: Result) -> CustomBa
 def _kind(arg: object) -> Hashable:
     """Roughly what an argument is like. A fault may show only for large values, one shape or one setting."""
     if isinstance(arg, torch.Tensor):
-        if not (arg.is_floating_point() and internals.is_ordinary(arg) and arg.element_size() > 1):
+        if not (arg.is_floating_point() and internals.is_ordinary(arg) and arg.element_size() > 1 and arg.numel()):
             return None
         return arg.shape, arg.requires_grad, *map(_magnitude, map(float, arg.detach().aminmax()))
     if isinstance(arg, int | float):
