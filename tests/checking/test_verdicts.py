@@ -1,10 +1,13 @@
 """torch.autograd.gradcheck is the oracle."""
 
+import math
+
 import pytest
 import torch
 
 import explorer
 from explorer.draw.reports import Reports
+from explorer.recorder.probes import custom_backwards
 from tests.checking.functions import MEANT, TWINS, elementwise, matrix, randn, swish
 from tests.support import trace_of
 
@@ -96,7 +99,8 @@ def test_one_wrong_element_among_many_is_found():
 
 
 @pytest.mark.parametrize("every", [1, 50])
-def test_a_fault_for_late_inputs_is_found_at_a_bounded_cost(every):
+def test_a_fault_for_late_inputs_is_found_at_a_bounded_cost(every, monkeypatch):
+    monkeypatch.setattr(custom_backwards, "REPEAT_SECONDS", math.inf)  # A busy machine must not skip a call.
     torch.manual_seed(0)
     apply = elementwise(torch.square, lambda g, x: 2 * g * x.abs())
     calls = [((torch.rand(2) / 4 + (-1 if call == 77 else 0.6)).requires_grad_(),) for call in range(1, 100)]
