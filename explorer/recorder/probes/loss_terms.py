@@ -70,8 +70,8 @@ class LossTerms(Probe):
             totals[slot] = self._scene.meter.value(total)
 
     def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
-        call, roots = backward.call, backward.walk.roots
-        if backward.nested or len(roots) != 1 or call.loss() is None or internals.inside_transform():
+        call, roots, loss = backward.call, backward.walk.roots, backward.call.loss()
+        if backward.nested or len(roots) != 1 or loss is None or loss.is_complex() or internals.inside_transform():
             return
         if call.kind == "grad" and call.create_graph:  # A derivative inside the loss, as in a PINN.
             return
