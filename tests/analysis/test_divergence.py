@@ -117,7 +117,7 @@ def test_layers_that_renumber_the_others():
         "3), nn.Tanh(), nn.ReLU(), nn.Identity(), nn.Linear(3, 3), nn.Tanh",
         body,
     )
-    assert [edit["b"]["name"] for edit in data["structure"]] == ["relu in model.2"] and data["same_start"]
+    assert [edit["b"]["name"] for edit in data["structure"]] == ["relu in model.2 (ReLU)"] and data["same_start"]
 
 
 OPERATIONS = ["h = h.tanh()", "h = h * w", "h = h + 0.5", "h = h.sin() + h", "h = h @ m", "h = 1.5 * h"]
