@@ -46,7 +46,7 @@ class EngineCall:
         return [(tensor, result) for tensor, result in pairs if isinstance(tensor, torch.Tensor) and result is not None]
 
 
-class LiveFiring(Struct, eq=False):
+class LiveFiring(Struct, eq=False, gc=False):
     live: LiveNode
     incoming: tuple[int, ...]  # Positions among the pass's readings.
     outgoing: tuple[int, ...]

@@ -10,37 +10,39 @@ from explorer.recorder import host
 from explorer.recorder.readings import Reading
 from explorer.trace.model import Summary
 
-MOST_WAITING = 64  # Of one shape. More would not stay in the processor's cache.
+MOST_WAITING = 32  # Of one shape. More would not stay in the processor's cache.
 
 
 class Batches:
     def __init__(self) -> None:
-        self._waiting: dict[host.Plan, list[tuple[Reading, bytes]]] = defaultdict(list)
+        self._readings: dict[host.Plan, list[Reading]] = defaultdict(list)
+        self._bytes: dict[host.Plan, bytearray] = defaultdict(bytearray)
 
     def add(self, tensor: torch.Tensor, how: host.Plan) -> Reading:
         """For a float32 tensor whose memory can be read by this plan."""
         reading = Reading(how.outline)
-        waiting = self._waiting[how]
-        waiting.append((reading, how.block.from_address(tensor.data_ptr()).raw))
+        waiting = self._readings[how]
+        waiting.append(reading)
+        self._bytes[how] += how.block.from_address(tensor.data_ptr())
         if len(waiting) == MOST_WAITING:
-            _measure(how, self._waiting.pop(how))
+            self._measure(how)
         return reading
 
     def finish(self) -> None:
-        while self._waiting:
-            _measure(*self._waiting.popitem())
+        for how in list(self._readings):
+            self._measure(how)
 
-
-def _measure(how: host.Plan, waiting: list[tuple[Reading, bytes]]) -> None:
-    rows = np.frombuffer(b"".join([data for _, data in waiting]), "<f4").reshape(len(waiting), -1)
-    with np.errstate(all="ignore"):
-        wide = rows.astype(np.float64)
-        norms = np.sqrt(wide[:, None, :] @ wide[:, :, None]).ravel().tolist()
-    samples = (rows if how.offsets is None else rows[:, how.offsets]).tobytes()
-    length = len(samples) // len(waiting)
-    shape, dtype = how.outline.shape, how.outline.dtype
-    for (reading, data), norm, start in zip(waiting, norms, range(0, len(samples), length)):
-        if norm < math.inf:
-            reading.summary = Summary(shape, dtype, norm, 0, 0, how.rows, how.columns, samples[start : start + length])
-        else:
-            reading.summary = host.summarize(np.frombuffer(data, "<f4"), how, None, sketch=False)
+    def _measure(self, how: host.Plan) -> None:
+        readings = self._readings.pop(how)
+        rows = np.frombuffer(self._bytes.pop(how), "<f4").reshape(len(readings), -1)
+        with np.errstate(all="ignore"):
+            wide = rows.astype(np.float64)
+            norms = np.sqrt(wide[:, None, :] @ wide[:, :, None]).ravel().tolist()
+        grids = np.ascontiguousarray(rows if how.offsets is None else rows[:, how.offsets])
+        samples = grids.view(f"V{grids[0].nbytes}").ravel().tolist()  # The bytes of each row.
+        shape, dtype = how.outline.shape, how.outline.dtype
+        for reading, norm, sample in zip(readings, norms, samples):
+            reading.summary = Summary(shape, dtype, norm, 0, 0, how.rows, how.columns, sample)
+        if not math.isfinite(sum(norms)):
+            for reading, row in zip(readings, rows):
+                reading.summary = host.summarize(row, how, None, sketch=False)

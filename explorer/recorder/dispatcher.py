@@ -49,7 +49,8 @@ _requires_grad = operator.attrgetter("requires_grad")
 
 
 def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Probe]:
-    lifetime, values, writes = Lifetime(scene), ForwardValues(scene), Writes(scene)
+    lifetime, writes = Lifetime(scene), Writes(scene)
+    values = ForwardValues(scene, writes)
     return [
         Origins(scene),
         PythonNodes(scene, watch_this_thread),
@@ -154,7 +155,7 @@ class Dispatcher:
         self._backward = Backward(call, Walk(self._scene.origin_key))
         self.tell("pass_began", self._backward)
         nodes = self._backward.walk.extend(call.outputs, self._scene.python_node)
-        self._scene.meter.graph_found(len(nodes))
+        self._scene.meter.detail.graph_found(len(nodes))
         self.tell("nodes_found", self._backward, nodes)
 
     def follow(self, outputs: tuple[Any, ...]) -> None:

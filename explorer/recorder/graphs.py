@@ -10,8 +10,6 @@ from explorer.recorder.leaves import Leaves
 from explorer.recorder.walk import LiveNode, Walk
 from explorer.trace.model import ABSENT, Graph, Node, Scope
 
-_NO_FACTS: dict[str, Any] = {}
-
 
 def graph_of(walk: Walk, leaves: Leaves, facts: Mapping[LiveNode, dict[str, Any]]) -> Graph:
     """Also gives each live node its index, and each leaf its name and id."""
@@ -19,40 +17,30 @@ def graph_of(walk: Walk, leaves: Leaves, facts: Mapping[LiveNode, dict[str, Any]
     tensors = [live.tensor for live in ordered if live.tensor is not None]
     leaves.find_names([tensor for tensor in tensors if not leaves.known(tensor).temporary], list(walk.calls))
     scopes = _Scopes()
-    nodes = [
-        _operation(live, scopes, facts.get(live, _NO_FACTS))
-        if live.tensor is None
-        else replace(_leaf(live, leaves, scopes), **facts.get(live, _NO_FACTS))
-        for live in ordered
-    ]
+    nodes = [_operation(live, scopes) if live.tensor is None else _leaf(live, leaves, scopes) for live in ordered]
+    for live, fields in facts.items():
+        nodes[live.index] = replace(nodes[live.index], **fields)
     return Graph(nodes=tuple(nodes), roots=tuple(root.index for root in walk.roots), scopes=tuple(scopes.rows))
 
 
-class _Scopes:
+class _Scopes(dict[Call | None, int]):
+    """Gives each call an id when it is first asked for."""
+
     def __init__(self) -> None:
+        self[None] = ABSENT
         self.rows: list[Scope] = []
-        self._ids: dict[Call | None, int] = {None: ABSENT}
 
-    def id_of(self, call: Call | None) -> int:
-        if call and call not in self._ids:
-            scope = Scope(parent=self.id_of(call.parent), name=call.module.name or call.kind, kind=call.kind)
-            self._ids[call] = len(self.rows)
-            self.rows.append(scope)
-        return self._ids[call]
+    def __missing__(self, call: Call) -> int:
+        scope = Scope(parent=self[call.parent], name=call.module.name or call.kind, kind=call.kind)
+        self[call] = len(self.rows)
+        self.rows.append(scope)
+        return self[call]
 
 
-def _operation(live: LiveNode, scopes: _Scopes, facts: dict[str, Any]) -> Node:
+def _operation(live: LiveNode, scopes: _Scopes) -> Node:
     origin = live.origin
-    return Node(
-        op=live.op,
-        edges=tuple([child.index if child else ABSENT for child in live.children]),
-        place=origin.place,
-        scope=scopes.id_of(origin.call),
-        name=origin.name,
-        role=origin.role,
-        order=origin.order,
-        **facts,
-    )
+    edges = tuple([child.index if child else ABSENT for child in live.children])
+    return Node(live.op, edges, origin.place, scopes[origin.call], origin.name, origin.role, origin.order)
 
 
 def _leaf(live: LiveNode, leaves: Leaves, scopes: _Scopes) -> Node:
@@ -60,6 +48,4 @@ def _leaf(live: LiveNode, leaves: Leaves, scopes: _Scopes) -> Node:
     if not leaves.known(live.tensor).temporary:
         return Node(op="AccumulateGrad", edges=(), leaf=leaves.id_of(live.tensor))
     origin = (live.outer or live).origin
-    return Node(
-        "AccumulateGrad", edges=(), place=origin.place, scope=scopes.id_of(origin.call), name="recomputed input"
-    )
+    return Node("AccumulateGrad", edges=(), place=origin.place, scope=scopes[origin.call], name="recomputed input")

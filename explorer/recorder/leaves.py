@@ -10,11 +10,12 @@ from torch import nn
 
 from explorer.recorder import internals
 from explorer.recorder.calls import Call
-from explorer.recorder.meter import Meter, outline
+from explorer.recorder.meter import Meter
 from explorer.recorder.names import KnownLeaf, Names
 from explorer.recorder.places import Places
 from explorer.recorder.readings import Reading
 from explorer.recorder.tags import Tags
+from explorer.recorder.through_torch import outline
 from explorer.trace.model import ABSENT, Leaf, LeafId
 from explorer.trace.records import Log
 

@@ -3,28 +3,22 @@
 Measuring hands back a handle at once. `fetch` fills in all the handles together.
 """
 
-import functools
 import math
-from collections import defaultdict
 from collections.abc import Callable
 
-import numpy as np
 import torch
-from msgspec.structs import replace
 
-from explorer.recorder import arithmetic, batches, host, internals
+from explorer.recorder import arithmetic, batches, host, internals, through_torch
+from explorer.recorder.detail import Detail
+from explorer.recorder.norms import Norms, norms_now
 from explorer.recorder.readings import NonFinite, Postponed, Reading
+from explorer.recorder.through_torch import Ask, outline
 from explorer.recorder.transfers import Receiver, Transfers
 from explorer.trace import sampling
-from explorer.trace.model import Summary
 from explorer.trace.rounds import EDGE_SHARE
 from explorer.trace.timeline import Timeline
 
-SMALL_GRAPH = 400  # In a larger graph, forward and saved values are not kept.
-ROOMY = 1024  # Nor are they once the budget leaves a leaf fewer values than this.
 FORWARD_VALUES = 256
-
-Ask = Callable[[list[torch.Tensor], Receiver], None]
 
 
 class Meter:
@@ -37,9 +31,7 @@ class Meter:
         self.just_clipped: dict[int, tuple[tuple[int, int], Reading]] = {}
         # Runs are compared at their steps. Only one that has none is compared at its end, by any .grad's sketch.
         self.may_be_final = True
-        self.detailed = True  # Whether forward values are kept, besides their norms.
-        self._nodes_made = 0
-        self._large_graph = False
+        self.detail = Detail(timeline)
 
     @property
     def whole_values(self) -> int:
@@ -61,7 +53,7 @@ class Meter:
         how = host.direct_plan(tensor, most, thinned_to)
         if how is None:
             return self._read_or_outline(tensor, most, thinned_to, same_values, False, self._transfers.request)
-        if how.batched and self._large_graph:
+        if how.batched and self.detail.large_graph:
             return self._batches.add(tensor, how)
         values = host.values_of(tensor, how)
         return Reading(host.summarize(values, how, same_values.summary if same_values else None, False))
@@ -70,17 +62,6 @@ class Meter:
         """Never thinned, so that a small leaf's update is exact."""
         return self._read(tensor, None, sampling.WHOLE, same_values, False)
 
-    def count_nodes(self, made: int) -> None:
-        self._nodes_made += made
-        if self._nodes_made > SMALL_GRAPH:
-            self.detailed = False
-
-    def graph_found(self, nodes: int) -> None:
-        """The next forward is likely to be of the same size."""
-        self._nodes_made = 0
-        self._large_graph = nodes > SMALL_GRAPH
-        self.detailed = not self._large_graph and self.whole_values >= ROOMY
-
     def value(self, tensor: torch.Tensor, same_values: Postponed | None = None) -> Postponed:
         """For a tensor of the forward pass."""
         same = same_values.reading if same_values and not same_values.requests else None
@@ -88,7 +69,7 @@ class Meter:
         if how is None:
             return self._postponed(tensor, same)
         values = host.values_of(tensor, how)
-        if self.detailed or how.size == 1:
+        if self.detail.with_values or how.size == 1:
             return Postponed(Reading(host.summarize(values, how, same.summary if same else None, sketch=False)))
         figures = same.summary if same else host.figures_of(values)
         return Postponed(Reading(host.with_figures(how.outline, figures)))
@@ -112,7 +93,7 @@ class Meter:
             else:
                 requests.append((tensors, receiver))
 
-        most = FORWARD_VALUES if self.detailed else 1
+        most = FORWARD_VALUES if self.detail.with_values else 1
         return Postponed(self._read_or_outline(tensor, most, self.whole_values, same_values, False, ask), requests)
 
     def grad(self, leaf: torch.Tensor, sketch: bool = False) -> Reading | None:
@@ -155,36 +136,8 @@ class Meter:
             self._transfers.request([counts.on_device], counts.receive)
             counts.on_device = None
 
-    def norms(self, tensors: list[torch.Tensor]) -> list[float | None]:
-        """At once, and as cheaply as can be. None for a tensor that cannot be measured."""
-        found = [None if (values := host.memory_of(t)) is None else host.figures_of(values).norm for t in tensors]
-        if None in found:
-            with internals.measuring():
-                self._fill_in_norms(found, tensors)
-        return found
-
-    def _fill_in_norms(self, found: list[float | None], tensors: list[torch.Tensor]) -> None:
-        on_devices = defaultdict(list)
-        for index, tensor in enumerate(tensors):
-            dense = _dense_values(tensor) if found[index] is None else None
-            if dense is not None and (dense.is_cpu or not dense.numel()):
-                found[index] = arithmetic.figures_now(dense).norm
-            elif dense is not None:
-                on_devices[dense.device, dense.dtype].append((index, dense))
-        for group in on_devices.values():
-            norms = internals.norms_of([tensor for _, tensor in group])
-            self._transfers.request([norms], functools.partial(self._take_norms, found, group))
-        while not self._transfers.idle:
-            self._transfers.fetch()
-
-    def _take_norms(self, found: list[float | None], group: list[tuple[int, torch.Tensor]], norms: np.ndarray) -> None:
-        def take_exact(index: int, squares: np.ndarray) -> None:
-            found[index] = arithmetic.figures_of(squares).norm
-
-        for (index, tensor), norm in zip(group, norms.tolist()):
-            found[index] = norm
-            if norm <= arithmetic.SAFE_NORM or norm == math.inf:
-                self._transfers.request([arithmetic.scaled_squares(tensor)], functools.partial(take_exact, index))
+    def norms(self, tensors: list[torch.Tensor]) -> Norms:
+        return norms_now(tensors, self._transfers)
 
     def fetch(self) -> None:
         self._batches.finish()
@@ -206,73 +159,7 @@ class Meter:
     ) -> Reading:
         try:
             with internals.measuring():
-                return _read_through_torch(tensor, most, thinned_to, same, sketch, ask)
+                return through_torch.read(tensor, most, thinned_to, same, sketch, ask)
         except (RuntimeError, TypeError) as error:  # A device may lack an operation. That must not cost the pass.
             self._fault(error)
             return Reading(outline(tensor))
-
-
-def _read_through_torch(
-    tensor: torch.Tensor, most: int | None, thinned_to: int, same_values: Reading | None, sketch: bool, ask: Ask
-) -> Reading:
-    tensor = internals.unwrapped(tensor)
-    if not internals.is_readable(tensor) or internals.is_capturing(tensor.device):
-        return Reading(outline(tensor))
-    dtype, dense = tensor.dtype, tensor.layout is torch.strided
-    tensor = tensor.detach() if dense else arithmetic.coalesced(tensor.detach())
-    if tensor.is_complex():
-        tensor, sketch = torch.view_as_real(tensor.resolve_conj()), False
-    if not tensor.numel():
-        return Reading(replace(host.outline_of(tensor.shape, dtype), norm=0.0))
-    how = host.plan(tensor.shape, None, dtype, most, thinned_to)
-    reading = Reading(how.outline)
-    if dense and tensor.numel() <= sampling.WHOLE:
-        copy = arithmetic.widened(tensor.resolve_neg(), copy=True)
-        ask([copy], functools.partial(_take_small, reading, how, sketch))
-        return reading
-
-    if dense:
-        parts = {"sample": arithmetic.sample(tensor, most, thinned_to)}
-    else:
-        positions = np.arange(tensor.numel()) if how.offsets is None else how.offsets
-        parts = {"sample": arithmetic.sparse_sample(tensor, positions)}
-    if sketch and (row := arithmetic.sketch_row(tensor)) is not None:
-        parts["row"] = row
-    values, figures = tensor if dense else internals.values_of(tensor), None
-    if not same_values and (values.is_cpu or not values.numel()):
-        figures = arithmetic.figures_now(values)
-    elif not same_values:
-        parts["squares"] = arithmetic.scaled_squares(values)
-    names = list(parts)
-
-    def receive(*arrays: np.ndarray) -> None:
-        got = dict(zip(names, arrays))
-        known = same_values.summary if same_values else figures or arithmetic.figures_of(got["squares"])
-        projections = sampling.sketch_of_row(got["row"]) if "row" in got and math.isfinite(known.norm) else ()
-        summary = host.with_figures(how.outline, known)
-        data = host.stored(got["sample"]).tobytes()
-        reading.summary = replace(summary, rows=how.rows, columns=how.columns, data=data, sketch=projections)
-
-    ask(list(parts.values()), receive)
-    return reading
-
-
-def _take_small(reading: Reading, how: host.Plan, sketch: bool, values: np.ndarray) -> None:
-    reading.summary = host.summarize(host.stored(values), how, None, sketch)
-
-
-def _dense_values(tensor: torch.Tensor) -> torch.Tensor | None:
-    """A real, dense tensor with the same norm."""
-    if not internals.is_ordinary(tensor):
-        tensor = internals.unwrapped(tensor)
-        if not internals.is_readable(tensor):
-            return None
-        if tensor.layout is not torch.strided:
-            tensor = internals.values_of(arithmetic.coalesced(tensor.detach()))
-    tensor = tensor.detach() if tensor.requires_grad else tensor
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-
-
-def outline(tensor: torch.Tensor) -> Summary:
-    """Shape and type alone."""
-    return host.outline_of(() if tensor.is_nested else internals.local_part(tensor).shape, tensor.dtype)

@@ -26,6 +26,7 @@ class LiveNode(Struct, eq=False):
     children: "list[LiveNode | None]"
     uses: int = 0
     index: int = ABSENT
+    used_at: int = 0  # For a leaf: the time of its use nearest to the loss, if that was seen.
 
     def saved_tensors(self) -> list[tuple[str, torch.Tensor | None]]:
         return internals.saved_tensors(self.node, self.origin.may_unpack)
@@ -40,6 +41,11 @@ class Found(list[LiveNode]):
     @property
     def leaves(self) -> list[LiveNode]:
         return self.by_class.get(internals.LeafNode, [])
+
+    @property
+    def in_python(self) -> list[LiveNode]:
+        """Those whose backward is written in Python."""
+        return self.like(lambda live: isinstance(live.node, internals.PythonNode))
 
     def like(self, wanted: Callable[[LiveNode], object]) -> list[LiveNode]:
         """`wanted` is asked of one node of each class."""
@@ -77,7 +83,7 @@ class Walk:
     def _meet(self, node: internals.Node, parent: Origin, outer: LiveNode | None, new: Found) -> LiveNode:
         kind = type(node)
         if kind is internals.LeafNode:
-            live = LiveNode(node, "AccumulateGrad", {}, _UNSEEN, outer, node.variable, [])
+            live = LiveNode(node, "AccumulateGrad", {}, _UNSEEN, outer, node.variable, [], used_at=parent.time)
         else:
             metadata = node.metadata
             origin = metadata.get(self._origin_key)

@@ -49,6 +49,12 @@ def test_a_leaf_has_the_value_of_each_pass():
     assert [[value.values()[0] for _, value in values_of(trace, n)] for n in (0, 1)] == [[3, 9], [2, 4]]
 
 
+@pytest.mark.parametrize("write", ["w.data += 5", "with torch.no_grad(): w += 5"])
+def test_a_leaf_that_changed_after_the_forward_does_not_show_its_later_value(write):
+    trace = trace_of(f"w = torch.tensor(3.0, requires_grad=True)\nloss = w + 1\n{write}\nloss.backward()")
+    assert [value and value.values()[0] for _, value in values_of(trace)] == [None, 4]
+
+
 def test_values_inside_a_call_are_seen_where_torch_kept_them():
     layer, x = nn.Linear(3, 2), torch.randn(2, 4, 3)
     with explorer.record() as recording:

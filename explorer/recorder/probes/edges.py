@@ -45,7 +45,7 @@ class Edges(Probe):
             handles.append(live.node.register_prehook(hook(self._reached, backward, live)))
             self._hooks_may_edit |= internals.has_other_hooks(live.tensor, handles[-1])
         fired = hook(self._fired, backward)
-        for live in nodes.like(lambda live: isinstance(live.node, internals.PythonNode)):
+        for live in nodes.in_python:
             handles.append(live.node.register_prehook(hook(self._entered, backward, live)))
             handles.append(live.node.register_hook(functools.partial(fired, live)))
         for live in nodes.like(lambda live: not isinstance(live.node, (internals.PythonNode, internals.LeafNode))):

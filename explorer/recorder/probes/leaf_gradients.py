@@ -45,7 +45,7 @@ class LeafGradients(Probe):
         if not backward.nested:
             synchronized = {call.synchronized for call in backward.walk.calls} - {None}
             self._synchronized = any(synchronized) if synchronized else None
-            self._may_nest = any(issubclass(kind, internals.PythonNode) for kind in nodes.by_class)
+            self._may_nest = bool(nodes.in_python)
         found = [(live, live.tensor) for live in nodes.leaves if live.tensor is not None]
         leaves.find_shards([tensor for _, tensor in found])
         for live, tensor in found:

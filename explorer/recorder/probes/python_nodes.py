@@ -3,11 +3,10 @@
 import threading
 from collections.abc import Callable
 
-from explorer.recorder import internals
 from explorer.recorder.backward import Backward
 from explorer.recorder.probe import Probe
 from explorer.recorder.scene import Scene
-from explorer.recorder.walk import LiveNode
+from explorer.recorder.walk import Found, LiveNode
 
 
 class PythonNodes(Probe):
@@ -15,11 +14,10 @@ class PythonNodes(Probe):
         self._scene = scene
         self._watch_this_thread = watch_this_thread
 
-    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
-        for live in nodes:
-            if isinstance(live.node, internals.PythonNode):
-                backward.handles.append(live.node.register_prehook(self._scene.hook(self._entered, live)))
-                backward.handles.append(live.node.register_hook(self._scene.hook(self._left)))
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
+        for live in nodes.in_python:
+            backward.handles.append(live.node.register_prehook(self._scene.hook(self._entered, live)))
+            backward.handles.append(live.node.register_hook(self._scene.hook(self._left)))
 
     def pass_ended(self, backward: Backward) -> None:
         self._scene.python_nodes.clear()

@@ -6,13 +6,13 @@ import torch
 
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward
-from explorer.recorder.meter import outline
 from explorer.recorder.operations import tensors_in
 from explorer.recorder.probe import Probe
 from explorer.recorder.probes.writes import Write, Writes
 from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
 from explorer.recorder.storages import Inventory, watched
+from explorer.recorder.through_torch import outline
 from explorer.recorder.walk import Found, LiveNode
 from explorer.trace.model import Saved
 
@@ -51,7 +51,7 @@ class SavedTensors(Probe):
         return {"saved": tuple(saved), "memory": inventory and inventory.memory(backward.call.keep_graph)}
 
     def _read(self, backward: Backward, nodes: list[LiveNode], inventory: Inventory) -> None:
-        with_values, written = self._scene.meter.detailed, self._writes.addresses
+        with_values, written = self._scene.meter.detail.with_values, self._writes.addresses
         for live in nodes:
             saved = internals.saved_tensors(live.node, live.origin.may_unpack)
             if not saved or isinstance(live.node, internals.PythonNode):

@@ -5,7 +5,7 @@ from typing import Any
 
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward
-from explorer.recorder.meter import SMALL_GRAPH
+from explorer.recorder.detail import SMALL_GRAPH
 from explorer.recorder.probe import Probe
 from explorer.recorder.walk import Found, LiveNode
 from explorer.trace.model import Setting

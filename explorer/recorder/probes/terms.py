@@ -7,7 +7,7 @@ from explorer.recorder.backward import Backward, LiveFiring
 from explorer.recorder.probe import Probe
 from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
-from explorer.recorder.walk import LiveNode
+from explorer.recorder.walk import Found, LiveNode
 from explorer.trace.model import ABSENT, Term
 
 MOST_TERMS = 64
@@ -24,12 +24,11 @@ class Terms(Probe):
         loss = backward.call.loss()
         self._loss = None if loss is None else self._meter.leaf(loss)
 
-    def nodes_found(self, backward: Backward, nodes: list[LiveNode]) -> None:
-        for live in nodes:
-            if internals.saves(live.node, "total_weight"):
-                count = dict(live.saved_tensors()).get("total_weight")
-                if count is not None:
-                    self._counts[live] = self._meter.leaf(count)
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
+        for live in nodes.like(lambda live: internals.saves(live.node, "total_weight")):
+            count = dict(live.saved_tensors()).get("total_weight")
+            if count is not None:
+                self._counts[live] = self._meter.leaf(count)
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
         counts, self._counts = self._counts, {}

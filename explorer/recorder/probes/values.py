@@ -9,6 +9,7 @@ from explorer.recorder import internals
 from explorer.recorder.backward import Backward
 from explorer.recorder.operations import PARTIAL_WRITES
 from explorer.recorder.probe import NewNodes, Operation, Probe
+from explorer.recorder.probes.writes import Writes
 from explorer.recorder.readings import Postponed
 from explorer.recorder.scene import Scene
 from explorer.recorder.walk import Found, LiveNode
@@ -18,7 +19,8 @@ SMALL = 2**16  # Values that may be read although the operation touched fewer.
 
 
 class ForwardValues(Probe):
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, writes: Writes) -> None:
+        self._writes = writes
         self._scene = scene
         self._meter = scene.meter
         self._key = object()
@@ -34,7 +36,7 @@ class ForwardValues(Probe):
             node.metadata[self._key] = self._meter.value(tensor)
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
-        self._meter.count_nodes(len(nodes))
+        self._meter.detail.count_nodes(len(nodes))
         for tensor, node in nodes:
             if len(nodes) > 1 and not internals.has_one_result(node):
                 continue
@@ -45,13 +47,14 @@ class ForwardValues(Probe):
             node.metadata[self._key] = self._meter.value(tensor, same_values)
 
     def nodes_found(self, backward: Backward, nodes: Found) -> None:
-        for live in nodes if self._meter.detailed else ():
+        for live in nodes if self._meter.detail.with_values else ():
             self._look_inside(live)
         for live in nodes:
-            if live.tensor is not None:
-                self._positions[live] = backward.keep(self._scene.leaves.value_now(live.tensor))
-            elif value := live.metadata.get(self._key):
+            if value := live.metadata.get(self._key):
                 self._positions[live] = backward.keep(self._meter.claim(value))
+        for live in nodes.leaves:
+            if live.tensor is not None and not self._changed_since_use(live):
+                self._positions[live] = backward.keep(self._scene.leaves.value_now(live.tensor))
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
         positions, self._positions = self._positions, {}
@@ -59,6 +62,12 @@ class ForwardValues(Probe):
         for live, position in positions.items():
             values[live.index] = position
         return {"values": tuple(values)}
+
+    def _changed_since_use(self, leaf: LiveNode) -> bool:
+        """Then the value that the forward pass used is gone."""
+        assert leaf.tensor is not None
+        write = self._writes.latest(internals.storage_address(leaf.tensor), leaf.tensor)
+        return write is not None and 0 < leaf.used_at < write.time
 
     def _rearranged(self, view: torch.Tensor, base: torch.Tensor, operation: Operation) -> Postponed | None:
         """The value of the view's base, if the view is all of it. A base made inside this call is measured now."""
@@ -78,5 +87,7 @@ class ForwardValues(Probe):
             for tensor in internals.saved_results(live.node, live.origin.may_unpack):
                 self.note(tensor, tensor.grad_fn)
         source = live.children[0] if live.op == "TBackward0" else None
-        if source and source.tensor is not None and internals.is_ordinary(source.tensor):
+        if source is None or source.tensor is None or self._changed_since_use(source):
+            return
+        if internals.is_ordinary(source.tensor):
             self.note(source.tensor.detach().t(), live.node)
