@@ -34,10 +34,10 @@ from explorer.recorder.probes.none_reads import NoneReads
 from explorer.recorder.probes.optimizers import Optimizers
 from explorer.recorder.probes.origins import Origins
 from explorer.recorder.probes.python_nodes import PythonNodes
+from explorer.recorder.probes.reductions import Reductions
 from explorer.recorder.probes.saved import SavedTensors
 from explorer.recorder.probes.settings import Settings
 from explorer.recorder.probes.steps import Steps
-from explorer.recorder.probes.terms import Terms
 from explorer.recorder.probes.unwrapping import Unwrapping
 from explorer.recorder.probes.values import ForwardValues
 from explorer.recorder.probes.writes import Writes
@@ -57,7 +57,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         CustomBackwards(scene),
         values,
         Constants(scene),
-        Terms(scene),
+        Reductions(scene),
         writes,
         SavedTensors(scene, writes),
         Settings(),

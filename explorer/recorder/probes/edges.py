@@ -43,6 +43,7 @@ class Edges(Probe):
         hook, handles = self._scene.hook, backward.handles
         for live in nodes.leaves:
             handles.append(live.node.register_prehook(hook(self._reached, backward, live)))
+            assert live.tensor is not None
             self._hooks_may_edit |= internals.has_other_hooks(live.tensor, handles[-1])
         fired = hook(self._fired, backward)
         for live in nodes.in_python:

@@ -14,7 +14,7 @@ MOST_TERMS = 64
 _MEAN, _SUM = 1, 2  # A loss's saved `reduction`.
 
 
-class Terms(Probe):
+class Reductions(Probe):
     def __init__(self, scene: Scene) -> None:
         self._meter = scene.meter
         self._loss: Reading | None = None
