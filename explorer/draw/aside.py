@@ -26,6 +26,8 @@ def set_aside(shape: Shape, box: int, layouts: Layouts) -> Layout:
     foot = tall.bottom + TURN
 
     def rerouted(link: tuple[int, int], points: list[Point]) -> list[Point]:
+        if not points:
+            return points
         if link[1] == box:
             kept = curves.split(points, above)[0]
             corners = [kept[-1], (lane, above), (lane, 0), (middle, 0), (middle, tall.top)]
