@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from explorer.analysis import words
 from explorer.analysis.flow import RESHAPES, Flow
 from explorer.analysis.groups import Group, Part
 from explorer.trace.model import ABSENT, Graph
@@ -121,6 +122,15 @@ def gathered_around(root: Group, repeat: Group, sinks: Collection[int]) -> list[
     after = chain[at + 1 :]
     ways = [start + after, start + _as_one(after[:-1]) + after[-1:]]
     return [replace(root, parts=parts) for parts, fuller in zip(ways, [root.parts, *ways]) if len(parts) < len(fuller)]
+
+
+def with_leaves_bundled(root: Group, leaves: Collection[int]) -> Group | None:
+    """For a top level that is too broad, as when a penalty also uses a layer's weights. None if it has few leaves."""
+    loose = [part for part in root.parts if part in leaves]
+    if len(loose) < 2:
+        return None
+    bundle = Group("leaves", words.count(len(loose), "leaf"), loose)
+    return replace(root, parts=[bundle, *(part for part in root.parts if part not in leaves)])
 
 
 def with_reshapes_tucked(flow: Flow, group: Group) -> Group:

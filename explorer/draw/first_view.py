@@ -100,14 +100,18 @@ def _nested(root: Group, labels: list[GroupLabels]) -> Iterator[Folded]:
         yield from _staged(written_out, labels, LAYERS_TO_A_STAGE[:2])
     repeats = sorted((part for part in root.inner if part.kind == "repeat"), key=labels[0].node_count, reverse=True)
     instances = [last for repeat in repeats if isinstance(last := repeat.parts[-1], Group)]
+    # The rest of the model gives way only to a repeat that is most of it.
+    is_main = bool(repeats) and 2 * labels[0].node_count(repeats[0]) > labels[0].node_count(root)
     if instances:
-        fullest = labels if len(repeats) > 1 else labels[:1]  # Before one repeat's rows give way, its reshapes do.
+        fullest = labels[:1] if is_main and len(repeats) == 1 else labels
         yield from (Folded(each, root, frozenset([*repeats, *instances])) for each in fullest)
-    if repeats:
+    if is_main:
         yield from _around(repeats[0], root, labels)
     for opened in dict.fromkeys(map(frozenset, (repeats, repeats[:1], []))):
         yield from (Folded(each, root, opened) for each in labels)
-    yield from _staged(root, labels, LAYERS_TO_A_STAGE)
+    if bundled := nesting.with_leaves_bundled(root, set(labels[0].diagram.flow.leaf_nodes.values())):
+        yield from (Folded(each, bundled, frozenset()) for each in labels)
+    yield from _staged(bundled or root, labels, LAYERS_TO_A_STAGE)
 
 
 def _around(repeat: Group, root: Group, labels: list[GroupLabels]) -> Iterator[Folded]:

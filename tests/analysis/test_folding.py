@@ -111,6 +111,21 @@ def test_a_repeat_starts_with_its_last_round_open_and_fits_the_panel(model):
     assert PANEL.scale(panel.layout(folded, folded.root).size) >= 1
 
 
+def test_a_small_repeat_and_loose_leaves_give_way_to_the_terms_of_a_loss():
+    trace = trace_of("""
+        enc = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 8))
+        dec = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 8))
+        x = torch.randn(32, 8)
+        mu, logvar = enc(x).chunk(2, 1)
+        z = mu + torch.randn_like(mu) * (0.5 * logvar).exp()
+        recon = (dec(z) - x).pow(2).sum(1).mean()
+        kl = -0.5 * torch.mean(1 + logvar - mu.pow(2) - logvar.exp())
+        loss = recon + 0.1 * kl + 1e-3 * sum(p.pow(2).sum() for p in dec.parameters())
+        loss.backward()
+    """)
+    assert {"enc", "dec", "recon", "kl"} <= {title.split()[0] for title in titles(diagram_of(trace))}
+
+
 def test_past_the_time_limit_every_box_still_has_a_place():
     trace, layouts = preset_trace("linear"), SentLayouts(seconds=0)
     graph_data(Flow(trace, trace.passes[0]), frozenset(), layouts)
