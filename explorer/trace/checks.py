@@ -180,7 +180,7 @@ def _check_terms(trace: Trace, event: Pass) -> None:
 def _check_memory(memory: Memory, nodes: Sized) -> None:
     _refer([*memory.unread, *(node for storage in memory.storages for node in storage.holders)], nodes, "node")
     _refer((storage for inputs in memory.inputs for storage in inputs.saved), memory.storages, "storage")
-    _require(all(storage.holders and storage.size > 0 for storage in memory.storages), "a bad storage")
+    _require(all(storage.holders and storage.size >= 0 for storage in memory.storages), "a bad storage")
 
 
 def _check_summaries(summaries: Iterable[Summary | None]) -> None:

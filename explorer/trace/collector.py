@@ -8,10 +8,11 @@ from collections.abc import Iterator
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
     """A pass or a page makes several objects for each node. Scanning them for cycles took up to a third of its time."""
-    was_on = gc.isenabled()
+    if not gc.isenabled():  # Whoever turned it off, perhaps on another thread, turns it on again.
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_on:
-            gc.enable()
+        gc.enable()
