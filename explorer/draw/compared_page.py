@@ -41,7 +41,6 @@ def compared_page_data(comparison: Comparison, shown: str = "", title: str = "",
         page,
         headline=_headline(compared),
         all_clear=_of_one_run(page.all_clear, compared.shown),
-        notices=[*comparison.problems, *page.notices],
         opening_stop=page.opening_stop if stop == ABSENT else stop,
         main_leaf=site.leaf if site.leaf in page.leaves else page.main_leaf,
         lenses=[*difference_lenses(compared, page.graphs, _sections(compared, page, charts)), *page.lenses],
@@ -110,7 +109,7 @@ def _outcome(comparison: Comparison, remarks: list[str]) -> Section:
     unequal = [row for row in comparison.rows if not row.match]
     shown = unequal[: comparison_text.MOST_ROWS]
     table = [[str(row.step or "end"), row.name, *comparison_text.norms(row), _error(row.figures)] for row in shown]
-    texts = [*remarks, *comparison.remarks, *comparison_text.omissions(comparison)]
+    texts = [*comparison.problems, *remarks, *comparison.remarks, *comparison_text.omissions(comparison)]
     if len(shown) < len(unequal):
         texts.insert(0, f"The first {len(shown)} of {len(unequal):,} that do not agree.")
     return Section(
