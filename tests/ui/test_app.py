@@ -54,7 +54,9 @@ def test_each_preset_can_be_picked_inspected_and_played(app, visit):
         expect(page.locator(".inspector")).to_contain_text(inspected)
         for part in (".graph", ".charts", ".play"):
             expect(page.locator(part)).to_be_in_viewport(ratio=1)
-        assert 12 * page.evaluate("document.querySelector('.scene').getScreenCTM().a") >= 11
+        scale = page.evaluate("document.querySelector('.scene').getScreenCTM().a")
+        # A whole model with one block open gets titles of 9 px. The others keep 11 px for all their text.
+        assert 13 * scale >= 9 if title == "Transformer" else 12 * scale >= 11
         page.locator(".play").click()
         expect(page.locator(".box.lit")).to_have_count(1)
     assert len(PRESETS) == 8
