@@ -59,6 +59,16 @@ def test_links_and_make_targets_exist(page):
     assert set(re.findall(r"(?:`|^)make (\w+)", page.read_text(), re.MULTILINE)) <= set(targets)
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_headings_that_exist(page):
+    def anchors(name):
+        headings = re.findall(r"^#+ (.+)", (page.parent / (name or page.name)).read_text(), re.MULTILINE)
+        return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+    links = re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", page.read_text())
+    assert [(name, anchor) for name, anchor in links if anchor not in anchors(name)] == []
+
+
 def test_every_url_key_and_every_kind_is_documented():
     presets, findings = ((ROOT / "docs" / name).read_text() for name in ("presets.md", "findings.md"))
     keys = {key for p in PRESETS.values() for c in p.controls for key in (p.key, c.key, *c.choices)}

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import explorer
-from explorer.recorder.probes.terms import Terms
+from explorer.recorder.probes.reductions import Reductions
 from explorer.trace import file as trace_file
 from tests.support import CASES, gradient, plain, preset_trace, program, trace_of, values
 
@@ -235,7 +235,7 @@ def test_touching_one_row_reads_one_row(work):
 
 
 def test_an_error_in_a_probe_costs_one_fact_and_is_told(monkeypatch):
-    monkeypatch.setattr(Terms, "pass_facts", lambda *_: 1 / 0)
+    monkeypatch.setattr(Reductions, "pass_facts", lambda *_: 1 / 0)
     body = "w = torch.ones(4, requires_grad=True)\nw.sum().backward()"
     trace_of(body, raises="ZeroDivisionError")
     monkeypatch.delenv("AUTOGRAD_EXPLORER_RAISE")
