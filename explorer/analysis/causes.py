@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 
 from explorer.analysis import words
+from explorer.analysis.agreement import agreement, lined_up, vector
 from explorer.analysis.flow import PRODUCTS, Flow
 from explorer.analysis.run import Run, Severity
-from explorer.analysis.windows import TOLERANCE, Window, agreement, lined_up, vector
+from explorer.analysis.windows import TOLERANCE, Window
 from explorer.trace.model import Pass
 
 _PAIRWISE = {"cdist", "euclidean_dist", "mm", "bmm", "addmm", "sub", "mul", "add"}
@@ -154,9 +155,8 @@ def clipping(window: Window) -> Cause | None:
         f"micro-batches are changed up to {words.count(len(window.edits_inside) + 1, 'time')} and the last at "
         "most once."
     )
-    return Cause(
-        "clipping", "warning", edit.place, message, "Clip or scale once, after the last backward() and before step()."
-    )
+    fix = "Clip or scale once, after the last backward() and before step()."
+    return Cause("clipping", "warning", edit.place, message, fix)
 
 
 def stale_start(run: Run, window: Window) -> Cause | None:
@@ -171,7 +171,7 @@ def rounding(window: Window) -> Cause | None:
     halves = [lined_up([g.after, g.unrounded]) for g in last.leaves if g.leaf in window.leaves and g.unrounded]
     pairs = [pair for pair in halves if pair]
     got, exact = vector([after for after, _ in pairs]), vector([total for _, total in pairs])
-    if not pairs or (error := agreement(got, exact, False).relative_error) < 2 * TOLERANCE:
+    if not pairs or (error := agreement(got, exact, sampled=False).relative_error) < 2 * TOLERANCE:
         return None
     message = (
         f"Adding {window.size:,} gradients into a {pairs[0][0].dtype} .grad lost {error:.0%} of their sum to rounding."

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from explorer.analysis import words
-from explorer.analysis.windows import lined_up, vector
+from explorer.analysis.agreement import lined_up, vector
 from explorer.trace.model import Summary
 
 Basis = Literal["whole", "sample", "norm", "unmeasured"]

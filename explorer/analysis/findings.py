@@ -21,6 +21,7 @@ from explorer.analysis.rules import (
     sizes,
     stepping,
     weights,
+    zeros,
 )
 from explorer.analysis.run import Finding, Run
 from explorer.trace.model import Trace
@@ -39,7 +40,7 @@ RULES = (
     stepping.MISSING_STEP,
     parameters.UNUSED_PARAMETER,
     parameters.NOT_IN_OPTIMIZER,
-    sizes.ZERO_GRADIENT,
+    zeros.ZERO_GRADIENT,
     sizes.VANISHING,
     sizes.EXPLODING,
     clearing.STALE_GRADIENT,
@@ -90,6 +91,6 @@ def diagnose_run(run: Run, known: Sequence[Finding] = ()) -> list[Finding]:
     found = light.with_light_passes(run, [*found, *known])
     by_cause: dict[tuple[object, ...], Finding] = {}
     for finding in sorted(found, key=lambda finding: SEVERITIES.index(finding.severity)):
-        cause = finding.fix if finding.kind == "accumulation-mismatch" else ""  # One line can have several of these.
+        cause = finding.fix if finding.kind == accumulation.KIND else ""  # One line can have several of these.
         by_cause.setdefault((finding.kind, finding.file, finding.cell, finding.line, cause), finding)
     return without_ignored(run.trace, list(by_cause.values()))

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable
 
 from explorer.analysis import words
-from explorer.trace.model import ABSENT, Pass, Summary, Trace
+from explorer.trace.model import ABSENT, LeafId, Pass, Summary, Trace
 
 RESHAPES = {
     *("t", "transpose", "permute", "view", "unsafe_view", "reshape_alias", "squeeze", "unsqueeze", "expand"),
@@ -12,6 +12,11 @@ RESHAPES = {
 }
 PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "linear", "convolution"}
 LINEAR = RESHAPES | {"add", "sub", "rsub", "neg", "mean", "sum", "stack", "cat", "to_copy", "select", "copy_slices"}
+
+
+def additions(event: Pass) -> dict[LeafId, Summary]:
+    """What a pass gave each leaf that it reached."""
+    return {gradient.leaf: gradient.added for gradient in event.leaves if gradient.added}
 
 
 class Flow:
@@ -59,6 +64,10 @@ class Flow:
 
     def outgoing(self, node: int) -> list[Summary]:
         return [sent for slot in range(len(self.nodes[node].edges)) if (sent := self.sent(node, slot))]
+
+    def shares(self, node: int) -> list[tuple[int, Summary]]:
+        """Each user of a node that sent it a gradient, with that gradient."""
+        return [(parent, sent) for parent, slot in self.parents[node] if (sent := self.sent(parent, slot))]
 
     def arriving(self, node: int) -> float:
         """The norm of the largest gradient that reached a node."""
@@ -119,7 +128,7 @@ class Flow:
 
     def _main_parent(self, node: int) -> int:
         if node not in self._main_parents:
-            options = [(sent.norm, parent) for parent, slot in self.parents[node] if (sent := self.sent(parent, slot))]
+            options = [(sent.norm, parent) for parent, sent in self.shares(node)]
             self._main_parents[node] = max(options)[1] if options else ABSENT
         return self._main_parents[node]
 

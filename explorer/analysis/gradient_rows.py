@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from explorer.analysis.windows import Agreement, agreement, lined_up, vector
+from explorer.analysis.agreement import Agreement, agreement, lined_up, vector
 from explorer.trace.model import ABSENT, Summary
 
 

@@ -1,6 +1,7 @@
 """Says in one sentence what a run did."""
 
 from explorer.analysis import words
+from explorer.analysis.flow import additions
 from explorer.analysis.run import Finding, Run
 from explorer.analysis.tracks import Frame
 from explorer.analysis.verdicts import Verdict
@@ -18,19 +19,16 @@ def main_leaf(run: Run, tracks: dict[int, list[Frame]]) -> int | None:
     )
 
 
-def _is(name: str, summary: Summary | None) -> str:
-    return (
-        f"{name} = {words.size(summary)}" if not summary or summary.size == 1 else f"{name} with {words.size(summary)}"
-    )
+def _stated(name: str, summary: Summary | None) -> str:
+    link = "=" if not summary or summary.size == 1 else "with"
+    return f"{name} {link} {words.size(summary)}"
 
 
 def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], verdicts: list[Verdict]) -> str:
     trace = run.trace
     if trace.error:
-        return (
-            f"{trace.error.type} at {trace.where(trace.error.place)}, with "
-            f"{words.count(trace.pass_count, 'pass')} recorded"
-        )
+        recorded = words.count(trace.pass_count, "pass")
+        return f"{trace.error.type} at {trace.where(trace.error.place)}, with {recorded} recorded"
     if not trace.pass_count and not trace.passes:
         return _why_no_pass(trace)
     kinds = {event.kind for event in trace.passes} | {light.kind for light in trace.light_passes}
@@ -48,19 +46,24 @@ def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], 
     name, frames = trace.leaves[leaf].name, tracks[leaf]
     if collected := [frame for frame in frames if frame.buffer]:
         rest = "stays None" if only_grad else "holds only the last"
-        return f"{calls} added up to {_is(collected[-1].buffer, collected[-1].after)}; .grad {rest}"
+        return f"{calls} added up to {_stated(collected[-1].buffer, collected[-1].after)}; .grad {rest}"
     if only_grad:
-        last = {g.leaf: g.added for event in trace.passes for g in event.leaves if g.added}
-        returned = words.listing(f"{words.size(added)} for {trace.leaves[leaf].name}" for leaf, added in last.items())
-        order = 1 + max((node.order for graph in trace.graphs for node in graph.nodes), default=0)
-        return f"{calls}{f' (order {order})' if order > 1 else ''} gave {returned or 'gradients'}"
-    last_frame = next((frame for frame in reversed(frames) if frame.added), frames[-1])
-    if last_frame.kind == "share":
-        return (
-            f"{calls} added {sum(f.kind == 'share' for f in frames)} shares up to "
-            f"{_is(f'{name}.grad', last_frame.after)}"
-        )
-    return f"{calls} {'added up to' if last_frame.before else 'gave'} {_is(f'{name}.grad', last_frame.after)}"
+        return f"{calls}{_returned(trace)}"
+    last = next((frame for frame in reversed(frames) if frame.added), frames[-1])
+    grad = _stated(f"{name}.grad", last.after)
+    if last.kind == "share":
+        shares = sum(frame.kind == "share" for frame in frames)
+        return f"{calls} added {shares} shares up to {grad}"
+    return f"{calls} {'added up to' if last.before else 'gave'} {grad}"
+
+
+def _returned(trace: Trace) -> str:
+    """What autograd.grad last gave for each leaf."""
+    last = {leaf: added for event in trace.passes for leaf, added in additions(event).items()}
+    returned = words.listing(f"{words.size(added)} for {trace.leaves[leaf].name}" for leaf, added in last.items())
+    order = 1 + max((node.order for graph in trace.graphs for node in graph.nodes), default=0)
+    aside = f" (order {order})" if order > 1 else ""
+    return f"{aside} gave {returned or 'gradients'}"
 
 
 def _why_no_pass(trace: Trace) -> str:
@@ -89,7 +92,8 @@ def _outcome(run: Run, findings: list[Finding], verdicts: list[Verdict]) -> str:
 def _differing(verdicts: list[Verdict]) -> str:
     errors = [verdict.figures.relative_error for verdict in verdicts if verdict.figures]
     if len(verdicts) == 1:
-        return f"step {verdicts[0].window.number} is {f'{errors[0]:.0%} off' if errors else 'not'} the full batch"
+        how = f"{errors[0]:.0%} off" if errors else "not"
+        return f"step {verdicts[0].window.number:,} is {how} the full batch"
     outcome = f"{len(verdicts):,} are not the full batch"
     if not errors:
         return outcome

@@ -1,4 +1,4 @@
-"""What a rule declares: the kinds that it finds, and what makes a pass of a long run worth keeping for it."""
+"""What a rule declares: the kind that it finds, and what makes a pass of a long run worth keeping for it."""
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from explorer.analysis.run import Finding, Run
 from explorer.trace.model import Pass
 from explorer.trace.rounds import Round
+
+LASTING = 3  # Passes or steps after which a state is no longer an accident.
 
 Mark = Callable[[Pass, Round], Hashable]
 

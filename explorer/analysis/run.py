@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from explorer.analysis import words
-from explorer.analysis.flow import Flow
+from explorer.analysis.flow import Flow, additions
 from explorer.trace.model import ABSENT, Change, Gap, Pass, Trace
 
 Severity = Literal["error", "warning", "note"]
@@ -56,9 +56,10 @@ class Run:
     @functools.cached_property
     def fed(self) -> set[int]:
         """Leaves that got a gradient at any time in the run."""
-        from_passes = {leaf for span in self.trace.history for leaf in span.norms}
-        given = {leaf for change in self.changes for leaf, grad in change.grads if grad}
-        return from_passes | given | {g.leaf for event in self.trace.passes for g in event.leaves if g.added}
+        in_history = {leaf for span in self.trace.history for leaf in span.norms}
+        in_changes = {leaf for change in self.changes for leaf, grad in change.grads if grad}
+        in_passes = {leaf for event in self.trace.passes for leaf in additions(event)}
+        return {*in_history, *in_changes, *in_passes}
 
     @functools.cached_property
     def steps_before(self) -> dict[int, int]:
@@ -70,6 +71,13 @@ class Run:
             else:
                 steps += event.steps if isinstance(event, Gap) else event.kind == "step"
         return counts
+
+    @property
+    def last_backward(self) -> Pass | None:
+        return self.backwards[-1].event if self.backwards else None
+
+    def steps_between(self, first: Pass, last: Pass) -> int:
+        return self.steps_before[last.number] - self.steps_before[first.number]
 
     def pass_near(self, number: int) -> Pass | None:
         return min((flow.event for flow in self.flows), key=lambda event: abs(event.number - number), default=None)
@@ -97,17 +105,5 @@ class Run:
     ) -> Finding:
         source = self.trace.source_of(place)
         file, cell = (source.name, source.cell or None) if source else (None, None)
-        return Finding(
-            kind,
-            severity,
-            file,
-            cell,
-            self.trace.places[place].line or None,
-            message,
-            fix,
-            place,
-            event,
-            nodes,
-            leaves,
-            cut,
-        )
+        line = self.trace.places[place].line or None
+        return Finding(kind, severity, file, cell, line, message, fix, place, event, nodes, leaves, cut)

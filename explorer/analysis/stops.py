@@ -23,12 +23,14 @@ def stops(run: Run) -> list[Stop]:
     joined.update(cut for event in trace.passes for cut in event.root_cuts)
     found: dict[tuple[str, int, int], Stop] = {}
     for index in sorted(joined):
-        cut, place = trace.cuts[index], trace.places[trace.cuts[index].place]
+        cut = trace.cuts[index]
         if cut.how in GRADIENT_CUTS:
             continue
         how = cut.how.removesuffix("()").removeprefix(".")
-        earlier = found.get((how, place.source, place.line))
-        names = (*(earlier.leaves if earlier else ()), *(trace.leaves[leaf].name for leaf in cut.leaves))
-        found[how, place.source, place.line] = Stop(how, cut.place, tuple(dict.fromkeys(names)), cut=index)
+        place = trace.places[cut.place]
+        key = how, place.source, place.line
+        names = [*found[key].leaves] if key in found else []
+        names += [trace.leaves[leaf].name for leaf in cut.leaves]
+        found[key] = Stop(how, cut.place, tuple(dict.fromkeys(names)), cut=index)
     frozen = [Stop("frozen", module.place, module.parameters, module.name) for module in trace.frozen]
     return [*found.values(), *frozen]

@@ -10,7 +10,7 @@ import numpy as np
 from explorer.analysis.flow import Flow
 from explorer.analysis.run import Run
 from explorer.trace import sampling
-from explorer.trace.model import Change, Event, Gap, Move, Pass, Summary
+from explorer.trace.model import ABSENT, Change, Event, Gap, LeafGradient, Move, Pass, Summary
 
 CHANGE_VERBS = {
     "clear": "cleared",
@@ -45,24 +45,21 @@ def tracks(run: Run) -> dict[int, list[Frame]]:
     frames: dict[int, list[Frame]] = defaultdict(list)
     buffers: dict[tuple[int, str], Summary | None] = {}
     last_gap = -1
+    alone = len(run.trace.passes) == 1
     for stop, event in enumerate(timeline(run)):
         if isinstance(event, Gap):
             last_gap = stop
             buffers.clear()
         elif isinstance(event, Pass):
-            flow = run.flow(event)
-            for g in event.leaves:
-                tick = flow.fired.get(flow.leaf_nodes.get(g.leaf, -1), len(event.firings) - 1) + 1
-                whole = Frame(stop, tick, event.kind, g.before, g.added, g.after)
-                only_pass = len(run.trace.passes) == 1 and event.kind == "backward"
-                frames[g.leaf] += (only_pass and _shares(flow, g.leaf, whole)) or [whole]
+            for gradient in event.leaves:
+                frames[gradient.leaf] += _frames_of_pass(run.flow(event), gradient, stop, alone)
         else:
             moves = {move.leaf: move for move in event.moves}
             for leaf, grad in event.grads:
                 last = next((frame for frame in reversed(frames[leaf]) if not frame.buffer), _NOTHING)
                 if event.kind == "collect":
                     added = last.added if last.kind == "grad" else last.after
-                    before = buffers.get((leaf, event.name)) or _difference(grad, added)
+                    before = buffers.get((leaf, event.name)) or _zeros_before(grad, added)
                     buffers[leaf, event.name] = grad
                     frames[leaf].append(Frame(stop, 0, event.kind, before, added, grad, event.name))
                 else:
@@ -70,6 +67,17 @@ def tracks(run: Run) -> dict[int, list[Frame]]:
                     before = _unmeasured(run, leaf) if changed_unseen else last.after
                     frames[leaf].append(Frame(stop, 0, event.kind, before, None, grad, move=moves.get(leaf)))
     return frames
+
+
+def _frames_of_pass(flow: Flow, gradient: LeafGradient, stop: int, alone: bool) -> list[Frame]:
+    """A run's only pass is shown share by share. A leaf whose node did not fire shows at the end of the pass."""
+    event = flow.event
+    node = flow.leaf_nodes.get(gradient.leaf, ABSENT)
+    tick = flow.fired[node] + 1 if node in flow.fired else len(event.firings)
+    whole = Frame(stop, tick, event.kind, gradient.before, gradient.added, gradient.after)
+    if alone and event.kind == "backward" and node != ABSENT:
+        return _shares(flow, node, whole) or [whole]
+    return [whole]
 
 
 def moved(move: Move) -> tuple[Summary, Summary, Summary]:
@@ -120,13 +128,9 @@ def on_one_grid(frames: list[Frame]) -> list[Frame]:
     return [replace(f, before=fit(f.before), added=fit(f.added), after=fit(f.after)) for f in frames]
 
 
-def _shares(flow: Flow, leaf: int, whole: Frame) -> list[Frame]:
+def _shares(flow: Flow, node: int, whole: Frame) -> list[Frame]:
     """One frame for each use of a leaf, where its values are all known and they add up to what it was given."""
-    uses = (
-        sorted((flow.fired[p], slot, p) for p, slot in flow.parents[flow.leaf_nodes[leaf]] if p in flow.fired)
-        if leaf in flow.leaf_nodes
-        else []
-    )
+    uses = sorted((flow.fired[parent], slot, parent) for parent, slot in flow.parents[node] if parent in flow.fired)
     shares = [(position + 1, share) for position, slot, parent in uses if (share := flow.sent(parent, slot))]
     if len(shares) < 2 or whole.before or not whole.added or not whole.added.data or whole.added.sampled:
         return []
@@ -135,7 +139,8 @@ def _shares(flow: Flow, leaf: int, whole: Frame) -> list[Frame]:
     frames: list[Frame] = []
     total: Summary | None = None
     for tick, share in shares:
-        before, total = total, _like(share, total.values() + share.values()) if total else share
+        before = total
+        total = sampling.from_values(share, before.values() + share.values()) if before else share
         frames.append(Frame(whole.stop, tick, "share", before, share, total))
     if not total or not math.isfinite(total.norm):
         return []
@@ -144,18 +149,15 @@ def _shares(flow: Flow, leaf: int, whole: Frame) -> list[Frame]:
     return [*frames[:-1], replace(frames[-1], after=whole.after)]
 
 
-def _difference(total: Summary | None, added: Summary | None) -> Summary | None:
+def _zeros_before(total: Summary | None, added: Summary | None) -> Summary | None:
     """What a buffer held before its first addition, where that is evidently nothing."""
     if not (total and added and total.finite and total.data and added.data):
         return None
     ours, theirs = sampling.aligned([total, added])
-    return _like(total, total.values() * 0) if ours.data == theirs.data else None
-
-
-def _like(summary: Summary, values: np.ndarray) -> Summary:
-    counts = int(np.isnan(values).sum()), int(np.isinf(values).sum())
-    grid = summary.rows, summary.columns
-    return Summary(summary.shape, summary.dtype, float(np.linalg.norm(values)), *counts, *grid, values.tobytes())
+    if ours.data != theirs.data:
+        return None
+    zeros = np.zeros_like(total.values()).tobytes()
+    return Summary(total.shape, total.dtype, norm=0.0, rows=total.rows, columns=total.columns, data=zeros)
 
 
 def totals(run: Run) -> dict[int, Summary]:

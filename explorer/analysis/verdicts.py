@@ -10,11 +10,12 @@ from typing import Literal
 import numpy as np
 
 from explorer.analysis import causes, words
+from explorer.analysis.agreement import Agreement, agreement, lined_up, vector
 from explorer.analysis.causes import Cause
 from explorer.analysis.columns import Loss, loss_of
 from explorer.analysis.run import Run
 from explorer.analysis.weighing import MicroBatch, Usual, Weighing, weigh
-from explorer.analysis.windows import TOLERANCE, Agreement, Window, agreement, close, lined_up, vector, windows
+from explorer.analysis.windows import TOLERANCE, Window, close, windows
 from explorer.trace.model import Gap, Summary
 
 Answer = Literal["equal", "differs", "cannot tell"]
@@ -34,9 +35,9 @@ class Verdict:
     def figures_in_words(self) -> str:
         if not (figures := self.figures):
             return ""
+        reference = self.reference + ("; from a sample" if figures.sampled else "")
         return (
-            f"Against the full batch ({self.reference}{'; from a sample' if figures.sampled else ''}): scale "
-            f"{words.number(figures.scale, 3)}, "
+            f"Against the full batch ({reference}): scale {words.number(figures.scale, 3)}, "
             f"relative error {words.number(figures.relative_error, 2)}, cosine {words.number(figures.cosine, 3)}."
         )
 
@@ -63,13 +64,15 @@ def _judge_loop(run: Run, loop: list[Window]) -> list[Verdict]:
     )
     # A window whose start was left out is trusted to start empty only in a loop that is seen to clear.
     clears = not any(window.stale for window in loop) and _ever_clears(run)
-    return [
-        Verdict(window, why=obstacles[window])
-        if obstacles[window]
-        else _judge(run, window, losses.get(window), usual, clears)
-        for window in loop
-        if window.size > 1 or usual.size > 1
-    ]
+    found = []
+    for window in loop:
+        if window.size == usual.size == 1:
+            continue
+        if obstacles[window]:
+            found.append(Verdict(window, why=obstacles[window]))
+        else:
+            found.append(_judge(run, window, losses.get(window), usual, clears))
+    return found
 
 
 def _ever_clears(run: Run) -> bool:
@@ -82,9 +85,8 @@ def _obstacle(run: Run, window: Window) -> str:
     flows = [run.flow(event) for event in passes]
     losses = {tuple(flow.nodes[term.node].place for term in flow.event.terms) for flow in flows}
     unlike = len({event.graph for event in passes}) > 1 and len({event.place for event in passes}) > 1
-    # One forward, many losses.
-    heads = any(flow.from_data[reentry.node] for flow in flows for reentry in flow.event.reentries)
-    if len(losses) > 1 or unlike or heads:
+    share_a_forward = any(flow.from_data[reentry.node] for flow in flows for reentry in flow.event.reentries)
+    if len(losses) > 1 or unlike or share_a_forward:
         return "Its passes are different losses, not micro-batches of one."
     additions = [gradient.added for event in passes for gradient in event.leaves if gradient.added]
     gradients = additions + [grad for _, grad in window.step.grads if grad]
@@ -115,7 +117,12 @@ def _judge(run: Run, window: Window, loss: Loss | None, usual: Usual, clears: bo
         message = "Its items have the right weights to within 1%, but .grad is not what they should add up to."
         fix = "Look for a hook or a clearing that changes .grad inside the window, or compare with a full-batch run."
         verdict.causes.append(Cause("unexplained", "note", window.step.place, message, fix))
+    _conclude(verdict, doubt)
+    return verdict
 
+
+def _conclude(verdict: Verdict, doubt: str) -> None:
+    window = verdict.window
     if verdict.causes:
         verdict.answer = "differs"
         verdict.why = " ".join(cause.message for cause in verdict.causes)
@@ -129,7 +136,6 @@ def _judge(run: Run, window: Window, loss: Loss | None, usual: Usual, clears: bo
             verdict.why += f" Only the weights were checked, as {words.count(left_out, 'pass')} had to be left out."
         elif not verdict.figures:
             verdict.why += " Only the weights were checked, as the values that were kept do not allow more."
-    return verdict
 
 
 def _mixing(run: Run, window: Window) -> str:

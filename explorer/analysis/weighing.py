@@ -167,13 +167,13 @@ def _odd_window(run: Run, window: Window, usual: Usual) -> Cause:
     backward = window.passes[0].place
     if window.size > usual.size:
         message = (
-            f"Step {window.number} has {window.size} micro-batches and not the usual {usual.size}, but each is still "
+            f"Step {window.number:,} has {window.size} micro-batches and not the usual {usual.size}, but each is still "
             f"divided by {usual.size}."
         )
         fix = "Count micro-batches across epochs, or step on those left over at the end of each."
         return Cause("long window", "warning", backward, message, fix)
     message = (
-        f"Step {window.number} has only {window.size} of the usual {usual.size} micro-batches, but each is still "
+        f"Step {window.number:,} has only {window.size} of the usual {usual.size} micro-batches, but each is still "
         f"divided by {usual.size}."
     )
     if _inside_trainer(run, window):
@@ -201,7 +201,7 @@ def _uneven(column: Column) -> Cause:
 
 
 def _batches(window: Window, column: Column, right: float) -> list[MicroBatch]:
-    labels = [f"pass {event.number}" for event in window.passes] + [f"{r.times:,} left out" for r in window.left_out]
+    labels = [f"pass {event.number:,}" for event in window.passes] + [f"{r.times:,} left out" for r in window.left_out]
     return [
         MicroBatch(label, row.times, count, weight, right)
         for label, row, count, weight in zip(labels, column.rows, column.counts, column.weights)

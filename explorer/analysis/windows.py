@@ -2,14 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
+from explorer.analysis.agreement import agreement, lined_up
 from explorer.analysis.run import Run
 from explorer.trace.model import Change, Event, Gap, Pass, Repeated, Summary
-from explorer.trace.sampling import Floats, aligned
 
 TOLERANCE = 0.01  # Wide enough for weights that were computed in bfloat16.
 
@@ -46,7 +43,9 @@ class Window:
 
 def windows(run: Run) -> list[Window]:
     since: dict[int, int] = defaultdict(int)  # For each leaf, the first event that its next step draws on.
-    found, events, steps = [], run.trace.events, 0
+    events = run.trace.events
+    found = []
+    steps = 0
     for index, event in enumerate(events):
         if isinstance(event, Gap):
             steps += event.steps
@@ -60,7 +59,8 @@ def windows(run: Run) -> list[Window]:
                 drawn_on = [e for at, e in enumerate(events[start:index], start) if _feeds(e, at, leaves, since)]
                 window = Window(event, steps, leaves, run.step_count)
                 _fill(run, window, drawn_on)
-                found += [window] if window.passes else []
+                if window.passes:
+                    found.append(window)
             since.update((leaf, index + 1) for leaf, _ in event.grads)
     return found
 
@@ -131,14 +131,16 @@ def _follow_to_step(run: Run, window: Window, changes: list[Change]) -> None:
             if change.kind == "all-reduce":
                 window.reduced = True
             elif change.kind == "clip":
-                clipped.update([leaf] if before and _altered(before, grad) else [])
+                if before and _altered(before, grad):
+                    clipped.add(leaf)
             elif before is None and change.kind == "step":
                 continue  # Stale, or fed by passes that were left out.
             elif (ratio := _ratio(before, grad)) is None:
                 window.doubt = f"The gradient was changed by more than a factor, by {run.trace.where(change.place)}."
             elif leaf in factors and not math.isclose(ratio, 1, rel_tol=1e-6):
                 factors[leaf] *= ratio
-                window.scaling = change if change.kind == "edit" else window.scaling
+                if change.kind == "edit":
+                    window.scaling = change
                 if leaf in clipped:
                     window.doubt = "The gradient was clipped first, and rescaled afterwards."
     window.clipped = bool(clipped)
@@ -157,40 +159,7 @@ def _ratio(before: Summary | None, after: Summary) -> float | None:
         return None
     ratio = after.norm / before.norm
     if (pair := lined_up([before, after])) and pair[0].data != pair[1].data:
-        error = agreement(pair[1].values(), ratio * pair[0].values(), False).relative_error
+        error = agreement(pair[1].values(), ratio * pair[0].values(), sampled=False).relative_error
         rounding = TOLERANCE if "16" in after.dtype else 1e-4
         return ratio if error <= rounding and ratio else None
     return ratio or None
-
-
-def lined_up(summaries: Sequence[Summary | None]) -> list[Summary]:
-    """Summaries of one leaf at the same positions. Empty if one has no values, or is of another shard."""
-    whole = [summary for summary in summaries if summary and summary.data]
-    if len(whole) < len(summaries) or len({summary.shape for summary in whole}) != 1:
-        return []
-    thinned = aligned(whole)
-    return thinned if len({(summary.rows, summary.columns) for summary in thinned}) == 1 else []
-
-
-@dataclass(frozen=True)
-class Agreement:
-    """How one gradient compares with a reference, as vectors."""
-
-    scale: float
-    relative_error: float
-    cosine: float
-    sampled: bool
-
-
-def vector(summaries: list[Summary]) -> Floats:
-    """All the values end to end. A sample is weighted to stand for its whole tensor."""
-    return np.concatenate([[], *(s.values() * math.sqrt(s.size / (s.rows * s.columns)) for s in summaries if s.data)])
-
-
-def agreement(got: Floats, reference: Floats, sampled: bool) -> Agreement:
-    with np.errstate(all="ignore"):
-        size, reference_size = np.linalg.norm(got), np.linalg.norm(reference)
-        if size == reference_size == 0:
-            return Agreement(1.0, 0.0, 1.0, sampled)
-        error, cosine = np.linalg.norm(got - reference) / reference_size, got @ reference / (size * reference_size)
-        return Agreement(float(size / reference_size), float(error), float(cosine), sampled)

@@ -45,8 +45,13 @@ def shape(dimensions: tuple[int, ...]) -> str:
 
 
 def count(amount: int, noun: str) -> str:
-    plural = noun.removesuffix("f") + "ves" if noun.endswith("leaf") else noun + ("es" if noun[-1] in "sh" else "s")
-    return f"{amount:,} {noun if amount == 1 else plural}"
+    return f"{amount:,} {noun if amount == 1 else _plural(noun)}"
+
+
+def _plural(noun: str) -> str:
+    if noun.endswith("leaf"):
+        return f"{noun[:-1]}ves"
+    return f"{noun}es" if noun.endswith(("s", "ch", "sh")) else f"{noun}s"
 
 
 def listing(items: Iterable[str], most: int = 3) -> str:

@@ -66,10 +66,11 @@ class Naming:
             if operand.role != "result"
         }
         bearers = Counter(name for name, _ in inputs)
-        return {
-            operand.symbol: name if name and bearers[name] == (operand.role != "result") else self._free(operand.symbol)
-            for operand, name in zip(rule.operands, given)
-        }
+        names = {}
+        for operand, name in zip(rule.operands, given):
+            others = bearers[name] if operand.role == "result" else bearers[name] - 1
+            names[operand.symbol] = name if name and not others else self._free(operand.symbol)
+        return names
 
     def _free(self, symbol: str) -> str:
         """Primes never occur in a program's names."""

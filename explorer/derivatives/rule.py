@@ -68,8 +68,10 @@ class Formulas:
         for slot, (symbol, saved) in enumerate(self.inputs.items()):
             operands.append(Operand(symbol, "input", saved, slot, self.axes.get(symbol, ""), "broadcast"))
         operands += [self._operand(symbol, "saved", saved) for symbol, saved in self.saved.items() if symbol in used]
-        operands += [self._operand("n", "count")] if "n" in used else []
-        operands += [self._operand("i", "position")] if "i" in used else []
+        if "n" in used:
+            operands.append(self._operand("n", "count"))
+        if "i" in used:
+            operands.append(self._operand("i", "position"))
         return Rule(
             words=self.words,
             forward=parse(self.forward, self.numbers) if self.forward else None,

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import msgspec
 
 from explorer.analysis import words
+from explorer.analysis.agreement import Agreement
 from explorer.analysis.compare import Comparison, compare
 from explorer.analysis.sites import Site
-from explorer.analysis.windows import Agreement
 from explorer.draw import both_charts, divergence
 from explorer.draw import comparison as comparison_text
 from explorer.draw.compared import LETTERS, Compared, run_name

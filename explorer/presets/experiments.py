@@ -1,4 +1,4 @@
-"""One-click questions about the four first presets. Each answer compares two real runs: the changed and the usual."""
+"""One-click questions about the first four presets. Each answer compares two real runs: the changed and the usual."""
 
 import math
 
@@ -35,10 +35,6 @@ def _let_through(trace: Trace, op: str) -> str:
     nodes = [node for node, name in enumerate(flow.ops) if name == op]
     slopes = [flow.outgoing(node)[0].norm / flow.arriving(node) if flow.arriving(node) else math.nan for node in nodes]
     return words.number(math.prod(slopes))
-
-
-def _second_derivative(trace: Trace) -> str:
-    return f"norm {_added(trace, 'b')}"
 
 
 _BATCH = "x, y = torch.rand(32, 16), torch.rand(1, 1)\n"
@@ -147,7 +143,7 @@ MATMUL = (
         "What if d is a clone of b?",
         lambda changed, usual: (
             f"A clone stays in the graph, so the second gradient reaches b through d as well. It has "
-            f"{_second_derivative(changed)}, against {_second_derivative(usual)} with a deep copy."
+            f"norm {_added(changed, 'b')}, against norm {_added(usual, 'b')} with a deep copy."
         ),
         settings={"d": "clone"},
     ),
@@ -156,8 +152,8 @@ MATMUL = (
         "What if first has no graph?",
         lambda changed, usual: (
             f"Without create_graph=True, first is a constant. Here d is a clone, so nothing raises, but the "
-            f"second-order part is lost: the gradient for b has {_second_derivative(changed)}, against "
-            f"{_second_derivative(usual)} with it."
+            f"second-order part is lost: the gradient for b has norm {_added(changed, 'b')}, against "
+            f"norm {_added(usual, 'b')} with it."
         ),
         settings={"d": "clone"},
         edit=("d, create_graph=True)", "d)"),

@@ -65,13 +65,17 @@ class Preset:
 
     def settings(self, given: Mapping[str, str] | None = None) -> tuple[Settings, list[str]]:
         """The value of every control, and the keys of given values that were bad and fell back to the default."""
-        parsed = {c.key: c.parse(given[c.key]) for c in self.controls if given and c.key in given}
-        settings = {c.key: c.default if parsed.get(c.key) is None else parsed[c.key] for c in self.controls}
+        given = given or {}
+        defaults: Settings = {control.key: control.default for control in self.controls}
+        parsed = {control.key: control.parse(given[control.key]) for control in self.controls if control.key in given}
+        settings = defaults | {key: value for key, value in parsed.items() if value is not None}
         bad = [key for key, value in parsed.items() if value is None]
-        if experiment := self.experiment(given or {}):
+        if experiment := self.experiment(given):
             seed = {SEED.key: settings[SEED.key]}
-            return self.settings()[0] | seed | experiment.settings | {ASK: experiment.key}, bad
-        return settings, [*bad, ASK] if given and ASK in given else bad
+            return defaults | seed | experiment.settings | {ASK: experiment.key}, bad
+        if ASK in given:
+            bad.append(ASK)
+        return settings, bad
 
     def experiment(self, settings: Mapping[str, Any]) -> Experiment | None:
         return next((experiment for experiment in self.experiments if experiment.key == settings.get(ASK)), None)

@@ -150,6 +150,22 @@ def test_fading_through_time_is_a_note(steps, expected):
     assert [(finding.kind, finding.severity) for finding in explorer.diagnose(trace)] == expected
 
 
+def test_a_runaway_is_blamed_on_its_own_optimizer():
+    trace = trace_of("""
+        calm, wild, x = nn.Linear(3, 1), nn.Linear(3, 1), torch.randn(8, 3)
+        slow, fast = torch.optim.SGD(calm.parameters(), 0.01), torch.optim.SGD(wild.parameters(), 5.0)
+        for _ in range(8):
+            slow.zero_grad(); fast.zero_grad()
+            calm(x).pow(2).mean().backward()
+            wild(x).pow(2).mean().backward()
+            slow.step()
+            fast.step()
+    """)
+    [finding] = explorer.diagnose(trace)
+    assert finding.kind == "exploding"
+    assert "fast.step()" in trace.source_of(finding.place).text.splitlines()[finding.line - 1]
+
+
 def test_a_dead_activation_is_one_finding_with_the_layer_that_it_feeds():
     trace = trace_of("""
         body, head = nn.Linear(3, 4), nn.Linear(4, 1)

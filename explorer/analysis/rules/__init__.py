@@ -1,1 +1,1 @@
-"""Each rule is a function from a Run to its findings."""
+"""A rule for each kind of finding, grouped by subject. findings.py lists and runs them."""

@@ -8,16 +8,19 @@ from explorer.analysis.verdicts import verdicts
 from explorer.trace.model import Pass
 from explorer.trace.rounds import Round
 
+KIND = "accumulation-mismatch"
+
 
 def accumulation_mismatch(run: Run) -> Iterator[Finding]:
     seen = {("stale", "warning")}  # The stale-gradient rule reports that.
     for verdict in verdicts(run):
         for cause in verdict.causes:
-            if (cause.name, cause.severity) not in seen:
-                seen.add((cause.name, cause.severity))
-                message = f"{cause.message} {verdict.figures_in_words()}".strip()
-                at = (cause.event or verdict.window.passes[-1], cause.nodes)
-                yield run.finding("accumulation-mismatch", cause.severity, cause.place, message, cause.fix, *at)
+            if (cause.name, cause.severity) in seen:
+                continue
+            seen.add((cause.name, cause.severity))
+            message = f"{cause.message} {verdict.figures_in_words()}".strip()
+            event = cause.event or verdict.window.passes[-1]
+            yield run.finding(KIND, cause.severity, cause.place, message, cause.fix, event, cause.nodes)
 
 
 def _window(event: Pass, marked: Round) -> Hashable:
@@ -32,7 +35,7 @@ def _weights(event: Pass, marked: Round) -> Hashable:
 
 
 ACCUMULATION_MISMATCH = Rule(
-    "accumulation-mismatch",
+    KIND,
     "accumulation against the full batch",
     (accumulation_mismatch,),
     outline=_window,

@@ -1,11 +1,13 @@
 """Steps that use an old gradient, and gradients that no step uses."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import NamedTuple
 
 from explorer.analysis import words
+from explorer.analysis.flow import additions
 from explorer.analysis.rule import Rule
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import Change, Gap, LeafId, Pass
@@ -19,34 +21,56 @@ class Contribution:
     """What one pass added to the leaves, and what became of it."""
 
     event: Pass
-    stepped: set[int] = field(default_factory=set)
-    used: bool = False
+    stepped: set[int] = field(default_factory=set)  # The leaves at which a step has used it.
+    used: bool = False  # By a step or by the program, at any leaf.
 
 
-def _replay(run: Run) -> Iterator[tuple[Pass | Change, dict[int, list[Contribution]]]]:
+Held = dict[int, list[Contribution]]  # What each leaf's .grad is the sum of.
+
+
+class _Discarded(NamedTuple):
+    """A contribution that was cleared before the step that should have used it."""
+
+    clear: Change
+    contribution: Contribution
+    step: Change
+    leaves: list[LeafId]
+    step_was_empty: bool
+
+
+def _replay(run: Run) -> Iterator[tuple[Pass | Change, Held]]:
     """Each event, with the contributions that every .grad held just before it."""
-    held: dict[int, list[Contribution]] = defaultdict(list)
+    held: Held = defaultdict(list)
     for event in run.trace.events:
         if isinstance(event, Gap):
             held.clear()
             continue
         yield event, held
-        if isinstance(event, Pass):
-            contribution = Contribution(event)
-            for gradient in event.leaves if event.kind == "backward" else ():
-                if gradient.before is None or gradient.before.norm == 0:
-                    held[gradient.leaf] = []
-                if gradient.added and gradient.added.norm != 0:
-                    held[gradient.leaf].append(contribution)
-            continue
-        for leaf, _ in event.grads:
-            for contribution in held[leaf]:
-                # Clipping returns the norm, on which a loop may rightly decide to skip its step.
-                contribution.used |= event.kind in ("step", "read", "collect", "clip")
-                contribution.stepped.update([leaf] if event.kind == "step" else [])
-            decayed = event.kind == "edit" and all(leaf in contribution.stepped for contribution in held[leaf])
-            if event.kind == "clear" or decayed:
-                held[leaf] = []
+        if isinstance(event, Change):
+            _apply_change(event, held)
+        elif event.kind == "backward":
+            _apply_backward(event, held)
+
+
+def _apply_backward(event: Pass, held: Held) -> None:
+    contribution = Contribution(event)
+    for gradient in event.leaves:
+        if gradient.before is None or gradient.before.norm == 0:
+            held[gradient.leaf] = []
+        if gradient.added and gradient.added.norm != 0:
+            held[gradient.leaf].append(contribution)
+
+
+def _apply_change(change: Change, held: Held) -> None:
+    for leaf, _ in change.grads:
+        for contribution in held[leaf]:
+            # Clipping returns the norm, on which a loop may rightly decide to skip its step.
+            contribution.used |= change.kind in ("step", "read", "collect", "clip")
+            if change.kind == "step":
+                contribution.stepped.add(leaf)
+        decayed = change.kind == "edit" and all(leaf in contribution.stepped for contribution in held[leaf])
+        if change.kind == "clear" or decayed:
+            held[leaf] = []
 
 
 def stale_gradient(run: Run) -> Iterator[Finding]:
@@ -54,30 +78,28 @@ def stale_gradient(run: Run) -> Iterator[Finding]:
     stepped_at: dict[int, int] = {}
     for event, held in _replay(run):
         if isinstance(event, Pass):
-            for gradient in event.leaves if event.kind == "backward" else ():
-                spent = [c for c in held[gradient.leaf] if c.stepped and c.event.place != event.place]
-                spilled.update((gradient.leaf, contribution) for contribution in spent if gradient.added)
+            for leaf in additions(event) if event.kind == "backward" else ():
+                spilled.update((leaf, c) for c in held[leaf] if c.stepped and c.event.place != event.place)
             continue
         if event.kind != "step":
             continue
-        stale = {
-            leaf: reused
-            for leaf, _ in event.grads
-            if (reused := [c for c in held[leaf] if leaf in c.stepped or (leaf, c) in spilled])
-            and (len(reused) < len(held[leaf]) or stepped_at.get(leaf) == event.place)
-        }
-        stepped_at.update((leaf, event.place) for leaf, _ in event.grads)
+        stale = {}
+        for leaf, _ in event.grads:
+            reused = [c for c in held[leaf] if leaf in c.stepped or (leaf, c) in spilled]
+            # With nothing new in .grad, a step at another line is a second optimizer's, over the same gradient.
+            if reused and (len(reused) < len(held[leaf]) or stepped_at.get(leaf) == event.place):
+                stale[leaf] = reused
+            stepped_at[leaf] = event.place
         if not stale:
             continue
         leaf = max(stale, key=lambda leaf: run.trace.leaves[leaf].value.size)
         old, latest = stale[leaf][0], held[leaf][-1].event
-        added = next(gradient.added for gradient in latest.leaves if gradient.leaf == leaf)
         whose = "an earlier step already used" if leaf in old.stepped else "was meant for other parameters"
         message = (
             f"This step uses a gradient that still holds pass {old.event.number:,} "
             f"({run.trace.where(old.event.place)}), which {whose}. "
             f"{run.trace.leaves[leaf].name}.grad has {words.size(dict(event.grads)[leaf])}; "
-            f"pass {latest.number:,} added {words.size(added)}."
+            f"pass {latest.number:,} added {words.size(additions(latest)[leaf])}."
         )
         yield run.finding("stale-gradient", "warning", event.place, message, _CLEAR, latest, leaves=tuple(stale))
         return
@@ -140,10 +162,11 @@ def spilled_probe(run: Run) -> Iterator[Finding]:
                     return
 
 
-def cleared_before_step(run: Run) -> Iterator[Finding]:
-    discarded: dict[int, tuple[Change, Contribution]] = {}
-    stepped_places: set[int] = set()
-    found: list[tuple[Change, Contribution, Change, list[LeafId], bool]] = []
+def _discarded(run: Run) -> tuple[list[_Discarded], set[int]]:
+    """With the places of the passes that did feed a step."""
+    cleared: dict[int, tuple[Change, Contribution]] = {}
+    found: list[_Discarded] = []
+    feeding_places: set[int] = set()
     for event, held in _replay(run):
         if isinstance(event, Pass):
             continue
@@ -153,30 +176,34 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
                 continue  # One overflow spoils its whole window, which GradScaler then rightly drops.
             for leaf, _ in event.grads:
                 fresh = [c for c in held[leaf] if leaf not in c.stepped]
-                if fresh and (leaf not in discarded or discarded[leaf][1].used):
-                    discarded[leaf] = event, fresh[0]
+                if fresh and (leaf not in cleared or cleared[leaf][1].used):
+                    cleared[leaf] = event, fresh[0]
         elif event.kind == "step":
-            stepped_places.update(c.event.place for leaf, _ in event.grads for c in held[leaf])
+            feeding_places.update(c.event.place for leaf, _ in event.grads for c in held[leaf])
             empty = all(grad is None or grad.norm == 0 for _, grad in event.grads)
-            lost = {leaf: discarded.pop(leaf) for leaf, _ in event.grads if leaf in discarded}
-            leaves = [leaf for leaf, (_, contribution) in lost.items() if empty or not contribution.used]
-            if leaves:
-                found.append((*lost[leaves[0]], event, leaves, empty))
-    for clear, contribution, step, leaves, empty in found:
-        added = next(gradient.added for gradient in contribution.event.leaves if gradient.leaf == leaves[0])
-        result = "has no gradient at all, and changes nothing" if empty else "never sees it"
+            lost = {leaf: cleared.pop(leaf) for leaf, _ in event.grads if leaf in cleared}
+            if leaves := [leaf for leaf, (_, contribution) in lost.items() if empty or not contribution.used]:
+                clear, contribution = lost[leaves[0]]
+                found.append(_Discarded(clear, contribution, event, leaves, empty))
+    return found, feeding_places
+
+
+def cleared_before_step(run: Run) -> Iterator[Finding]:
+    found, feeding_places = _discarded(run)
+    times = Counter(one.contribution.event.place for one in found)
+    for one in found:
+        event, leaf = one.contribution.event, one.leaves[0]
+        result = "has no gradient at all, and changes nothing" if one.step_was_empty else "never sees it"
         message = (
-            f"This clears the gradient of pass {contribution.event.number:,} ({words.size(added)} for "
-            f"{run.trace.leaves[leaves[0]].name}) before any step has used it. "
-            f"The step at {run.trace.where(step.place)} {result}."
+            f"This clears the gradient of pass {event.number:,} ({words.size(additions(event)[leaf])} for "
+            f"{run.trace.leaves[leaf].name}) before any step has used it. "
+            f"The step at {run.trace.where(one.step.place)} {result}."
         )
         fix = "Clear right after step(), or before the first backward() that feeds it."
-        habit = sum(other.event.place == contribution.event.place for _, other, *_ in found) > 1
-        # A backward() line that is thrown away once, and never feeds a step, is a trial run.
-        severity: Severity = "warning" if empty or habit or contribution.event.place in stepped_places else "note"
-        yield run.finding(
-            "cleared-before-step", severity, clear.place, message, fix, contribution.event, (), tuple(leaves)
-        )
+        trial_run = times[event.place] == 1 and event.place not in feeding_places and not one.step_was_empty
+        severity: Severity = "note" if trial_run else "warning"
+        leaves = tuple(one.leaves)
+        yield run.finding("cleared-before-step", severity, one.clear.place, message, fix, event, leaves=leaves)
 
 
 def _is_finite(event: Pass) -> bool:

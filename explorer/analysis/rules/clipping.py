@@ -9,7 +9,7 @@ from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import Change, Gap, LeafId, Pass
 
 HABIT = 2  # Times.
-LARGEST_LIMIT = 100
+LARGEST_LIMIT = 100  # That anyone would write for a gradient that is not scaled.
 
 
 def _stretches(run: Run) -> Iterator[tuple[Pass | None, list[Change]]]:
@@ -19,7 +19,8 @@ def _stretches(run: Run) -> Iterator[tuple[Pass | None, list[Change]]]:
     for item in run.trace.events:
         if isinstance(item, Pass | Gap):
             yield event, changes
-            event, changes = item if isinstance(item, Pass) else None, []
+            event = item if isinstance(item, Pass) else None
+            changes = []
         else:
             changes.append(item)
     yield event, changes
@@ -37,8 +38,10 @@ def _held(change: Change) -> set[LeafId]:
 def before_unscaling(run: Run) -> Iterator[Finding]:
     for event, changes in _stretches(run):
         for position, clip in enumerate(changes):
+            if not _is_clip(clip):
+                continue
             later = [c for c in changes[position + 1 :] if c.kind in ("unscale", "step") and _held(c) & _held(clip)]
-            scale = 1 / later[0].factor if _is_clip(clip) and later and later[0].factor else 1
+            scale = 1 / later[0].factor if later and later[0].factor else 1
             # Multiplying the limit by the scale is a right way to do it, and gives a limit that nobody would write.
             if scale <= 1 or (clip.limit or 0) > min(LARGEST_LIMIT, scale / 100):
                 continue
@@ -84,15 +87,14 @@ def too_late_or_empty(run: Run) -> Iterator[Finding]:
             severity: Severity = "warning" if place in biting else "note"
             yield run.finding("misplaced-clip", severity, place, message, "Clip between backward() and step().", event)
     for place, events in empty.items():
-        if len(events) >= HABIT and unclipped_steps >= HABIT and place not in late:
-            once = ", after its first call," if place in useful else ""
-            if place in useful and len(events) < len(run.steps) - 1:
-                continue
-            message = f"This clip{once} finds no gradients to clip, so the steps use them unclipped."
-            fix = (
-                "Clip between backward() and step(), over the parameters that train. A generator can be used only once."
-            )
-            yield run.finding("misplaced-clip", "warning", place, message, fix, events[-1])
+        if len(events) < HABIT or unclipped_steps < HABIT or place in late:
+            continue
+        if place in useful and len(events) < len(run.steps) - 1:
+            continue  # A generator is used up by the first call, and this one found gradients more often.
+        once = ", after its first call," if place in useful else ""
+        message = f"This clip{once} finds no gradients to clip, so the steps use them unclipped."
+        fix = "Clip between backward() and step(), over the parameters that train. A generator can be used only once."
+        yield run.finding("misplaced-clip", "warning", place, message, fix, events[-1])
 
 
 MISPLACED_CLIP = Rule("misplaced-clip", "misplaced clips", (before_unscaling, too_late_or_empty))

@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 from explorer.analysis import words
-from explorer.analysis.flow import Flow
-from explorer.analysis.rule import Rule
+from explorer.analysis.flow import Flow, additions
+from explorer.analysis.rule import LASTING, Rule
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT, Cut, Pass
 from explorer.trace.rounds import Round
 
-LASTING = 3  # Passes.
 GRADIENT_CUTS = ("autograd.grad", ".grad")
 _FIXES = {
     "no_grad": "Run this with gradients on (a reentrant checkpoint needs use_reentrant=False), "
@@ -28,7 +28,16 @@ _ANY_FIX = "Use a differentiable operation here (softmax for argmax, sigmoid for
 _CREATE_GRAPH = "Take the gradient with torch.autograd.grad(..., create_graph=True)."
 
 
-def joins(flow: Flow) -> Iterator[tuple[int, int]]:
+class _Blockage(NamedTuple):
+    """What kept every gradient from some leaves."""
+
+    flow: Flow
+    node: int
+    cut: int  # ABSENT if the node's own backward returned None.
+    leaves: list[int]
+
+
+def _joins(flow: Flow) -> Iterator[tuple[int, int]]:
     """Each (node, cut) where a value that had been cut enters this graph."""
     return ((index, cut) for index, node in enumerate(flow.nodes) for cut in node.cuts)
 
@@ -44,33 +53,45 @@ def starved(run: Run) -> set[int]:
     return {leaf for leaf in expected - run.fed if leaves[leaf].trainable}
 
 
-def cut_off(run: Run) -> dict[tuple[int, int], tuple[Flow, int, list[int]]]:
-    """Starved leaves by what stopped their gradient: (place, cut) to the pass, the node and the leaves."""
+def cut_off(run: Run) -> set[int]:
+    """The leaves whose lack of a gradient this rule explains."""
+    return {leaf for blockage in _blockages(run).values() for leaf in blockage.leaves}
+
+
+def _blockages(run: Run) -> dict[tuple[int, int], _Blockage]:
+    """By place and cut."""
+    cuts = run.trace.cuts
     asked_for = {read.leaf for read in run.trace.none_reads if read.leaf != ABSENT and not read.guard}
     waiting = starved(run) | (asked_for - run.fed)
-    causes: dict[tuple[int, int], tuple[Flow, int, list[int]]] = {}
+    found: dict[tuple[int, int], _Blockage] = {}
     for flow in run.distinct if waiting else ():
         if flow.event.kind != "backward" or flow.event.failure:
             continue
         # The cut nearest the loss that hides the most leaves explains the others on its way.
-        for node, cut in sorted(joins(flow), key=lambda join: (-len(run.trace.cuts[join[1]].leaves), -join[1])):
-            behind = waiting.intersection(run.trace.cuts[cut].leaves)
-            if behind and run.trace.cuts[cut].how not in GRADIENT_CUTS:
-                causes[run.trace.cuts[cut].place, cut] = flow, node, sorted(behind)
+        for node, cut in sorted(_joins(flow), key=lambda join: (-len(cuts[join[1]].leaves), -join[1])):
+            behind = waiting.intersection(cuts[cut].leaves)
+            if behind and cuts[cut].how not in GRADIENT_CUTS:
+                found[cuts[cut].place, cut] = _Blockage(flow, node, cut, sorted(behind))
                 waiting -= behind
-        for firing in flow.event.firings:
-            edges = flow.nodes[firing.node].edges
-            dropped = [child for child, sent in zip(edges, firing.outgoing) if child != ABSENT and sent == ABSENT]
-            ran = [child for child in dropped if child in flow.fired]
-            if ran and flow.incoming(firing.node) and (behind := waiting.intersection(flow.leaves_in(flow.below(ran)))):
-                causes[flow.nodes[firing.node].place, ABSENT] = flow, firing.node, sorted(behind)
+        for node, children in _sent_none(flow):
+            if behind := waiting.intersection(flow.leaves_in(flow.below(children))):
+                found[flow.nodes[node].place, ABSENT] = _Blockage(flow, node, ABSENT, sorted(behind))
                 waiting -= behind
-    return causes
+    return found
+
+
+def _sent_none(flow: Flow) -> Iterator[tuple[int, list[int]]]:
+    """Each node that got a gradient, with the children that ran though it sent them none."""
+    for firing in flow.event.firings:
+        edges = zip(flow.nodes[firing.node].edges, firing.outgoing)
+        children = [child for child, sent in edges if sent == ABSENT and child in flow.fired]
+        if children and flow.incoming(firing.node):
+            yield firing.node, children
 
 
 def cut_parameters(run: Run) -> Iterator[Finding]:
     trace = run.trace
-    for (place, cut), (flow, node, leaves) in cut_off(run).items():
+    for (place, _), (flow, node, cut, leaves) in _blockages(run).items():
         lost = f"{words.leaves(trace, leaves)} never got a gradient"
         if cut == ABSENT:
             message = f"{lost}: the backward of {flow.describe(node)} returned None for that input."
@@ -79,22 +100,21 @@ def cut_parameters(run: Run) -> Iterator[Finding]:
             message = f"{lost}: {trace.cuts[cut].how} here turned the value that feeds the loss into a constant."
             fix = _FIXES.get(trace.cuts[cut].how, _ANY_FIX)
         meant = not run.optimized and cut != ABSENT and trace.cuts[cut].how == "no_grad"
-        yield run.finding(
-            "cut-graph", "note" if meant else "warning", place, message, fix, flow.event, (node,), tuple(leaves), cut
-        )
+        severity: Severity = "note" if meant else "warning"
+        yield run.finding("cut-graph", severity, place, message, fix, flow.event, (node,), tuple(leaves), cut)
 
 
 def late_cuts(run: Run) -> Iterator[Finding]:
     """Leaves that trained, until a cut appeared that stayed to the end. A second stage of training looks the same."""
     flows = run.backwards
-    for cut in sorted({cut for _, cut in joins(flows[-1])}) if flows else ():
+    for cut in sorted({cut for _, cut in _joins(flows[-1])}) if flows else ():
         start = len(flows) - 1
-        while start and any(other == cut for _, other in joins(flows[start - 1])):
+        while start and any(other == cut for _, other in _joins(flows[start - 1])):
             start -= 1
         first, found = flows[start], run.trace.cuts[cut]
         if not start or flows[start - 1].event.place != first.event.place:
             continue  # Another loop began here, with a loss of its own.
-        fed_since = {g.leaf for flow in flows[start:] for g in flow.event.leaves if g.added}
+        fed_since = {leaf for flow in flows[start:] for leaf in additions(flow.event)}
         still_trained = {leaf for leaf in found.leaves if leaf in run.trained and run.trace.leaves[leaf].trainable}
         leaves = sorted((still_trained - fed_since) & run.fed)
         if not leaves or len(flows) - start < LASTING or found.how in GRADIENT_CUTS:
@@ -104,7 +124,7 @@ def late_cuts(run: Run) -> Iterator[Finding]:
             "here turned the value that feeds the loss into a constant."
         )
         fix = "If that is meant, freeze them with requires_grad_(False). " + _FIXES.get(found.how, _ANY_FIX)
-        node = next(index for index, other in joins(first) if other == cut)
+        node = next(index for index, other in _joins(first) if other == cut)
         yield run.finding("cut-graph", "note", found.place, message, fix, first.event, (node,), tuple(leaves), cut)
 
 
@@ -116,30 +136,29 @@ def loss_without_graph(run: Run) -> Iterator[Finding]:
         cuts = [run.trace.cuts[cut] for cut in flow.event.root_cuts]
         cut = max(cuts, key=lambda cut: (cut.how in GRADIENT_CUTS, len(cut.leaves)), default=None)
         if cut is None:
-            message, fix = (
-                f"{failed}: nothing it was made from requires grad.",
-                "Check that the parameters are not all frozen.",
-            )
+            message = f"{failed}: nothing it was made from requires grad."
+            fix = "Check that the parameters are not all frozen."
             yield run.finding("cut-graph", "error", flow.event.place, message, fix, flow.event)
         elif cut.how in GRADIENT_CUTS:
             message = f"{failed}: it was made from this gradient, which is a constant."
             yield run.finding("missing-create-graph", "error", cut.place, message, _CREATE_GRAPH, flow.event)
         else:
-            message, fix = f"{failed}: {cut.how} here made it a constant.", _FIXES.get(cut.how, _ANY_FIX)
+            message = f"{failed}: {cut.how} here made it a constant."
+            fix = _FIXES.get(cut.how, _ANY_FIX)
             yield run.finding("cut-graph", "error", cut.place, message, fix, flow.event, leaves=cut.leaves)
 
 
 def _adds_constant(flow: Flow, node: int) -> bool:
     """A constant that is only added on the way to the loss changes no gradient at all."""
-    if flow.nodes[node].leaf != ABSENT:
-        return node in flow.additive
-    return flow.ops[node] in ("add", "sub", "rsub", "stack", "cat") and node in flow.additive
+    adds = flow.nodes[node].leaf != ABSENT or flow.ops[node] in ("add", "sub", "rsub", "stack", "cat")
+    return adds and node in flow.additive
 
 
 def _by_cut(run: Run) -> Iterator[tuple[Flow, int, Cut, list[int]]]:
+    """Each cut that enters a backward pass: its id, itself, and the nodes that it enters at."""
     for flow in run.distinct:
         nodes = defaultdict(list)
-        for node, cut in joins(flow) if flow.event.kind == "backward" else ():
+        for node, cut in _joins(flow) if flow.event.kind == "backward" else ():
             nodes[cut].append(node)
         yield from ((flow, cut, run.trace.cuts[cut], joined) for cut, joined in nodes.items())
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Hashable, Iterator
 
 from explorer.analysis import words
-from explorer.analysis.rules.sizes import BLOWN_UP, magnitude
+from explorer.analysis.rules.sizes import RUNAWAY, magnitude
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT, LightPass, Trace
 
@@ -83,7 +83,7 @@ def _jump(run: Run) -> Iterator[tuple[int, Finding]]:
         norms = [math.hypot(*(g.after.norm for g in e.leaves if g.after)) for e in full if e.place == event.place]
         norms += [first.norm for first in run.trace.light_passes if first.place == event.place][:1]
         usual = max((norm for norm in norms if math.isfinite(norm)), default=0.0)
-        if 0 < BLOWN_UP / 10 * usual < event.norm < math.inf:
+        if 0 < RUNAWAY * usual < event.norm < math.inf:
             what = f"the gradient's norm was {words.number(event.norm, 2)}, against {words.number(usual, 2)} earlier"
             yield _finding(run, event, "exploding", "note", what)
             return

@@ -5,14 +5,13 @@ import math
 from collections.abc import Hashable, Iterator
 
 from explorer.analysis import words
-from explorer.analysis.flow import Flow
-from explorer.analysis.rule import Rule
-from explorer.analysis.run import Finding, Run
+from explorer.analysis.flow import Flow, additions
+from explorer.analysis.rule import LASTING, Rule
+from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT, BadLeaf, BadValue, Change, Gap, Pass, PlaceId
 from explorer.trace.rounds import Round
 
 _ADD_EPSILON = "Keep its input away from 0: add a small epsilon, or clamp it."
-STALLED = 3  # Passes.
 _FIXES = {
     **dict.fromkeys(("sqrt", "rsqrt", "pow", "div", "reciprocal", "std", "linalg_vector_norm", "atan2"), _ADD_EPSILON),
     **dict.fromkeys(
@@ -39,7 +38,9 @@ def non_finite(run: Run) -> Iterator[Finding]:
 
 def _survived(run: Run) -> set[int]:
     """Bad passes whose gradients no step used, in a run whose steps otherwise went well: a GradScaler at work."""
-    waiting, skipped, good_steps = [], set(), 0
+    waiting: list[int] = []
+    skipped: set[int] = set()
+    good_steps = 0
     for event in run.trace.events:
         if isinstance(event, Pass) and not event.finite:
             waiting.append(event.number)
@@ -55,7 +56,8 @@ def _survived(run: Run) -> set[int]:
     finite_losses = all(event.finite_loss for event in run.trace.passes)
     # A loss that never recovers is no routine overflow: every step is skipped, and nothing learns.
     stalled = {event.number for event in itertools.takewhile(lambda e: not e.finite_loss, reversed(run.trace.passes))}
-    skipped -= stalled if len(stalled) >= STALLED else set()
+    if len(stalled) >= LASTING:
+        skipped -= stalled
     return skipped if good_steps or (scaled and finite_losses) else set()
 
 
@@ -79,9 +81,9 @@ def _forward_birth(flow: Flow, start: int) -> BadValue | None:
     return next((value for value in values if value.nans or not masked), values[0] if values else None)
 
 
-def _bad_weight(flow: Flow, birth: BadValue | None) -> BadLeaf | None:
+def _bad_weight(flow: Flow, birth: BadValue) -> BadLeaf | None:
     """A leaf that was not finite itself, and that the first bad operation drew on."""
-    below = flow.leaves_in(flow.below([birth.node])) if birth else []
+    below = flow.leaves_in(flow.below([birth.node]))
     return next((bad for bad in flow.event.bad_leaves if bad.leaf in below), None)
 
 
@@ -103,48 +105,58 @@ def _explain_weight(run: Run, flow: Flow, bad: BadLeaf) -> tuple[str, PlaceId, s
     return what, step.place, "Lower the learning rate, and check the optimizer's epsilon."
 
 
-def _explain(run: Run, flow: Flow, harmless: bool) -> Finding:
-    trace, event = run.trace, flow.event
-    first = _first_bad_gradient(flow)
-    root = flow.graph.roots[0] if flow.graph.roots else None
-    starts = [node for node in (None if event.finite_loss else root, first) if node is not None]
-    birth = next(filter(None, (_forward_birth(flow, start) for start in starts)), None)
-    node = birth.node if birth else first if first is not None else root
-    reached = tuple(g.leaf for g in event.leaves if g.added and not g.added.finite)
-    if node is None:
-        return run.finding("non-finite", "error", event.place, "The loss is not finite.", _ANY_FIX, event)
-    place, fix = flow.nodes[node].place or event.place, _FIXES.get(flow.ops[node], _ANY_FIX)
+def _explain_node(run: Run, flow: Flow, node: int, birth: BadValue | None) -> tuple[str, PlaceId, str]:
+    """What happened, the line to blame, and the fix."""
+    event, name = flow.event, flow.describe(node)
+    place = flow.nodes[node].place or event.place
+    fix = _FIXES.get(flow.ops[node], _ANY_FIX)
+    if not birth:
+        worst = next((g for g in flow.outgoing(node) + flow.incoming(node) if not g.finite), None)
+        gave = _counted(worst.nans, worst.infs) if worst else "it"
+        loss = "" if event.loss is None else f" (loss {words.number(event.loss)})"
+        return f"the backward of {name} gave {gave}, though the forward pass was finite{loss}", place, fix
     if weight := _bad_weight(flow, birth):
-        what, place, fix = _explain_weight(run, flow, weight)
-    elif birth and birth.constant != ABSENT and event.finite_loss:
+        return _explain_weight(run, flow, weight)
+    if birth.constant == ABSENT:
+        return f"the forward pass was already bad: {name} gave {_counted(birth.nans, birth.infs)}", place, fix
+    if event.finite_loss:
         what = (
-            f"{flow.describe(node)} was given NaN or infinity. The loss stayed finite, but the backward "
+            f"{name} was given NaN or infinity. The loss stayed finite, but the backward "
             "multiplies by those values, and even 0 times them is NaN"
         )
-        fix = "Replace or drop the bad values before they are used, not afterwards."
-    elif birth and birth.constant != ABSENT:
-        tensor = "a tensor made here" if birth.constant else "the data"
-        what = f"{tensor} already held NaN or infinity when {flow.describe(node)} used it in the forward pass"
-        place, fix = birth.constant or place, "Clean the data, or guard the division or logarithm that made it."
-    elif birth:
-        what = f"the forward pass was already bad: {flow.describe(node)} gave {_counted(birth.nans, birth.infs)}"
-    else:
-        worst = next((g for g in flow.outgoing(node) + flow.incoming(node) if not g.finite), None)
-        what = (
-            f"the backward of {flow.describe(node)} gave {_counted(worst.nans, worst.infs) if worst else 'it'}, though "
-            f"the forward pass was finite" + ("" if event.loss is None else f" (loss {words.number(event.loss)})")
-        )
+        return what, place, "Replace or drop the bad values before they are used, not afterwards."
+    tensor = "a tensor made here" if birth.constant else "the data"
+    what = f"{tensor} already held NaN or infinity when {name} used it in the forward pass"
+    return what, birth.constant or place, "Clean the data, or guard the division or logarithm that made it."
+
+
+def _culprit(flow: Flow) -> tuple[int | None, BadValue | None]:
+    """The node to blame, and its bad value if the fault was born in the forward pass."""
+    first = _first_bad_gradient(flow)
+    root = flow.graph.roots[0] if flow.graph.roots else None
+    for start in (first,) if flow.event.finite_loss else (root, first):
+        if start is not None and (birth := _forward_birth(flow, start)):
+            return birth.node, birth
+    return (root if first is None else first), None
+
+
+def _explain(run: Run, flow: Flow, harmless: bool) -> Finding:
+    event = flow.event
+    node, birth = _culprit(flow)
+    if node is None:
+        return run.finding("non-finite", "error", event.place, "The loss is not finite.", _ANY_FIX, event)
+    what, place, fix = _explain_node(run, flow, node, birth)
+    reached = tuple(leaf for leaf, added in additions(event).items() if not added.finite)
     message = f"In pass {event.number:,}, {what}. "
-    message += f"It reached {words.leaves(trace, reached)}." if reached else "The gradients stayed finite."
+    message += f"It reached {words.leaves(run.trace, reached)}." if reached else "The gradients stayed finite."
     if harmless:
         message += " No step used these gradients."
         fix = "Nothing, if a GradScaler or your own check skips such steps on purpose."
     spread = flow.below([node]) | (flow.above([node]) if birth else set())
     tainted = {value.node for value in event.bad_values}
     path = [n for n in sorted(spread - {node}) if n in tainted or not all(g.finite for g in flow.incoming(n))]
-    return run.finding(
-        "non-finite", "note" if harmless else "error", place, message, fix, event, (node, *path), reached
-    )
+    severity: Severity = "note" if harmless else "error"
+    return run.finding("non-finite", severity, place, message, fix, event, (node, *path), reached)
 
 
 def _counted(nans: int, infs: int) -> str:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from explorer.analysis import words
+from explorer.analysis.flow import additions
 from explorer.analysis.rule import Rule
 from explorer.analysis.rules.cuts import cut_off
 from explorer.analysis.run import Finding, Run
@@ -11,7 +12,7 @@ from explorer.trace.model import ABSENT, Change, NoneRead, Pass
 
 
 def none_grad(run: Run) -> Iterator[Finding]:
-    explained = {leaf for _, _, leaves in cut_off(run).values() for leaf in leaves}
+    explained = cut_off(run)
     by_line: dict[int, dict[tuple[str, str], list[str]]] = defaultdict(lambda: defaultdict(list))
     first_places: dict[str, int] = {}  # One line can read several.
     for read in run.trace.none_reads:
@@ -33,7 +34,7 @@ def _reason(run: Run, read: NoneRead) -> tuple[str, str] | None:
     if not read.requires_grad:
         return "it does not require grad", "Make it with requires_grad=True, before it is used."
     earlier = [event for event in run.trace.passes if event.number <= read.passes]
-    reached = [event for event in earlier if any(g.leaf == read.leaf and g.added for g in event.leaves)]
+    reached = [event for event in earlier if read.leaf in additions(event)]
     if read.leaf == ABSENT or not earlier:
         return None if read.guard else ("no pass had been recorded yet", "Read it after backward().")
     if not reached:

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from explorer.analysis import words
-from explorer.analysis.flow import Flow
+from explorer.analysis.flow import Flow, additions
 from explorer.analysis.rule import Rule
 from explorer.analysis.rules.cuts import cut_off, starved
 from explorer.analysis.rules.stepping import never_stepped
 from explorer.analysis.run import Finding, Run, Severity
-from explorer.trace.model import ABSENT, Leaf
+from explorer.trace.model import ABSENT, Pass
 
 
 def non_leaf_grad(run: Run) -> Iterator[Finding]:
@@ -22,10 +22,17 @@ def non_leaf_grad(run: Run) -> Iterator[Finding]:
         )
         fix = "Finish making the tensor first, then call requires_grad_()."
         fix += "" if refused else " For an intermediate value, call retain_grad() before backward()."
-        spots = ((flow, i) for flow in run.distinct for i, node in enumerate(flow.nodes) if node.place == use.made)
-        flow, node = next(spots, (None, 0))
-        at = (flow.event, (node,)) if flow else ()
-        yield run.finding("non-leaf-grad", "error" if refused else "warning", use.made or use.place, message, fix, *at)
+        severity: Severity = "error" if refused else "warning"
+        yield run.finding("non-leaf-grad", severity, use.made or use.place, message, fix, *_made_at(run, use.made))
+
+
+def _made_at(run: Run, place: int) -> tuple[Pass | None, tuple[int, ...]]:
+    """A pass and the node in it that a place made, if there is one."""
+    for flow in run.distinct:
+        for index, node in enumerate(flow.nodes):
+            if node.place == place:
+                return flow.event, (index,)
+    return None, ()
 
 
 def _by_cause(run: Run, ids: set[int]) -> list[list[int]]:
@@ -38,12 +45,11 @@ def _by_cause(run: Run, ids: set[int]) -> list[list[int]]:
 
 
 def unused_parameter(run: Run) -> Iterator[Finding]:
-    explained = {leaf for _, _, leaves in cut_off(run).values() for leaf in leaves}
-    in_graphs = {leaf for flow in run.distinct for leaf in flow.leaf_nodes}
     if any(flow.event.failure for flow in run.flows):
         return
+    in_graphs = {leaf for flow in run.distinct for leaf in flow.leaf_nodes}
     owners = {run.trace.leaves[leaf].owner for leaf in in_graphs}
-    for ids in _by_cause(run, starved(run) - explained - in_graphs):
+    for ids in _by_cause(run, starved(run) - cut_off(run) - in_graphs):
         first = run.trace.leaves[ids[0]]
         # With no optimizer, only their neighbours say that they should get a gradient. The model may have run on
         # stand-ins for all of them.
@@ -58,8 +64,9 @@ def unused_parameter(run: Run) -> Iterator[Finding]:
             f"{'it' if len(ids) == 1 else 'them'}."
         )
         fix = "Call the layer in forward() and add its loss to the total, or remove it."
-        place, event = run.trace.leaves[ids[0]].place, run.backwards[0].event
-        yield run.finding("unused-parameter", "warning", place or event.place, message, fix, event, leaves=tuple(ids))
+        event = run.backwards[0].event
+        place = first.place or event.place
+        yield run.finding("unused-parameter", "warning", place, message, fix, event, leaves=tuple(ids))
 
 
 def _asked_about(flow: Flow) -> list[int]:
@@ -73,36 +80,40 @@ def _asked_about(flow: Flow) -> list[int]:
     return flow.leaves_in(flow.below(reached))
 
 
+def _left_out(run: Run, flows: list[Flow]) -> set[int]:
+    """Leaves that these passes fed and nothing trains. A plain tensor counts only if its .grad piles up unread."""
+    trace = run.trace
+    fed = {leaf for flow in flows for leaf in additions(flow.event)}
+    waiting = {leaf for leaves in never_stepped(run).values() for leaf in leaves}
+    piled_up = {g.leaf for flow in run.backwards for g in flow.event.leaves if g.added and g.before}
+    inputs = {leaf for flow in run.distinct if flow.event.kind == "grad" for leaf in _asked_about(flow)}
+    read = {leaf for change in run.changes if change.kind in ("read", "collect") for leaf, _ in change.grads}
+    forgotten = piled_up - inputs - read
+    untrained = fed - run.trained - waiting
+    return {leaf for leaf in untrained if leaf in forgotten or (trace.leaves[leaf].parameter and not trace.error)}
+
+
 def not_in_optimizer(run: Run) -> Iterator[Finding]:
     if not run.steps:
         return
     trace = run.trace
-    flows = [flow for flow in run.backwards if run.steps_before[flow.event.number] < run.step_count]
-    fed = {g.leaf for flow in flows for g in flow.event.leaves if g.added}
-    piled_up = {g.leaf for flow in run.backwards for g in flow.event.leaves if g.added and g.before}
-    inputs = {leaf for flow in run.distinct if flow.event.kind == "grad" for leaf in _asked_about(flow)}
-    waiting = {leaf for leaves in never_stepped(run).values() for leaf in leaves}
-    read = {leaf for change in run.changes if change.kind in ("read", "collect") for leaf, _ in change.grads}
-    left_out: set[int] = {
-        index
-        for index in fed - run.trained - waiting
-        if (trace.leaves[index].parameter and not trace.error) or (index in piled_up and index not in inputs | read)
-    }
-    for ids in _by_cause(run, left_out):
-        leaf = trace.leaves[ids[0]]
-        flow = next(flow for flow in flows if ids[0] in flow.leaf_nodes)
+    before_a_step = [flow for flow in run.backwards if run.steps_before[flow.event.number] < run.step_count]
+    for ids in _by_cause(run, _left_out(run, before_a_step)):
+        flow = next(flow for flow in before_a_step if ids[0] in flow.leaf_nodes)
         values = sum(trace.leaves[index].value.size for index in ids)
         message = (
             f"{words.leaves(trace, ids)} ({words.count(values, 'value')}, made here) got gradients, "
             f"but no step ever updated {'it' if len(ids) == 1 else 'them'}."
         )
-        severity, fix = _judge(run, leaf, ids)
-        at = (flow.event, (flow.leaf_nodes[ids[0]],), tuple(ids))
-        yield run.finding("not-in-optimizer", severity, leaf.place or run.steps[0].place, message, fix, *at)
+        severity, fix = _judge(run, flow, ids)
+        place = trace.leaves[ids[0]].place or run.steps[0].place
+        nodes = (flow.leaf_nodes[ids[0]],)
+        yield run.finding("not-in-optimizer", severity, place, message, fix, flow.event, nodes, tuple(ids))
 
 
-def _judge(run: Run, leaf: Leaf, ids: list[int]) -> tuple[Severity, str]:
+def _judge(run: Run, flow: Flow, ids: list[int]) -> tuple[Severity, str]:
     """Leaving a model's body or a whole second model out of the optimizer is a common way to freeze it."""
+    leaf = run.trace.leaves[ids[0]]
     trained = [run.trace.leaves[index] for index in run.trained]
     hand_over = "Pass it to the optimizer, or freeze it with requires_grad_(False) if it should not train."
     if leaf.owner and not leaf.registered:
@@ -114,7 +125,6 @@ def _judge(run: Run, leaf: Leaf, ids: list[int]) -> tuple[Severity, str]:
         return "note", hand_over
     if run.trace.optimizers and all(optimizer.born < leaf.born for optimizer in run.trace.optimizers):
         return "warning", "It was made after the optimizer: build the optimizer once the model is complete."
-    flow = next(flow for flow in run.backwards if ids[0] in flow.leaf_nodes)
     trained_part = flow.above(node for index, node in flow.leaf_nodes.items() if index in run.trained)
     own_part = flow.above(node for index, node in flow.leaf_nodes.items() if index in ids) - trained_part
     head_only = any(flow.from_data[node] for node in own_part)

@@ -45,12 +45,11 @@ def ranks_diverge(runs: list[Run]) -> Iterator[tuple[Run, Finding]]:
         same = [_weights(a) == _weights(b) for a, b in pairs if a.number >= own.number]
         same_start = _weights(pairs[0][0]) == _weights(pairs[0][1])
         meant = not same_start or any(same[1:])
-        place, fix = (
-            own.place,
-            "Wrap the model in DistributedDataParallel, and leave no_sync() before the last backward.",
-        )
+        place = own.place
+        fix = "Wrap the model in DistributedDataParallel, and leave no_sync() before the last backward."
         if first.trace.unwrapping != ABSENT:
-            place, fix = first.trace.unwrapping, "Call the DistributedDataParallel model itself, not its .module."
+            place = first.trace.unwrapping
+            fix = "Call the DistributedDataParallel model itself, not its .module."
         event = first.pass_near(own.after_pass)
         yield first, first.finding("ranks-diverge", "note" if meant else "warning", place, message, fix, event)
         return

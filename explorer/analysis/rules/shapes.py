@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 
 from explorer.analysis.rule import Rule
-from explorer.analysis.run import Finding, Run
+from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT, Pass
 from explorer.trace.rounds import Round
 
@@ -20,15 +20,8 @@ def broadcast_loss(run: Run) -> Iterator[Finding]:
             )
             fix = "Give both the same shape, with squeeze(-1) on one or unsqueeze(-1) on the other."
             culprit = next((i for i, other in enumerate(flow.nodes) if other.place == found.place), index)
-            yield run.finding(
-                "broadcast-loss",
-                "note" if found.spelled_out else "warning",
-                found.place,
-                message,
-                fix,
-                flow.event,
-                (culprit,),
-            )
+            severity: Severity = "note" if found.spelled_out else "warning"
+            yield run.finding("broadcast-loss", severity, found.place, message, fix, flow.event, (culprit,))
 
 
 def _broadcasts(event: Pass, marked: Round) -> Hashable:

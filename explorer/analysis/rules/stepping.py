@@ -1,32 +1,41 @@
 """Optimizers that never step, steps that move nothing, and state that is thrown away."""
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from typing import TypeVar
 
 from explorer.analysis import words
-from explorer.analysis.rule import Rule
+from explorer.analysis.flow import additions
+from explorer.analysis.rule import LASTING, Rule
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT, Change, LeafId, Move, Optimizer, Pass, Step, Summary
 from explorer.trace.rounds import Round
 
-LASTING = 3  # Passes or steps.
 COLLAPSED = 1e-3  # Of the largest learning rate.
+# The share of a run's steps, at its end, that a collapsed rate must cover.
+AT_ZERO, NEAR_ZERO = 0.25, 0.4
+BEYOND_DECAY = 0.65  # A steady exponential decay may cover up to this.
 NOISE = 1e-4  # Of the whole gradient. A leaf whose gradient cancels gets less, and need not move.
+
+AnyStep = TypeVar("AnyStep", Step, Change)
 
 
 def never_stepped(run: Run) -> dict[Optimizer, list[LeafId]]:
     """With the leaves that got gradients for each, and that nothing else trained."""
-    idle = {optimizer: optimizer.given for optimizer in run.trace.optimizers if not optimizer.leaves}
-    found = {o: [leaf for leaf in given if leaf in run.fed and leaf not in run.trained] for o, given in idle.items()}
-    light_steps = any(not step.weight_norms for step in run.trace.steps)  # Those do not say whose they were.
-    return {} if light_steps else {optimizer: leaves for optimizer, leaves in found.items() if leaves}
+    if any(not step.weight_norms for step in run.trace.steps):
+        return {}  # A lightly watched step does not say whose it was.
+    untrained = run.fed - run.trained
+    idle = [optimizer for optimizer in run.trace.optimizers if not optimizer.leaves]
+    waiting = {optimizer: [leaf for leaf in optimizer.given if leaf in untrained] for optimizer in idle}
+    return {optimizer: leaves for optimizer, leaves in waiting.items() if leaves}
 
 
 def missing_step(run: Run) -> Iterator[Finding]:
     trace = run.trace
     for optimizer, leaves in never_stepped(run).items():
-        feeding = [flow.event for flow in run.backwards if any(g.added and g.leaf in leaves for g in flow.event.leaves)]
+        feeding = [flow.event for flow in run.backwards if additions(flow.event).keys() & leaves]
         restarts = sum(any(g.leaf in leaves and not (g.before and g.before.norm) for g in e.leaves) for e in feeding)
         # A run that ends early may end inside its first window, and GradScaler skips steps on purpose.
         whole = trace.ending == "finished" and not trace.error
@@ -43,11 +52,16 @@ def missing_step(run: Run) -> Iterator[Finding]:
         yield run.finding("missing-step", "warning", place, message, fix, own, leaves=tuple(leaves))
 
 
-def _by_line(run: Run) -> list[list[Step]]:
-    lines = defaultdict(list)
-    for step in run.trace.steps:
+def _by_line(steps: Iterable[AnyStep]) -> dict[int, list[AnyStep]]:
+    lines: dict[int, list[AnyStep]] = defaultdict(list)
+    for step in steps:
         lines[step.place].append(step)
-    return list(lines.values())
+    return lines
+
+
+def _collapsed_end(steps: list[Step], peak: Step) -> list[Step]:
+    """The last steps, for as long as their rate is collapsed. The latest comes first."""
+    return list(itertools.takewhile(lambda step: (step.lr or 0) < COLLAPSED * (peak.lr or 0), reversed(steps)))
 
 
 def _optimizers_of(run: Run, steps: list[Step]) -> list[Optimizer]:
@@ -57,18 +71,16 @@ def _optimizers_of(run: Run, steps: list[Step]) -> list[Optimizer]:
 
 def collapsed_rate(run: Run) -> Iterator[Finding]:
     """A schedule that decays to zero gets there at the end. One that is stepped too often gets there early."""
-    for steps in _by_line(run):
+    for steps in _by_line(run.trace.steps).values():
         optimizers = _optimizers_of(run, steps)
         if sum(optimizer.made for optimizer in optimizers) != 1:
             continue  # A later optimizer has a rate of its own.
         [optimizer] = optimizers
         peak = max(steps, key=lambda step: step.lr or 0)
-        low: list[Step] = []
-        while len(low) < len(steps) and (steps[-1 - len(low)].lr or 0) < COLLAPSED * (peak.lr or 0):
-            low.append(steps[-1 - len(low)])
+        low = _collapsed_end(steps, peak)
         idle, total = sum(step.among for step in low), sum(step.among for step in steps)
         stopped = all(step.lr == 0 for step in low)
-        if idle < LASTING or idle < total * (0.25 if stopped else 0.4):
+        if idle < LASTING or idle < total * (AT_ZERO if stopped else NEAR_ZERO):
             continue
         first, last = low[-1], low[0]
         message = (
@@ -83,7 +95,7 @@ def collapsed_rate(run: Run) -> Iterator[Finding]:
             place, fix = peak.place, "Check the code that sets the optimizer's learning rate."
         elif optimizer.on_plateau:
             fix = "If the metric had not really stalled, step the scheduler once an epoch, or give it a min_lr."
-        long_tail = not stopped and idle < 0.65 * total  # As a steady exponential decay has.
+        long_tail = not stopped and idle < BEYOND_DECAY * total
         severity: Severity = "note" if converged or long_tail or optimizer.on_plateau else "warning"
         yield run.finding("no-update", severity, place, message, fix, run.pass_near(first.after_pass))
 
@@ -105,10 +117,7 @@ def _stuck_and_pushed(step: Change) -> tuple[set[LeafId], set[LeafId]]:
 
 
 def unmoved_weights(run: Run) -> Iterator[Finding]:
-    by_line = defaultdict(list)
-    for step in run.steps:
-        by_line[step.place].append(step)
-    for place, steps in by_line.items():
+    for place, steps in _by_line(run.steps).items():
         outcomes = [outcome for step in steps if (outcome := _stuck_and_pushed(step))[1]]
         warming_up = (steps[-1].lr or 0) > (steps[0].lr or 0)
         if len(outcomes) < LASTING or warming_up:
@@ -121,15 +130,15 @@ def unmoved_weights(run: Run) -> Iterator[Finding]:
             continue
         message = f"{words.leaves(run.trace, leaves)} got gradients, but did not change in {run.counted(steps, 'step')}"
         if steps[-1].lr == 0:
-            message, fix = f"{message}: the learning rate is 0.", "Check the rate, and that a warm-up is being stepped."
+            message += ": the learning rate is 0."
+            fix = "Check the rate, and that a warm-up is being stepped."
         elif narrow:
             message += f": each update is too small for {narrow[0]}, and is rounded away."
             fix = "Keep the parameters in float32 and use autocast, or use an optimizer with stochastic rounding."
         else:
             message += f", at a learning rate of {words.number(steps[-1].lr, 2)}." if steps[-1].lr else "."
             fix = "Raise the learning rate, or check that the update is not lost to rounding."
-        event = run.backwards[-1].event if run.backwards else None
-        yield run.finding("no-update", "warning", place, message, fix, event, leaves=tuple(leaves))
+        yield run.finding("no-update", "warning", place, message, fix, run.last_backward, leaves=tuple(leaves))
 
 
 def optimizer_recreated(run: Run) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 
 from explorer.analysis import words
-from explorer.analysis.flow import Flow
+from explorer.analysis.flow import Flow, additions
 from explorer.analysis.rule import Rule
 from explorer.analysis.run import Finding, Run
 from explorer.trace.model import ABSENT, Change, Gap, LeafId, Pass
@@ -70,7 +70,7 @@ def _moved_unfed(run: Run) -> set[LeafId]:
         if isinstance(event, Gap):
             unfed.clear()
         elif isinstance(event, Pass):
-            unfed -= {gradient.leaf for gradient in event.leaves if gradient.added}
+            unfed -= additions(event).keys()
         else:
             found |= {move.leaf for move in event.moves if move.leaf in unfed and move.update.norm != 0}
             unfed |= {move.leaf for move in event.moves}
@@ -87,7 +87,7 @@ def freeze_without_effect(run: Run) -> Iterator[Finding]:
                 f"This does not freeze {words.leaves(run.trace, leaves)}: {why.format(freeze.attribute)}. "
                 "The optimizer went on stepping them."
             )
-            event = run.backwards[-1].event if run.backwards else None
+            event = run.last_backward
             yield run.finding("freeze-without-effect", "warning", freeze.place, message, fix, event, (), tuple(leaves))
 
 
