@@ -16,7 +16,7 @@ from explorer.trace.model import Trace
 if TYPE_CHECKING:
     import torch
 
-    from explorer.analysis.compare import Comparison
+    from explorer.analysis.comparing.compare import Comparison
     from explorer.analysis.run import Severity
 
 
@@ -51,7 +51,7 @@ def compare(
     a: Trace | str | os.PathLike[str], b: Trace | str | os.PathLike[str], tolerance: float = 1e-4
 ) -> "Comparison":
     """Compare the gradients of two traces, or saved traces, at each step or at the end. `a` is the reference."""
-    from explorer.analysis import compare as comparing
+    from explorer.analysis.comparing import compare as comparing
 
     if not tolerance >= 0:
         raise ValueError(f"The tolerance must be 0 or more, not {tolerance!r}.")

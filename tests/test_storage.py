@@ -8,7 +8,7 @@ import pytest
 
 import explorer
 from explorer import exports
-from explorer.analysis.compare import compare
+from explorer.analysis.comparing.compare import compare
 from explorer.draw.compared_page import compared_page_data
 from explorer.draw.page_data import page_data
 from explorer.draw.reports import Reports

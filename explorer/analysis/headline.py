@@ -1,10 +1,10 @@
 """Says in one sentence what a run did."""
 
 from explorer.analysis import words
+from explorer.analysis.accumulating.verdicts import Verdict
 from explorer.analysis.flow import additions
 from explorer.analysis.run import Finding, Run
 from explorer.analysis.tracks import Frame
-from explorer.analysis.verdicts import Verdict
 from explorer.trace.model import Summary, Trace
 
 

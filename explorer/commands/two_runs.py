@@ -103,7 +103,7 @@ def view(
 @_comparing
 def compare(as_json: bool, output: Path | None, tolerance: float, options: Options, **named: str | None) -> None:
     """Compare the gradients of two targets at each optimizer step, or at the end, and say where the runs part."""
-    from explorer.analysis import compare as comparing
+    from explorer.analysis.comparing import compare as comparing
     from explorer.draw.comparison import comparison_json, comparison_report
 
     sides = _sides(**named)

@@ -5,12 +5,12 @@ import shlex
 from dataclasses import dataclass
 from typing import TypeVar
 
-from explorer.analysis.compare import Comparison
+from explorer.analysis.comparing.compare import Comparison
+from explorer.analysis.comparing.pass_pair import PassPair
+from explorer.analysis.comparing.sites import FORWARD, Parting, Site
+from explorer.analysis.comparing.structure import Edit
 from explorer.analysis.flow import Flow
-from explorer.analysis.pass_pair import PassPair
 from explorer.analysis.run import Run
-from explorer.analysis.sites import FORWARD, Parting, Site
-from explorer.analysis.structure import Edit
 from explorer.analysis.tracks import timeline
 from explorer.trace.model import ABSENT, Event, Trace
 

@@ -6,8 +6,8 @@ import msgspec
 
 from explorer.analysis import words
 from explorer.analysis.agreement import Agreement
-from explorer.analysis.compare import Comparison, compare
-from explorer.analysis.sites import Site
+from explorer.analysis.comparing.compare import Comparison, compare
+from explorer.analysis.comparing.sites import Site
 from explorer.draw import both_charts, divergence
 from explorer.draw import comparison as comparison_text
 from explorer.draw.compared import LETTERS, Compared, run_name

@@ -9,9 +9,10 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from explorer.analysis import folding, words
+from explorer.analysis import words
 from explorer.analysis.flow import PRODUCTS, RESHAPES, Flow
-from explorer.analysis.groups import Group
+from explorer.analysis.folding import folds
+from explorer.analysis.folding.groups import Group
 from explorer.draw.labels import GRADIENT_COLUMNS, Label, module_title, order_name, shorten, value_columns
 from explorer.draw.levels import Levels
 from explorer.trace.model import ABSENT, Summary
@@ -141,7 +142,7 @@ class Diagram:
         heirs = {}
         for last in self.hidden:
             heir = last
-            while heir in self.hidden and folding.same_call(nodes[child := self.flow.children(heir)[0]], nodes[last]):
+            while heir in self.hidden and folds.same_call(nodes[child := self.flow.children(heir)[0]], nodes[last]):
                 heir = child
             if nodes[last].role == "written" and heir not in self.hidden:
                 heirs[heir] = last
@@ -173,21 +174,21 @@ class Diagram:
         return Levels([(link.source, link.target) for link in self.links], len(self.labels))
 
     def flat(self) -> Group:
-        return folding.flat(self._operations, self.users)
+        return folds.flat(self._operations, self.users)
 
     def by_expression(self) -> Group:
-        return folding.by_expression(self.flow.graph, self._operations, self.users)
+        return folds.by_expression(self.flow.graph, self._operations, self.users)
 
     def by_structure(self) -> Group:
-        return folding.by_structure(self.flow, self._operations, self.users, self._in_plain_sight())
+        return folds.by_structure(self.flow, self._operations, self.users, self._in_plain_sight())
 
     @functools.cached_property
     def _operations(self) -> list[int]:
         return [index for index in range(len(self.flow.nodes)) if index not in self.users and index not in self.hidden]
 
     @functools.cached_property
-    def users(self) -> folding.Users:
-        users: folding.Users = {index: [] for index in self.flow.leaf_nodes.values()}
+    def users(self) -> folds.Users:
+        users: folds.Users = {index: [] for index in self.flow.leaf_nodes.values()}
         for link in self.links:
             if link.target in users or link.target >= len(self.flow.nodes):
                 # The cut that made a leaf goes with that leaf.

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from explorer.analysis.distance import Distance, contrast
+from explorer.analysis.comparing.distance import Distance, contrast
+from explorer.analysis.comparing.pass_pair import PassPair, constant_of
+from explorer.analysis.comparing.sites import Site
+from explorer.analysis.comparing.step_parting import row_distance, row_in_words
 from explorer.analysis.flow import Flow
-from explorer.analysis.pass_pair import PassPair, constant_of
-from explorer.analysis.sites import Site
-from explorer.analysis.step_parting import row_distance, row_in_words
 from explorer.draw.compared import Compared
 from explorer.draw.graph_data import Graph
 from explorer.draw.lens_data import Amount, Lens, LensPass, Note, Scale

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from explorer.analysis import words
-from explorer.analysis.divergence import Divergence
-from explorer.analysis.pairing import RunPair
-from explorer.analysis.sites import Parting, Site
-from explorer.analysis.structure import Edit
+from explorer.analysis.comparing.divergence import Divergence
+from explorer.analysis.comparing.pairing import RunPair
+from explorer.analysis.comparing.sites import Parting, Site
+from explorer.analysis.comparing.structure import Edit
 from explorer.trace.model import ABSENT, Pass, Trace
 
 MOST_EDITS = 8

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from explorer.analysis import nesting
-from explorer.analysis.groups import Group, Part
+from explorer.analysis.folding import nesting
+from explorer.analysis.folding.groups import Group, Part
 from explorer.draw.diagram import Diagram
 from explorer.draw.fitting import Shape
 from explorer.draw.group_labels import FEWEST_ROWS, MOST_ROWS, GroupLabels

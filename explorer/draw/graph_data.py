@@ -6,7 +6,7 @@ import itertools
 import msgspec
 
 from explorer.analysis.flow import Flow
-from explorer.analysis.groups import Group
+from explorer.analysis.folding.groups import Group
 from explorer.draw import text
 from explorer.draw.diagram import Diagram, Link
 from explorer.draw.group_labels import Listed, result

@@ -5,7 +5,7 @@ import textwrap
 from typing import NamedTuple
 
 from explorer.analysis import words
-from explorer.analysis.groups import Group, Part
+from explorer.analysis.folding.groups import Group, Part
 from explorer.draw.diagram import Diagram
 from explorer.draw.labels import (
     BAR_COLUMNS,

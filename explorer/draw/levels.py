@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from explorer.analysis.groups import Group, Part
+from explorer.analysis.folding.groups import Group, Part
 from explorer.draw.fitting import OUTSIDE
 
 

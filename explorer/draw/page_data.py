@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 import msgspec
 
+from explorer.analysis.accumulating.verdicts import verdicts
 from explorer.analysis.findings import diagnose_run
 from explorer.analysis.headline import headline, main_leaf
 from explorer.analysis.run import Run
 from explorer.analysis.tracks import timeline, tracks
 from explorer.analysis.training import positions
-from explorer.analysis.verdicts import verdicts
 from explorer.draw import charts, header_data, source_data, tables, text
 from explorer.draw.check_data import BackwardCheck, check_data
 from explorer.draw.finding_data import Finding, finding_data

@@ -1,6 +1,6 @@
 """Lays out the inside of each group on its own, so that the viewer can open any of them without a server."""
 
-from explorer.analysis.groups import Group, Part
+from explorer.analysis.folding.groups import Group, Part
 from explorer.draw import fitting
 from explorer.draw.aside import set_aside
 from explorer.draw.diagram import Diagram

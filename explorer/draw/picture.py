@@ -8,7 +8,7 @@ import graphviz
 
 from explorer.analysis import words
 from explorer.analysis.flow import Flow
-from explorer.analysis.groups import Group
+from explorer.analysis.folding.groups import Group
 from explorer.analysis.run import Finding
 from explorer.draw import curves, engine, finding_data
 from explorer.draw.diagram import Diagram, Link

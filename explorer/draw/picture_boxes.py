@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from explorer.analysis import words
-from explorer.analysis.groups import Group, Part
+from explorer.analysis.folding.groups import Group, Part
 from explorer.draw import labels
 from explorer.draw.diagram import Diagram
 from explorer.draw.group_labels import GroupLabels, Listed, result

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from explorer.analysis.groups import Group
+from explorer.analysis.folding.groups import Group
 from explorer.draw import fitting
 from explorer.draw.diagram import Diagram
 from explorer.draw.first_view import Folded, first_view, to_depth

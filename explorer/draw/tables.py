@@ -6,11 +6,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from explorer.analysis import words
+from explorer.analysis.accumulating.verdicts import Answer, Verdict
 from explorer.analysis.headline import main_leaf
 from explorer.analysis.memory import Holdings, saved_bytes
 from explorer.analysis.run import Run
 from explorer.analysis.tracks import totals, tracks
-from explorer.analysis.verdicts import Answer, Verdict
 from explorer.draw import text
 from explorer.draw.memory_chart import runs_chart
 from explorer.draw.tab_data import Section, Tab

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from explorer.analysis import words
+from explorer.analysis.accumulating.verdicts import Verdict
 from explorer.analysis.flow import Flow
 from explorer.analysis.tracks import CHANGE_VERBS
-from explorer.analysis.verdicts import Verdict
 from explorer.draw.diagram import node_title
 from explorer.trace.model import ABSENT, Change, Event, Gap, Pass, Summary, Trace
 

@@ -15,7 +15,7 @@ import cachetools
 import msgspec
 
 from explorer import targets
-from explorer.analysis.compare import compare
+from explorer.analysis.comparing.compare import compare
 from explorer.draw import tables
 from explorer.draw.compared_page import compared_page_data, page_against, usual_side
 from explorer.draw.page_data import page_data

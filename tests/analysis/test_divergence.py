@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from explorer.analysis.compare import compare
+from explorer.analysis.comparing.compare import compare
 from explorer.draw.comparison import comparison_json, comparison_report
 from explorer.trace.model import Pass
 from tests.analysis.test_full_batch import source

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from explorer.analysis.flow import Flow
-from explorer.analysis.groups import Group
+from explorer.analysis.folding.groups import Group
 from explorer.draw.diagram import Diagram
 from explorer.draw.first_view import MOST_BOXES, Folded
 from explorer.draw.fitting import PANEL, Shape

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import explorer
+from explorer.analysis.accumulating.verdicts import verdicts
 from explorer.analysis.headline import headline
 from explorer.analysis.run import Run
 from explorer.analysis.tracks import tracks
-from explorer.analysis.verdicts import verdicts
 from explorer.draw import tables
 from explorer.trace import timeline
 from tests.support import plain, preset_trace, program, trace_of

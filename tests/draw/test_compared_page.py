@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from explorer import targets
-from explorer.analysis.compare import compare
+from explorer.analysis.comparing.compare import compare
 from explorer.draw import page as documents
 from explorer.draw.compared_page import compared_page_data
 from explorer.presets.faults import FAULTS, GALLERY

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from explorer import exports
 from explorer.analysis.flow import Flow
-from explorer.analysis.repeats import find_repeats
+from explorer.analysis.folding.repeats import find_repeats
 from explorer.draw.diagram import Diagram
 from explorer.draw.framing import Framing
 from explorer.draw.layout import Layouts

@@ -3,7 +3,7 @@
 import pytest
 
 import explorer
-from explorer.analysis.compare import compare
+from explorer.analysis.comparing.compare import compare
 from explorer.analysis.run import Run
 from explorer.draw import text
 from explorer.draw.page_data import page_data

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import explorer
+from explorer.analysis.accumulating.verdicts import verdicts
 from explorer.analysis.run import Run
-from explorer.analysis.verdicts import verdicts
 from tests.support import plain, program, trace_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")

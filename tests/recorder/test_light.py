@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import explorer
+from explorer.analysis.accumulating.verdicts import verdicts
 from explorer.analysis.run import Run
-from explorer.analysis.verdicts import verdicts
 from explorer.draw.page_data import page_data
 from tests.support import command, plain, program, trace_of
 

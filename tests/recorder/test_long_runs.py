@@ -1,8 +1,8 @@
 import pytest
 
 import explorer
+from explorer.analysis.accumulating.verdicts import verdicts
 from explorer.analysis.run import Run
-from explorer.analysis.verdicts import verdicts
 from explorer.trace import file as trace_file
 from tests.support import trace_of
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable, Iterator
 
+from explorer.analysis.accumulating.verdicts import verdicts
 from explorer.analysis.rule import Rule
 from explorer.analysis.run import Finding, Run
-from explorer.analysis.verdicts import verdicts
 from explorer.trace.model import Pass
 from explorer.trace.rounds import Round
 

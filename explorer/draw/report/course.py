@@ -5,9 +5,9 @@ import re
 from collections.abc import Hashable, Iterable
 
 from explorer.analysis import words
+from explorer.analysis.accumulating.verdicts import Verdict, verdicts
 from explorer.analysis.run import Run
 from explorer.analysis.tracks import timeline
-from explorer.analysis.verdicts import Verdict, verdicts
 from explorer.draw import text
 from explorer.draw.report.lines import Line, grouped, section, shortened
 from explorer.trace.model import Gap, Pass, Step, Trace

@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
+from explorer.analysis.accumulating.verdicts import Verdict, verdicts
 from explorer.analysis.coverage import unseen
 from explorer.analysis.custom_backwards import Judged, judged
 from explorer.analysis.loss_terms import Measured, Split, SummedLoss, measured, summed_losses
 from explorer.analysis.memory import Holdings, fullest, saved_bytes
 from explorer.analysis.run import Finding, Run
 from explorer.analysis.stops import Stop, stops
-from explorer.analysis.verdicts import Verdict, verdicts
 from explorer.draw import memory_words, text
 from explorer.draw.report.answer import Diagnosed
 from explorer.trace.model import ABSENT, LeafGradient, Pass, Step, Summary, Trace

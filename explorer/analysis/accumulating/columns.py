@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from explorer.analysis.accumulating.summands import Summand, hides_its_items, is_penalty, summands
+from explorer.analysis.accumulating.windows import Window, close
 from explorer.analysis.flow import Flow
 from explorer.analysis.run import Run
-from explorer.analysis.summands import Summand, hides_its_items, is_penalty, summands
-from explorer.analysis.windows import Window, close
 from explorer.trace.model import Term
 
 UNCOUNTED = "The loss is not a mean or a sum whose items could be counted."

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 
 from explorer.analysis import words
-from explorer.analysis.distance import APART, Basis, Distance, contrast, distance, error_in_words
-from explorer.analysis.gradient_rows import Row
-from explorer.analysis.pairing import Round, RunPair
-from explorer.analysis.parting import Tally
-from explorer.analysis.sites import Parting, Site
+from explorer.analysis.comparing.distance import APART, Basis, Distance, contrast, distance, error_in_words
+from explorer.analysis.comparing.gradient_rows import Row
+from explorer.analysis.comparing.pairing import Round, RunPair
+from explorer.analysis.comparing.parting import Tally
+from explorer.analysis.comparing.sites import Parting, Site
 from explorer.trace.model import ABSENT, NOWHERE, Trace
 
 # An update is the difference of two rounded weights, so it is only known to this share of the weight.

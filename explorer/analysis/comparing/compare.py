@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from explorer.analysis import words
-from explorer.analysis.divergence import Divergence, divergence
-from explorer.analysis.gradient_rows import Row, noise_of, row_of
-from explorer.analysis.pairing import RunPair, pair_leaves
+from explorer.analysis.comparing.divergence import Divergence, divergence
+from explorer.analysis.comparing.gradient_rows import Row, noise_of, row_of
+from explorer.analysis.comparing.pairing import RunPair, pair_leaves
 from explorer.trace.model import Change, Gap, Pass, Summary, Trace
 
 Grads = dict[int, Summary | None]

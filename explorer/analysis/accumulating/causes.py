@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 
 from explorer.analysis import words
+from explorer.analysis.accumulating.windows import TOLERANCE, Window
 from explorer.analysis.agreement import agreement, lined_up, vector
 from explorer.analysis.flow import PRODUCTS, Flow
 from explorer.analysis.run import Run, Severity
-from explorer.analysis.windows import TOLERANCE, Window
 from explorer.trace.model import Pass
 
 _PAIRWISE = {"cdist", "euclidean_dist", "mm", "bmm", "addmm", "sub", "mul", "add"}

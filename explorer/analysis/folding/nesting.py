@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from explorer.analysis import words
 from explorer.analysis.flow import RESHAPES, Flow
-from explorer.analysis.groups import Group, Part
+from explorer.analysis.folding.groups import Group, Part
 from explorer.trace.model import ABSENT, Graph
 
 BULK = 0.6  # A module with this share of the graph is the model, and a frame around it would tell nothing.

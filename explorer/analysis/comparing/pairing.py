@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 
 from explorer.analysis import words
-from explorer.analysis.alignment import align, grouped
+from explorer.analysis.comparing.alignment import align, grouped
+from explorer.analysis.comparing.pass_pair import PassPair
 from explorer.analysis.flow import Flow
-from explorer.analysis.pass_pair import PassPair
 from explorer.trace.model import Change, Gap, Leaf, Pass, Trace
 
 _INDEX = re.compile(r"(?<=\.)\d{1,9}(?=\.)")

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from explorer.analysis import words
+from explorer.analysis.comparing.pass_pair import PassPair
+from explorer.analysis.comparing.sites import Site, both_names, cut_site, node_site
 from explorer.analysis.flow import Flow
-from explorer.analysis.pass_pair import PassPair
-from explorer.analysis.sites import Site, both_names, cut_site, node_site
 from explorer.trace.model import ABSENT
 
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from explorer.analysis import words
-from explorer.analysis.causes import Cause
-from explorer.analysis.columns import Column, Loss
+from explorer.analysis.accumulating.causes import Cause
+from explorer.analysis.accumulating.columns import Column, Loss
+from explorer.analysis.accumulating.summands import Summand
+from explorer.analysis.accumulating.windows import Window, close
 from explorer.analysis.run import Run, Severity
-from explorer.analysis.summands import Summand
-from explorer.analysis.windows import Window, close
 
 
 class Usual(NamedTuple):

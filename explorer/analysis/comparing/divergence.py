@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from explorer.analysis import words
-from explorer.analysis.gradient_rows import Row
-from explorer.analysis.pairing import Round, RunPair
-from explorer.analysis.parting import Search, Tally
-from explorer.analysis.pass_pair import PassPair
-from explorer.analysis.sites import Parting
-from explorer.analysis.step_parting import extra_passes, step_gradients, updates
-from explorer.analysis.structure import Edit, edits
+from explorer.analysis.comparing.gradient_rows import Row
+from explorer.analysis.comparing.pairing import Round, RunPair
+from explorer.analysis.comparing.parting import Search, Tally
+from explorer.analysis.comparing.pass_pair import PassPair
+from explorer.analysis.comparing.sites import Parting
+from explorer.analysis.comparing.step_parting import extra_passes, step_gradients, updates
+from explorer.analysis.comparing.structure import Edit, edits
 from explorer.trace.model import Pass
 
 

@@ -9,13 +9,14 @@ from typing import Literal
 
 import numpy as np
 
-from explorer.analysis import causes, words
+from explorer.analysis import words
+from explorer.analysis.accumulating import causes
+from explorer.analysis.accumulating.causes import Cause
+from explorer.analysis.accumulating.columns import Loss, loss_of
+from explorer.analysis.accumulating.weighing import MicroBatch, Usual, Weighing, weigh
+from explorer.analysis.accumulating.windows import TOLERANCE, Window, close, windows
 from explorer.analysis.agreement import Agreement, agreement, lined_up, vector
-from explorer.analysis.causes import Cause
-from explorer.analysis.columns import Loss, loss_of
 from explorer.analysis.run import Run
-from explorer.analysis.weighing import MicroBatch, Usual, Weighing, weigh
-from explorer.analysis.windows import TOLERANCE, Window, close, windows
 from explorer.trace.model import Gap, Summary
 
 Answer = Literal["equal", "differs", "cannot tell"]

@@ -5,9 +5,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
-from explorer.analysis.distance import APART, UNKNOWN, Distance, distance
+from explorer.analysis.comparing.distance import APART, UNKNOWN, Distance, distance
+from explorer.analysis.comparing.gradient_rows import noise_of
 from explorer.analysis.flow import Flow
-from explorer.analysis.gradient_rows import noise_of
 from explorer.trace.model import ABSENT, Summary
 
 _COMMUTING = {"add", "mul", "maximum", "minimum"}

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from explorer.analysis import words
-from explorer.analysis.distance import APART, Basis, Distance, contrast, distance
+from explorer.analysis.comparing.distance import APART, Basis, Distance, contrast, distance
+from explorer.analysis.comparing.pass_pair import PassPair, constant_of, value_of
+from explorer.analysis.comparing.sites import FORWARD, Kind, Parting, Site, both_names, cut_site, node_site
 from explorer.analysis.flow import Flow
-from explorer.analysis.pass_pair import PassPair, constant_of, value_of
-from explorer.analysis.sites import FORWARD, Kind, Parting, Site, both_names, cut_site, node_site
 from explorer.trace.model import ABSENT, Summary
 
 Tally = Counter[Basis]

@@ -10,9 +10,9 @@ from collections.abc import Collection, Hashable
 
 from explorer.analysis import words
 from explorer.analysis.flow import RESHAPES, Flow
-from explorer.analysis.groups import Group, GroupKind, Part
-from explorer.analysis.nesting import by_module
-from explorer.analysis.repeats import find_repeats
+from explorer.analysis.folding.groups import Group, GroupKind, Part
+from explorer.analysis.folding.nesting import by_module
+from explorer.analysis.folding.repeats import find_repeats
 from explorer.trace.model import ABSENT, NOWHERE, Graph, Node
 
 MOST_PARTS = 24

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from explorer.analysis.distance import APART, Distance
+from explorer.analysis.comparing.distance import APART, Distance
 from explorer.analysis.flow import Flow
 from explorer.trace.model import ABSENT, NOWHERE, Change, Pass
 

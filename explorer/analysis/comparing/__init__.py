@@ -1,0 +1,1 @@
+"""Where two runs part. compare.py is the way in."""

@@ -1,0 +1,1 @@
+"""Gathers a graph's nodes into nested groups, so that a picture of it fits."""
