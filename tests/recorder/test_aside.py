@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import explorer
-from explorer.recorder.aside import aside
+from explorer.recorder.aside.seclusion import aside
 from explorer.recorder.options import Options
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from explorer.recorder import internals
-from explorer.recorder.aside import random_states, same_state
+from explorer.recorder.aside.randomness import random_states, same_state
+from explorer.recorder.aside.refusal import Refusal
+from explorer.recorder.aside.state import State
 from explorer.recorder.checking.differences import Differences, Slope, random_like
 from explorer.recorder.checking.intent import APPROXIMATION, SAME, Mismatch
-from explorer.recorder.checking.refusal import Refusal
-from explorer.recorder.checking.state import State
 from explorer.recorder.checking.trial import Tensors, Trial, all_alike
 from explorer.trace.model import CHECK_OUTCOMES, CheckedElement, CheckOutcome
 

@@ -4,8 +4,8 @@ import math
 
 import torch
 
+from explorer.recorder.aside.refusal import Refusal
 from explorer.recorder.checking.differences import Slope, random_like
-from explorer.recorder.checking.refusal import Refusal
 from explorer.recorder.checking.trial import Tensors, Trial, alike, finite
 from explorer.trace.model import CheckOutcome
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from explorer.recorder.checking.fence import Fence
-from explorer.recorder.checking.refusal import Refusal
-from explorer.recorder.checking.state import State
+from explorer.recorder.aside.fence import Fence
+from explorer.recorder.aside.refusal import Refusal
+from explorer.recorder.aside.state import State
 
 Tensors = dict[int, torch.Tensor]  # By position among the inputs, or among the outputs.
 MOST_SECONDS = 30.0

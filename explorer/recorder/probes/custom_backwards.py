@@ -1,7 +1,5 @@
 """Lists the user's own autograd Functions by the line that applies them, and tests them if that was asked for."""
 
-import dis
-import inspect
 import math
 import time
 from collections.abc import Callable, Hashable
@@ -13,11 +11,11 @@ import torch
 from msgspec.structs import replace
 
 from explorer.recorder import internals
-from explorer.recorder.aside import aside
+from explorer.recorder.aside.refusal import Refusal
+from explorer.recorder.aside.seclusion import aside
+from explorer.recorder.aside.state import State
 from explorer.recorder.checking.examination import Result, examine
-from explorer.recorder.checking.fence import secluded
-from explorer.recorder.checking.refusal import Refusal
-from explorer.recorder.checking.state import State
+from explorer.recorder.functions import backward_code, input_name, last_return
 from explorer.recorder.probe import Probe
 from explorer.recorder.scene import Scene
 from explorer.trace.model import CHECK_OUTCOMES, CustomBackward, PlaceId
@@ -60,7 +58,7 @@ class CustomBackwards(Probe):
 
     def _site(self, function: Any) -> _Site | None:
         """None for a Function of torch's or of a library's."""
-        scene, code = self._scene, _backward_code(function)
+        scene, code = self._scene, backward_code(function)
         if not code or not scene.places.is_users(code.co_filename):
             return None
         place = scene.here()
@@ -69,7 +67,7 @@ class CustomBackwards(Probe):
             if len(self._sites) == MOST_SITES:
                 scene.log.notice(f"Only the first {MOST_SITES} uses of a custom backward were looked at.")
                 return None
-            returns = scene.places.at_line(code.co_filename, _last_return(code))
+            returns = scene.places.at_line(code.co_filename, last_return(code))
             row = CustomBackward(name=function.__name__, place=place, returns=returns)
             self._sites[key] = _Site(scene.log.append("custom_backwards", row))
         return self._sites[key]
@@ -89,7 +87,7 @@ class CustomBackwards(Probe):
     def _examine(self, function: Any, apply: Callable[..., Any], args: tuple[Any, ...], seed: int) -> Result:
         began = time.monotonic()
         try:
-            with aside(self._scene), secluded():
+            with aside(self._scene):
                 shared = [arg for arg in args if not isinstance(arg, torch.Tensor)]
                 state = State([function, apply, *shared], self._scene.places.is_users)
                 return examine(apply, args, state, seed)
@@ -117,7 +115,7 @@ def _with_result(row: CustomBackward, function: Any, result: Result) -> CustomBa
         return row
     facts = result._asdict()
     position = facts.pop("position")
-    return replace(row, call=row.calls, input=_input_name(function, position) if result.dtype else "", **facts)
+    return replace(row, call=row.calls, input=input_name(function, position) if result.dtype else "", **facts)
 
 
 def _kind(arg: object) -> Hashable:
@@ -133,25 +131,3 @@ def _kind(arg: object) -> Hashable:
 
 def _magnitude(number: float) -> tuple[bool, int]:
     return number > 0, max(math.frexp(number)[1], -3)
-
-
-def _backward_code(function: Any) -> CodeType | None:
-    overridden = function.backward is not torch.autograd.Function.backward
-    return getattr(inspect.unwrap(function.backward if overridden else function.vjp), "__code__", None)
-
-
-def _last_return(code: CodeType) -> int:
-    returns = [step.positions for step in dis.get_instructions(code) if step.opname.startswith("RETURN_")]
-    return max((at.lineno for at in returns if at and at.lineno), default=code.co_firstlineno)
-
-
-def _input_name(function: Any, position: int) -> str:
-    parameters = list(inspect.signature(function.forward).parameters.values())
-    if function.setup_context is torch.autograd.Function.setup_context:
-        position += 1  # The first is ctx.
-    for index, parameter in enumerate(parameters):
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            return f"{parameter.name}[{position - index}]"
-        if index == position:
-            return parameter.name
-    return f"input {position}"

@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import torch
 
-from explorer.recorder import internals, sums
+from explorer.recorder import internals
 from explorer.recorder.backward import Backward
 from explorer.recorder.operations import ADDITIONS
 from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
-from explorer.recorder.sums import Edge, Part
-from explorer.recorder.term_names import Named, TermNames
-from explorer.recorder.term_passes import TermPasses
+from explorer.recorder.terms import sums
+from explorer.recorder.terms.names import Named, TermNames
+from explorer.recorder.terms.passes import TermPasses
+from explorer.recorder.terms.sums import Edge, Part
 from explorer.recorder.walk import LiveNode
 from explorer.trace.model import ABSENT, LossTerm, PlaceId, TermSample
 from explorer.trace.term_history import TermHistory

@@ -9,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from explorer.recorder import internals, repeatable, replay
-from explorer.recorder.aside import random_state_kept
+from explorer.recorder import internals
+from explorer.recorder.aside.seclusion import aside
 from explorer.recorder.backward import Backward, Gradients
 from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
-from explorer.recorder.sums import Edge
+from explorer.recorder.terms import replay
+from explorer.recorder.terms.obstacles import obstacle
+from explorer.recorder.terms.sums import Edge
 from explorer.recorder.walk import LiveNode
 from explorer.trace import sampling
 from explorer.trace.model import ABSENT, Firing, LeafId, Summary, TermGradient
@@ -45,6 +47,7 @@ class TermPasses:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._meter = scene.meter
+        self._is_users = scene.places.is_users
         self._counts: Counter[Hashable] = Counter()
         self._runs = 0
         self._measured: _Measured | None = None
@@ -61,13 +64,14 @@ class TermPasses:
         if self._runs >= MOST_MEASURED:
             return self._scene.log.notice(f"The terms' own gradients were measured on {MOST_MEASURED} passes only.")
         self._runs += 1
-        self._obstacle = next(filter(None, map(repeatable.obstacle, backward.walk.nodes.values())), "")
+        obstacles = (obstacle(live, self._is_users) for live in backward.walk.nodes.values())
+        self._obstacle = next(filter(None, obstacles), "")
         if self._obstacle:
             return None
         try:
-            with random_state_kept(), torch.no_grad():
+            with aside(self._scene), torch.no_grad():
                 self._measured = self._run(backward, [_route(edges, above) for edges in terms])
-        except repeatable.NotRepeatable as refusal:
+        except replay.NotRepeatable as refusal:
             self._obstacle = str(refusal)
         except Exception as error:  # Out of memory, say. If the graph itself is at fault, the real pass will tell.
             self._obstacle = f"a node that raised {type(error).__name__} when it was run for one term"
@@ -87,7 +91,7 @@ class TermPasses:
                 measured.leaves[live] = self._at_leaf({term: slots[0] for term, slots in arrived.items()})
             for term, slots in arrived.items():
                 incoming = tuple(map(slots.get, range(internals.result_count(live.node))))
-                outgoing = () if live.tensor is not None else replay.run_node(live, incoming)
+                outgoing = () if live.tensor is not None else replay.run_node(live, incoming, self._is_users)
                 if live in adders:
                     outgoing = tuple(g if Edge(live, i) in routes[term] else None for i, g in enumerate(outgoing))
                 for gradient, child, (_, slot) in zip(outgoing, live.children, live.node.next_functions):
@@ -103,24 +107,21 @@ class TermPasses:
         return [None if gradient is None else self._meter.edge(gradient, EDGE_VALUES) for gradient in gradients]
 
     def _at_leaf(self, gradients: dict[int, torch.Tensor]) -> _AtLeaf:
-        with internals.measuring():
-            stacked = torch.stack([gradient.to_dense() for gradient in gradients.values()])
-            total = stacked.sum(0)
-            rows = (torch.view_as_real(stacked) if stacked.is_complex() else stacked).reshape(len(gradients), -1)
-            rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
-            if rows.numel():  # Scaled, the products neither overflow nor vanish.
-                rows = rows / rows.abs().amax(1, keepdim=True).clamp_min(torch.finfo(rows.dtype).tiny)
-            directions = rows @ rows.T
+        stacked = torch.stack([gradient.to_dense() for gradient in gradients.values()])
+        rows = (torch.view_as_real(stacked) if stacked.is_complex() else stacked).reshape(len(gradients), -1)
+        rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
+        if rows.numel():  # Scaled, the products neither overflow nor vanish.
+            rows = rows / rows.abs().amax(1, keepdim=True).clamp_min(torch.finfo(rows.dtype).tiny)
         readings = [self._meter.edge(gradient, 1) for gradient in gradients.values()]
-        return _AtLeaf(list(gradients), readings, self._meter.weight(directions), self._meter.leaf(total))
+        return _AtLeaf(list(gradients), readings, self._meter.weight(rows @ rows.T), self._meter.leaf(stacked.sum(0)))
 
     def take(self, backward: Backward) -> tuple[TermGradient, ...]:
         """After the real pass. Empty unless the terms' gradients add up to the one that it gave."""
         measured, self._measured = self._measured, None
-        obstacle, self._obstacle = self._obstacle, ""
+        met, self._obstacle = self._obstacle, ""
         notice = self._scene.log.notice
-        if obstacle and not backward.call.failure:
-            notice(f"The terms' own gradients were not measured: the graph has {obstacle}.")
+        if met and not backward.call.failure:
+            notice(f"The terms' own gradients were not measured: the graph has {met}.")
         if measured is None or backward.call.failure:
             return ()
         added = {gradient.leaf: gradient.added for gradient in backward.facts["leaves"] if gradient.added}
@@ -156,9 +157,10 @@ def _route(edges: list[Edge], above: dict[LiveNode, Edge]) -> set[Edge]:
 def _add(slots: dict[int, torch.Tensor], slot: int, gradient: torch.Tensor) -> None:
     if slot not in slots:
         slots[slot] = gradient
-        return
-    with internals.measuring():  # A sparse tensor can only come second.
-        slots[slot] = gradient + slots[slot] if slots[slot].is_sparse else slots[slot] + gradient
+    elif slots[slot].is_sparse:  # A sparse tensor can only come second.
+        slots[slot] = gradient + slots[slot]
+    else:
+        slots[slot] = slots[slot] + gradient
 
 
 def _adds_up(leaves: dict[LeafId, _AtLeaf], added: dict[LeafId, Summary], tolerance: float) -> bool:

@@ -18,8 +18,8 @@ import numpy as np
 import torch
 
 from explorer.recorder import internals
-from explorer.recorder.aside import same_state
-from explorer.recorder.checking.refusal import Refusal
+from explorer.recorder.aside.randomness import same_state
+from explorer.recorder.aside.refusal import Refusal
 
 MOST_OBJECTS = 50_000
 MOST_BYTES = 8 * 2**20  # Of arrays and tensors that are copied.

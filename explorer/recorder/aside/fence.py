@@ -1,19 +1,17 @@
-"""Stops an extra call of the user's code before it does what could not be undone, and keeps it quiet."""
+"""Stops an extra call of the user's code before it does what could not be undone."""
 
 import contextlib
 import functools
-import logging
 import os
 import sys
 import threading
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 
 from explorer.recorder import internals
-from explorer.recorder.checking.refusal import Refusal
+from explorer.recorder.aside.refusal import Refusal
 from explorer.recorder.operations import tensors_in
 from explorer.recorder.walk import leaves_behind, root_nodes
 
@@ -25,8 +23,10 @@ _fenced = threading.local()
 class Fence(internals.EagerDispatchMode):
     """Sees each of torch's kernels just before it runs."""
 
-    def __init__(self, originals: list[torch.Tensor]) -> None:
+    def __init__(self, originals: Iterable[torch.Tensor] = ()) -> None:
+        """The call may not even read `originals`."""
         super().__init__()
+        _watch_outside_events()
         self.fewest_bytes = 8  # Of any type that a real number was held in.
         self._originals = set(map(internals.storage_key, originals))
         self._own: set[int] = set()
@@ -68,7 +68,7 @@ class Fence(internals.EagerDispatchMode):
 
     def _run_pass(self, engine: Callable[..., Any], outputs: Any, *args: Any, **kwargs: Any) -> Any:
         """A pass that reached the program's own leaves would add to their .grad, run their hooks or free a graph."""
-        if getattr(_fenced, "on", False) and not self._owns(leaves_behind(root_nodes(outputs), set())):
+        if is_fenced() and not self._owns(leaves_behind(root_nodes(outputs), set())):
             raise Refusal("nested-pass")
         return engine(outputs, *args, **kwargs)
 
@@ -76,36 +76,9 @@ class Fence(internals.EagerDispatchMode):
         return all(internals.storage_key(tensor) in self._own for tensor in tensors)
 
 
-@contextlib.contextmanager
-def secluded() -> Iterator[None]:
-    """Away from the program's autocast, checkpoints, compilers, dispatch modes and output."""
-    _watch_outside_events()
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(internals.without_dispatch_modes())
-        stack.enter_context(internals.outside_autocast())
-        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor))
-        stack.enter_context(torch.jit.optimized_execution(False))
-        if "torch._dynamo" in sys.modules:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.enter_context(contextlib.redirect_stdout(_Hushed(sys.stdout)))
-        stack.enter_context(contextlib.redirect_stderr(_Hushed(sys.stderr)))
-        stack.callback(logging.disable, logging.root.manager.disable)
-        logging.disable()
-        yield
-
-
-class _Hushed:
-    """A stream that still takes what other threads write."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
-
-    def write(self, text: str) -> int:
-        return len(text) if getattr(_fenced, "on", False) else int(self._stream.write(text))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+def is_fenced() -> bool:
+    """Whether this thread is in an extra call."""
+    return getattr(_fenced, "on", False)
 
 
 @functools.cache
@@ -114,7 +87,7 @@ def _watch_outside_events() -> None:
 
 
 def _refuse_outside_event(event: str, args: tuple[Any, ...]) -> None:
-    if not getattr(_fenced, "on", False):
+    if not is_fenced():
         return
     writes_file = event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)
     if not (writes_file or event.startswith(_OUTSIDE_EVENTS)):

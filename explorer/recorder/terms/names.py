@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import torch
 
-from explorer.recorder import internals, sums
+from explorer.recorder import internals
 from explorer.recorder.calls import Origin
 from explorer.recorder.scene import Scene
-from explorer.recorder.sums import Edge, Part
+from explorer.recorder.terms import sums
+from explorer.recorder.terms.sums import Edge, Part
 from explorer.recorder.variables import variables
 from explorer.recorder.walk import LiveNode
 from explorer.trace.model import NOWHERE, PlaceId

@@ -1,4 +1,4 @@
-"""How a test is given up."""
+"""How an extra call is given up."""
 
 from explorer.trace.model import CheckOutcome
 

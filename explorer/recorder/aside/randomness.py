@@ -1,4 +1,4 @@
-"""Extra work with the user's code, which neither the recorder nor the program's random numbers may notice."""
+"""The state of the random generators that a whole process shares."""
 
 import contextlib
 import functools
@@ -8,21 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-
-from explorer.recorder import internals
-from explorer.recorder.scene import Scene
-
-
-@contextlib.contextmanager
-def aside(scene: Scene) -> Iterator[None]:
-    """Operations, modules and passes in it go unrecorded. The program's own modes and tensor subclasses still work."""
-    was_muted, scene.thread.muted = scene.thread.muted, True
-    try:
-        # A pass then stays on this thread, which is the one that is muted.
-        with random_state_kept(), torch.autograd.set_multithreading_enabled(False), internals.observed():
-            yield
-    finally:
-        scene.thread.muted = was_muted
 
 
 @contextlib.contextmanager
