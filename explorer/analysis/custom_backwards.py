@@ -35,8 +35,8 @@ _MAY_BE_MEANT: dict[CheckOutcome, str] = {
     "flat": "It sends a gradient where the forward is flat, as a straight-through estimator or a surrogate does.",
     "straight-through": "It passes the incoming gradient on unchanged, as a straight-through estimator does.",
     "steps": "The forward has jumps, as a quantizer does, so this may be a surrogate gradient.",
-    "clipped": "It is not proportional to the incoming gradient, as when that is clipped or normalized.",
-    "capped": "It holds a lower slope where the forward is steep, as when a derivative is clipped.",
+    "clipped": "It is not linear in the incoming gradient, as when that is clipped, normalized or thinned out.",
+    "capped": "It is too low only where the forward is steep, as when a derivative is clipped or has an epsilon.",
     "none": "It returns None, which treats that input as a constant.",
     "final-loss": "It takes the incoming gradient to be 1, which holds only while this is the whole, unscaled loss.",
 }

@@ -66,7 +66,6 @@ class SummedLoss:
 
 def summed_losses(run: Run) -> list[SummedLoss]:
     trace = run.trace
-    scaled = any(step.loss_scale for step in trace.steps)
     samples: dict[object, list[TermSample]] = defaultdict(list)
     for sample in trace.term_history:
         samples[loss_kind(sample.place, sample.terms)].append(sample)
@@ -76,10 +75,9 @@ def summed_losses(run: Run) -> list[SummedLoss]:
             passes[loss_kind(event.place, event.loss_terms)].append(measured(run, event))
     losses = []
     for kind, series in samples.items():
-        unscaled = scaled and all(sample.last_factor for sample in series)
         names = _distinct_names(trace, series[0].terms)
-        shown = list(map(_unscaled, series)) if unscaled else series
-        losses.append(SummedLoss(series[0].place, names, shown, passes[kind], unscaled))
+        scaled = any(sample.loss_scale for sample in series)
+        losses.append(SummedLoss(series[0].place, names, list(map(_unscaled, series)), passes[kind], scaled))
     return losses
 
 
@@ -114,7 +112,7 @@ def _distinct_names(trace: Trace, terms: Sequence[LossTerm]) -> list[str]:
 
 def _unscaled(sample: TermSample) -> TermSample:
     def divided(value: float | None) -> float | None:
-        return value if value is None or not sample.last_factor else value / sample.last_factor
+        return value if value is None or not sample.loss_scale else value / sample.loss_scale
 
     terms = tuple(replace(term, value=divided(term.value), weight=divided(term.weight)) for term in sample.terms)
     return replace(sample, loss=divided(sample.loss), terms=terms)

@@ -40,7 +40,8 @@ def remarks(loss: SummedLoss) -> list[str]:
     if (rest := constant_part(loss.samples[-1])) is not None:
         found.append(f"A further {words.number(rest, 3)} of the last loss is constant, and has no gradient.")
     if loss.unscaled:
-        found.append("Weights and values are without the loss scale.")
+        norms = ", and gradient norms are with it" if loss.measured else ""
+        found.append(f"Weights and values are without the loss scale{norms}.")
     return found
 
 

@@ -40,7 +40,6 @@ NEXT_BATCH = _patch_point("utils.data.dataloader._BaseDataLoaderIter", "__next__
 SPAWN_MODULE = sys.modules["torch.multiprocessing.spawn"]  # As an attribute, the function of that name hides it.
 PythonNode = _find("autograd.function.BackwardCFunction")
 LeafNode = _find("_C._functions.AccumulateGrad")
-DispatchMode = _find("utils._python_dispatch.TorchDispatchMode")
 unobserved = _find("_C.DisableTorchFunction")
 observed = _find("_C._EnableTorchFunction")
 next_sequence_number: Callable[[], int] = _find("_C._autograd._get_sequence_nr")
@@ -491,13 +490,9 @@ def unpacks_by_hook(node: Node, may_unpack: bool) -> bool:
     return False
 
 
-def repeatable_backward(node: Node) -> Callable[..., Any] | None:
-    """A custom Function's backward, unless running it lets go of its saved tensors."""
-    function = node._forward_cls
-    if getattr(function, "clear_saved_tensors_on_access", False):
-        return None
-    backward: Callable[..., Any] = function.backward
-    return function.vjp if backward is torch.autograd.Function.backward else backward
+def function_of(node: Node) -> Any:
+    """The custom Function that made a PythonNode."""
+    return node._forward_cls
 
 
 class EagerDispatchMode(torch.utils._python_dispatch.TorchDispatchMode):

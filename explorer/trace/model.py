@@ -219,7 +219,7 @@ class TermSample(Data, frozen=True):
     number: int
     place: PlaceId
     loss: float | None
-    last_factor: float | None  # If a multiplication came last, as under a GradScaler.
+    loss_scale: float | None  # A GradScaler's, which the loss and the weights include.
     terms: tuple[LossTerm, ...]
 
 

@@ -338,6 +338,12 @@ MEANT = {
     "exp, clipped by value": (torch.exp, lambda g, x: (g * x.exp()).clamp(-1, 1), "clipped"),
     "exp, clipped by norm": (torch.exp, lambda g, x: g * x.exp() / (g * x.exp()).norm().clamp(min=1), "clipped"),
     "exp, with its slope held": (torch.exp, lambda g, x: g * x.clamp(max=1).exp(), "capped"),
+    "log, with an epsilon": (lambda x: (x**4).log(), lambda g, x: g * 4 * x / (x * x + 1e-3), "capped"),
+    "the larger half of the gradient": (torch.sin, lambda g, x: g * (g.abs() > g.abs().median()) * x.cos(), "clipped"),
+    "many fine steps": (
+        lambda x: x + (x.repeat(300, 1, 1) * torch.arange(300)[:, None, None]).round() / 300, lambda g, x: g.mean(0),
+        "steps",
+    ),
     "guided relu": (torch.relu, lambda g, x: g.relu() * (x > 0), "clipped"),
     "a lower bound": (torch.relu, lambda g, x: g * ((x > 0) | (g < 0)), "clipped"),
     "a rounded constant": (lambda x: (torch.pi * x).sin(), lambda g, x: 3.1 * g * (torch.pi * x).cos(), "close"),

@@ -2,13 +2,14 @@
 
 import pickle
 import random
+import warnings
 
 import numpy as np
 import pytest
 import torch
 
 import explorer
-from tests.support import program
+from tests.support import program, trace_of
 
 PROGRAM = """
 import collections, functools, itertools, logging, random, types
@@ -141,6 +142,13 @@ def plain(value):
     if isinstance(value, dict):
         return plain(list(value.items()))
     return [plain(item) for item in value] if isinstance(value, list | tuple) else repr(value)
+
+
+def test_a_warning_that_was_shown_is_not_shown_again():
+    _, body = case("agrees", run="warnings.warn('once'); loss = block(x).sum()", setup="import warnings")
+    with warnings.catch_warnings(record=True, action="default") as shown:
+        trace_of(body, check=True)
+    assert [str(warning.message) for warning in shown].count("once") == 1
 
 
 @pytest.mark.parametrize("name", CASES)

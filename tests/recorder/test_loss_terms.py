@@ -69,6 +69,18 @@ SUMS = {
     "stack": (TWO + "loss = (torch.tensor([2., 3.]) * torch.stack([a, b])).sum()", {"a": (2, "a"), "b": (3, "b")}),
     "divided": (TWO + "loss = (a + b) / 4", {"a": (0.25, "a"), "b": (0.25, "b")}),
     "for each item": (ITEMS + "loss = (rec + 0.1 * kl).mean()", {"rec": (1, "rec.mean()"), "kl": (0.1, "kl.mean()")}),
+    "in a column": (
+        ITEMS + "rec, kl = rec[:, None], kl[:, None]; loss = (rec + 0.1 * kl).mean()",
+        {"rec": (1, "rec.mean()"), "kl": (0.1, "kl.mean()")},
+    ),
+    "ppo": (
+        "entropy = out.var(1); each = out.amin(1) + 0.5 * out.std() - 0.01 * entropy; loss = each.mean()",
+        {
+            "out.amin(1)": (1, "out.amin(1).mean()"),
+            "out.std()": (0.5, "out.std()"),
+            "entropy": (-0.01, "entropy.mean()"),
+        },
+    ),
     "means": (ITEMS + "loss = rec.sum() - kl.mean()", {"rec": (1, "rec.sum()"), "kl": (-1, "kl.mean()")}),
     "a named difference": (
         ITEMS + "gap = (rec - kl).mean(); a = out.var(); loss = a + gap",
@@ -200,7 +212,11 @@ def custom(backward):
     return f"""
         scale, calls = torch.ones(()), [0]
         class Odd(torch.autograd.Function):
-            forward = staticmethod(lambda ctx, value: value.clone())
+            slope = 2
+            @staticmethod
+            def forward(ctx, value):
+                ctx.save_for_backward(value.exp())
+                return value.clone()
             @staticmethod
             def backward(ctx, grad):
                 {backward}
@@ -226,16 +242,28 @@ HAZARDS = {
     "reentrant": (CHECKPOINT, "out = checkpoint(net, x, use_reentrant=True)", "a reentrant checkpoint"),
     "compiled": ("f = torch.compile(torch.sin, backend='aot_eager')", "out = f(net(x))", "a compiled backward"),
     "a random backward": (custom("return grad * torch.rand_like(grad)"), ODD, "do not add up"),
-    "a backward that counts": (custom("calls[0] += 1; return grad * calls[0]"), ODD, "OddBackward"),
-    "a backward that prints": (custom("print(grad.sum()); return grad"), ODD, "OddBackward"),
-    "a backward that writes": (custom("return grad * scale.view(1).mul_(0.9)"), ODD, "writes to"),
+    "a backward that counts": (custom("calls[0] += 1; return grad * calls[0]"), ODD, ""),
+    "a backward that prints": (custom("print(grad.sum()); return grad * Odd.slope"), ODD, ""),
+    "a backward that uses up what it saved": (
+        custom("saved = ctx.saved_tensors[0]; saved.numpy()[:] *= grad.numpy(); return saved"),
+        ODD,
+        "",
+    ),
+    "a library's backward": (
+        "from torch.nn.modules._functions import CrossMapLRN2d",
+        "out = CrossMapLRN2d.apply(net(x)[..., None, None], 1, 1e-4, 0.75, 1).flatten(1)",
+        "may do more than compute",
+    ),
+    "a backward that writes": (custom("return grad * scale.view(1).mul_(0.9)"), ODD, "could not safely"),
 }
 
 
 @pytest.mark.parametrize("case", HAZARDS)
-def test_the_run_is_bit_identical(case, capsys):
+def test_the_run_is_bit_identical(case, capsys, tmp_path):
     before, inside, reason = HAZARDS[case]
-    source = program(training(inside, steps=4, before=before))
+    path = tmp_path / "train.py"
+    path.write_text(program(training(inside, steps=4, before=before)))
+    source = compile(path.read_text(), path, "exec")
 
     def outcome():
         random.seed(0)
@@ -286,11 +314,19 @@ def test_a_long_run(monkeypatch):
     assert explorer.diagnose(trace) == []
 
 
-def test_a_loss_scale_is_no_weight():
-    scaled = "scaler.scale(loss).backward(); scaler.step(opt); scaler.update()"
+@pytest.mark.parametrize(
+    ("backward", "weight"),
+    [
+        ("scaler.scale(loss).backward(); scaler.step(opt); scaler.update()", 1),
+        ("(scaler.scale(loss) * 0.5).backward(); scaler.step(opt); scaler.update()", 0.5),
+        ("(scaler.scale(loss) / 4).backward()", 0.25),
+        ("(0.5 * loss).backward(); scaler.scale(net(x).sum()).backward(); scaler.step(opt); scaler.update()", 0.5),
+    ],
+)
+def test_a_loss_scale_is_no_weight(backward, weight):
     scaler = "scaler = torch.amp.GradScaler('cpu', growth_interval=1)"
-    loss = only_loss(trace_of(training("out = net(x)", 3, scaler, scaled), terms=True))
-    assert [term.weight for term in loss.course(0)] == [1, 1, 1] and len(loss.measured) == 2
+    loss = only_loss(trace_of(training("out = net(x)", 3, scaler, backward), terms=True))
+    assert [term.weight for term in loss.course(0)] == [weight] * 3 and len(loss.measured) == 2
 
 
 def test_a_trace_whose_terms_do_not_fit_is_refused():

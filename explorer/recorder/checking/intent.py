@@ -6,11 +6,12 @@ import torch
 
 from explorer.recorder.aside.refusal import Refusal
 from explorer.recorder.checking.differences import Slope, random_like
-from explorer.recorder.checking.trial import Tensors, Trial, alike, finite
+from explorer.recorder.checking.trial import Tensors, Trial, alike, finite, largest
 from explorer.trace.model import CheckOutcome
 
 APPROXIMATION = 0.02  # A smaller error than this share of the gradient is only noted.
 SAME = 1e-5
+STEEP = 4  # Times the gentlest slope.
 LARGE = -1024.0  # A power of two, so that scaling by it is exact.
 
 
@@ -36,14 +37,14 @@ class Mismatch:
             return "low-precision"
         if self._passes_through():
             return "straight-through"
-        if any(self._jumps(position) for position in self._trial.inputs):
+        if any(self._has_jumps(position) for position in self._trial.inputs):
             return "steps"
         if all(slope.error < APPROXIMATION * slope.size for slope in self._off):
             return "close"
         scaled = self._trial.backward({at: gradient * LARGE for at, gradient in self._incoming.items()})
         if alike(scaled[self._position], self._claimed, SAME) and finite(self._claimed).any():
             return "final-loss" if self._right_for_one() else "ignores-incoming"
-        if not alike(scaled[self._position], self._claimed * LARGE, APPROXIMATION):
+        if not alike(scaled[self._position], self._claimed * LARGE, APPROXIMATION) or not self._is_additive():
             return "clipped"
         if self._fills_flat_parts():
             return "flat"
@@ -61,15 +62,19 @@ class Mismatch:
             return False
         return any(alike(self._claimed, gradient, SAME) for gradient in self._incoming.values())
 
-    def _jumps(self, position: int) -> bool:
-        """Halves a long move again and again, keeping the half with more change. Only at a jump does that stay."""
+    def _has_jumps(self, position: int) -> bool:
         values = self._trial.inputs[position]
         move = random_like(values, self._generator) * (finite(values).abs().mean() if values.any() else 1) / 3
+        return self._jumps_along(position, move) or self._jumps_along(position, -move)
+
+    def _jumps_along(self, position: int, move: torch.Tensor) -> bool:
+        """Halves the move again and again, keeping the half with more change. Only at a jump does that stay."""
+        values = self._trial.inputs[position]
         wide = self._trial.forward_bytes == 8
         low, high = 0.0, 1.0
         below, above = self._trial.outputs, self._outputs_at({position: values + move})
         changes = []
-        for _ in range(28 if wide else 14):
+        for _ in range(36 if wide else 14):
             middle = (low + high) / 2
             between = self._outputs_at({position: values + middle * move})
             if _distance(below, between) >= _distance(between, above):
@@ -102,21 +107,34 @@ class Mismatch:
         fills = any(slope.measured == 0 and math.isfinite(slope.claimed) for slope in self._off)
         return fills and all(slope.claimed * slope.measured > 0 for slope in self._off if slope.measured)
 
+    def _is_additive(self) -> bool:
+        """One that keeps only the largest of the incoming gradient is proportional to it, but not additive."""
+        assert self._claimed is not None
+        other = {at: random_like(gradient, self._generator) for at, gradient in self._incoming.items()}
+        both = {at: gradient + other[at] for at, gradient in self._incoming.items()}
+        for_other, for_both = (self._trial.backward(given)[self._position] for given in (other, both))
+        return for_other is not None and alike(for_both, self._claimed + for_other, APPROXIMATION)
+
     def _is_capped(self) -> bool:
-        """Elementwise, it is right where the forward is gentle, and holds one lower slope where that is steep."""
-        claimed = self._claimed
-        assert claimed is not None
-        gentle = any(slope.agrees and slope.claimed for slope in self._slopes)
-        if not gentle or not all(slope.measured and 0 < slope.claimed / slope.measured < 1 for slope in self._off):
+        """Elementwise, it is right where the forward is gentle, and too low where that is steep."""
+        assert self._claimed is not None
+        incoming = next((one for one in self._incoming.values() if one.shape == self._claimed.shape), None)
+        if incoming is None or not all(one.measured and 0 < one.claimed / one.measured < 1 for one in self._off):
             return False
-        for gradient in self._incoming.values():
-            if gradient.shape == claimed.shape:
-                steepness = finite(claimed / gradient).abs().flatten()
-                limit = float(steepness.max())
-                return all(math.isclose(steepness[slope.element], limit, rel_tol=SAME) for slope in self._off)
-        return False
+        right, low = [], []  # The true slopes.
+        for slope in (slope for slope in self._slopes if slope.measured):
+            near = math.isclose(slope.claimed, slope.measured, rel_tol=APPROXIMATION)
+            (right if near else low).append(abs(slope.measured / float(incoming.flatten()[slope.element])))
+        if not right or not low:
+            return False
+        only_near_pole = min(low) > max(*right, STEEP * min(right))  # As with an epsilon in a denominator.
+        return only_near_pole or self._holds_limit(finite(self._claimed / incoming).abs().flatten())
+
+    def _holds_limit(self, steepness: torch.Tensor) -> bool:
+        return all(math.isclose(steepness[slope.element], largest(steepness), rel_tol=SAME) for slope in self._off)
 
 
 def _distance(one: Tensors, other: Tensors) -> float:
+    """At the element that differs most, so that many jumps at once measure no more than one."""
     pairs = [(one[at], other[at]) for at in one.keys() & other.keys() if one[at].shape == other[at].shape]
-    return math.hypot(*(float(finite(first - second).norm()) for first, second in pairs))
+    return max((largest(finite(first - second)) for first, second in pairs), default=0.0)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from explorer.recorder import internals
@@ -70,6 +71,11 @@ def is_number(live: LiveNode) -> bool:
     return size_of(live) == 1
 
 
+def could_be_loss(shape: Sequence[int]) -> bool:
+    """One number, or one for each item."""
+    return math.prod(shape[1:]) == 1
+
+
 def scales(live: LiveNode) -> bool:
     """Whether it only multiplies its one input by a constant."""
     kind = family(live)
@@ -95,7 +101,7 @@ def _way_to_sum(live: LiveNode) -> list[LiveNode]:
         kind = family(live)
         if live.uses != 1 or not (kind in _ADDITIONS or kind in _STACKS or kind in REDUCTIONS or scales(live)):
             return []
-        if len(shape_of(live)) > 1 and not is_number(live):
+        if not could_be_loss(shape_of(live)):
             return []
         way.append(live)
         edges = edges_of(live)
@@ -114,7 +120,8 @@ def _adds_terms(way: list[LiveNode], edges: list[Edge]) -> bool:
         return True
     if adder.origin.role != "written" or any(edge.child.tensor is not None for edge in edges):
         return False
-    return adder.origin.call is way[0].origin.call and any(_is_named(edge.child) for edge in edges)
+    in_same_module = adder.origin.call is way[0].origin.call
+    return in_same_module and any(_is_named(edge.child) or is_number(edge.child) for edge in edges)
 
 
 def _is_named(live: LiveNode) -> bool:
