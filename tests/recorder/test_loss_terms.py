@@ -251,7 +251,7 @@ HAZARDS = {
     ),
     "a library's backward": (
         "from torch.nn.modules._functions import CrossMapLRN2d",
-        "out = CrossMapLRN2d.apply(net(x)[..., None, None], 1, 1e-4, 0.75, 1).flatten(1)",
+        "out = CrossMapLRN2d.apply(net(x)[..., None, None], 3, 1e-4, 0.75, 1).flatten(1)",
         "may do more than compute",
     ),
     "a backward that writes": (custom("return grad * scale.view(1).mul_(0.9)"), ODD, "could not safely"),
