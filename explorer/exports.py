@@ -97,11 +97,8 @@ def _stop_of(trace: Trace, event: Pass) -> int:
 
 def _chosen_pass(trace: Trace, number: int | None) -> Pass | None:
     event = next((event for event in trace.passes if event.number == number), None)
-    if number is not None and event is None:
-        why = (
-            "was left out of this long run"
-            if 1 <= number <= trace.pass_count
-            else f"does not exist: there are {trace.pass_count}"
-        )
-        raise ExportError(f"Pass {number} {why}.")
-    return event
+    if event or number is None:
+        return event
+    if 1 <= number <= trace.pass_count:
+        raise ExportError(f"Pass {number} was left out of this long run.")
+    raise ExportError(f"Pass {number} does not exist: there are {trace.pass_count}.")

@@ -197,7 +197,7 @@ def trace_of(target: Target, arguments: Sequence[str] = (), options: Options = A
 def trace_in_child(target: Target, arguments: Sequence[str], options: Options) -> Trace:
     """A program gets a process of its own, so that it cannot leave seeds or modules behind for the next."""
     if not target.program:
-        return trace_of(target)
+        return trace_of(target, (), options)
     with contextlib.closing(Child(target.text, arguments, options, keep_output=False)) as child:
         status = child.wait()
         if not child.path.exists():

@@ -1,3 +1,4 @@
+import io
 import json
 import signal
 import subprocess
@@ -8,6 +9,8 @@ import nbformat
 import pytest
 
 import explorer
+from explorer import targets, terminal
+from explorer.recorder.options import Options
 from tests.support import CASES, command, program
 
 HEALTHY = program("w = torch.ones(2, requires_grad=True)\n(w * w).sum().backward()")
@@ -258,3 +261,15 @@ def test_a_terminal_without_unicode_gets_ascii(monkeypatch, encoding):
     monkeypatch.setenv("PYTHONIOENCODING", encoding)
     output = command("report", "preset:cosine-similarity", "--tree").stdout
     assert output.isascii() and "?" not in output and "` " in output and "100x128" in output
+
+
+def test_a_compared_preset_is_recorded_with_the_same_flags_as_a_script():
+    trace = targets.trace_in_child(targets.parse("preset:cosine-similarity"), (), Options(terms=True))
+    assert trace.terms_asked
+
+
+def test_a_wrong_backward_s_table_is_readable_without_unicode():
+    output = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+    terminal.say(output, "2 ≠ 4")
+    output.seek(0)
+    assert output.read() == "2 != 4\n"

@@ -49,9 +49,8 @@ def record(target: str, output: Path, as_child: bool, options: Options) -> None:
     output = destination(output, parsed)
     if parsed.program:
         options = dataclasses.replace(options, output=output, workers_output=output)
-        recording = targets.record(
-            parsed, script_arguments(), options, Stop if as_child else KeyboardInterrupt, as_child
-        )
+        on_signal = Stop if as_child else KeyboardInterrupt
+        recording = targets.record(parsed, script_arguments(), options, on_signal, quiet=as_child)
         trace = recording.trace
         if recording.write_error:
             raise BadCall(f"Cannot write {output}: {recording.write_error.strerror}.")
@@ -137,7 +136,8 @@ def export(
     target: str, output: Path, number: int | None, part: str | None, theme: Any, options: Options, **choices: Any
 ) -> None:
     """Write a graph (.svg, .png, .pdf, .dot), the whole viewer (.html) or the animation (.gif)."""
-    parsed, file_format = targets.parse(target), output.suffix.lower().removeprefix(".")
+    parsed = targets.parse(target)
+    file_format = output.suffix.lower().removeprefix(".")
     if file_format not in exports.FORMATS:
         endings = words.listing((f".{name}" for name in exports.FORMATS), 6).replace(" and ", " or ")
         raise BadCall(f"{output.name} must end in {endings}.")
@@ -149,16 +149,14 @@ def export(
     output = destination(output, parsed)
     exports.check_tools(file_format, part)
     trace = targets.trace_of(parsed, script_arguments(), options)
-    texts = targets.heading(parsed, trace, options)
+    title, lesson = targets.heading(parsed, trace, options)
     reference = targets.reference_run(parsed.preset, parsed.settings or {}, options) if parsed.preset else None
     try:
-        write(
-            output,
-            exports.export(trace, file_format, number, theme, part, *texts, framing=framing, reference=reference),
-        )
+        content = exports.export(trace, file_format, number, theme, part, title, lesson, framing, reference)
     except exports.ExportError as error:
         if trace.error:  # The script's failure is the cause, and its exit status is 1.
             raise click.ClickException(str(error)) from None
         raise
+    write(output, content)
     _say_written(output, trace)
     sys.exit(1 if trace.error else 0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from explorer.analysis.tracks import Frame
 from explorer.draw.schema import Row, Rows, Shown, rows
-from explorer.trace.model import ABSENT, Event, Gap, Pass, Summary
+from explorer.trace.model import Event, Gap, Pass, Summary
 
 GAP_WIDTH = 35  # On the chart, in passes.
 MOST_LINES = 16
@@ -57,13 +57,12 @@ def course_data(frames: Sequence[Frame], results: Sequence[int], events: Sequenc
     points = [
         CoursePoint(index, spot.x, result, spot.after_gap, _traces(frame, bool(buffer), crowded))
         for index, (frame, spot, result) in enumerate(zip(frames, spots, results))
-        if result != ABSENT or frame.kind == "clear"
+        if _is_measured(frame) or frame.kind == "clear"
     ]
     growing = ([] if returned else ["grad"]) + (["buffer"] if buffer else [])
     starts_empty = not frames or frames[0].before is None
     kept = form.rows * form.columns
     lines = min(kept, MOST_LINES)
-    shown = f"{MOST_LINES} elements of " if kept > MOST_LINES else "each element of " if form.size > 1 else ""
     gradient = "the sum" if by_use else "the result" if returned else ".grad"
     return Course(
         points=rows(points),
@@ -74,10 +73,22 @@ def course_data(frames: Sequence[Frame], results: Sequence[int], events: Sequenc
         crowded=crowded,
         end=max([1.0, *(spot.x for spot in spots)]),
         ticks=_spaced([spot for spot in spots if spot.label]),
-        values_caption=f"{shown}{buffer or gradient}, by {'use' if by_use else 'pass'}",
+        values_caption=f"{_which_elements(kept, form)}{buffer or gradient}, by {'use' if by_use else 'pass'}",
         norm_of=gradient,
         buffer=buffer,
     )
+
+
+def _which_elements(kept: int, form: Summary) -> str:
+    if kept > MOST_LINES:
+        return f"{MOST_LINES} elements of "
+    return "each element of " if form.size > 1 else ""
+
+
+def _is_measured(frame: Frame) -> bool:
+    """On the chart, a norm that is not known would be marked as NaN."""
+    result = frame.added if frame.kind == "grad" else frame.after
+    return result is not None and result.measured
 
 
 def _spots(frames: Sequence[Frame], events: Sequence[Event]) -> Iterator[_Spot]:

@@ -43,14 +43,6 @@ class GraphNode(Row, frozen=True):
     edges: tuple[int, ...]
 
 
-class GraphConstant(Shown, frozen=True):
-    """A tensor that needs no gradient. Its value is `store.constant(index)`."""
-
-    name: str
-    place: int
-    users: tuple[int, ...]
-
-
 class GroupBox(Heading, frozen=True):
     size: tuple[int, int]  # When closed.
     result: int  # The node whose value and gradient it shows when closed.
@@ -78,7 +70,7 @@ class Graph(Shown, frozen=True):
     key: str  # The same for the same graph in every version of a live page.
     facts: list[Fact]
     nodes: Rows[GraphNode]  # The trace's, then the severed ends, then the constants.
-    constants: list[GraphConstant]
+    constants: list[tuple[int, ...]]  # The nodes that use each tensor that needs no gradient.
     ends: dict[int, int]  # The node that draws each cut's severed end.
     views: list[View]  # With reshaping nodes and, if it has any, without.
     tree: Rows[TreeRow]
@@ -107,7 +99,7 @@ def graph_data(flow: Flow, severed: frozenset[int], layouts: SentLayouts) -> Gra
         key=_key(flow),
         facts=list(facts),
         nodes=rows(nodes),
-        constants=[GraphConstant(constant.name, constant.place, constant.users) for constant in flow.graph.constants],
+        constants=[constant.users for constant in flow.graph.constants],
         ends=ends,
         views=views,
         tree=rows(tree[:MOST_TREE_ROWS]),

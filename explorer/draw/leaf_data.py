@@ -27,7 +27,6 @@ class LeafFrame(Equation, frozen=True):
 
 class Leaf(Shown, frozen=True):
     name: str
-    place: int
     value: int
     form: int  # A tensor on the grid that all its frames with values share.
     opening: Equation  # Before its first frame.
@@ -54,7 +53,6 @@ def leaf_data(
     form = next((summary for summary in distinct.values() if summary.data), about.value)
     return Leaf(
         name=about.name,
-        place=about.place,
         value=tensors.add(about.value),
         form=tensors.add(form),
         opening=_opening(shown),

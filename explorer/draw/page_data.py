@@ -1,7 +1,7 @@
 """Everything that the viewer shows of one trace, as JSON. viewer/types.js is generated from `Page`."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -13,6 +13,7 @@ from explorer.analysis.tracks import timeline, tracks
 from explorer.analysis.training import positions
 from explorer.draw import charts, header_data, source_data, tables, text
 from explorer.draw.check_data import BackwardCheck, check_data
+from explorer.draw.edge_widths import THICKEST, THINNEST
 from explorer.draw.finding_data import Finding, finding_data
 from explorer.draw.graph_data import Graph, graph_data
 from explorer.draw.layout_data import Layout, SentLayouts
@@ -20,13 +21,13 @@ from explorer.draw.leaf_data import Leaf, leaf_data
 from explorer.draw.lens_data import Lens
 from explorer.draw.memory_lens import memory_lens
 from explorer.draw.other_data import OtherRun
+from explorer.draw.overview import overview
 from explorer.draw.rule_data import RuleBook, rule_data
 from explorer.draw.schema import Row, Rows, Shown, rows
 from explorer.draw.stop_data import Stop, event_key, opening_stop, stop_data
 from explorer.draw.tab_data import Tab
 from explorer.draw.tensor_data import Form, TensorRow, Tensors
 from explorer.draw.term_data import TERMS_TAB, TermViews
-from explorer.draw.theme import THICKEST, THINNEST
 from explorer.draw.training_data import Training, training_data
 from explorer.trace.collector import collector_paused
 from explorer.trace.model import Event, Pass, Trace
@@ -77,23 +78,13 @@ class Page(Shown, frozen=True):
 
 
 @collector_paused()
-def page_data(*given: Any, **named: Any) -> str:
+def page_data(trace: Trace, title: str = "", lesson: str = "", live: bool = False, cause: str = "") -> str:
     """`page_of`, as JSON."""
-    return msgspec.json.encode(page_of(*given, **named)).decode()
+    return msgspec.json.encode(page_of(trace, title, lesson, live, cause)).decode()
 
 
-def page_of(
-    trace: Trace,
-    title: str = "",
-    lesson: str = "",
-    live: bool = False,
-    cause: str = "",
-    given_lenses: Sequence[Lens] = (),
-) -> Page:
-    """`live` says that the trace is still being written, and `cause` why it was cut short, where that is known.
-
-    `given_lenses` are those that the trace alone does not yield.
-    """
+def page_of(trace: Trace, title: str = "", lesson: str = "", live: bool = False, cause: str = "") -> Page:
+    """`live` says that the trace is still being written, and `cause` why it was cut short, where that is known."""
     run = Run(trace)
     findings = diagnose_run(run)
     judged = verdicts(run)
@@ -112,7 +103,7 @@ def page_of(
     listed = sorted({*frames, *blamed}, key=lambda leaf: (trace.leaves[leaf].born, leaf))
     leaves = {leaf: leaf_data(run, leaf, frames.get(leaf, []), findings, events, tensors) for leaf in listed}
     terms = TermViews(run, stops)
-    lenses = [*given_lenses, *memory_lens(run, stop_of), *terms.lenses()]
+    lenses = [*memory_lens(run, stop_of), *terms.lenses()]
 
     return Page(
         title=title or trace.title,
@@ -139,7 +130,7 @@ def page_of(
         leaves=leaves,
         leaf_order=listed,
         main_leaf=main_leaf(run, frames),
-        charts={**charts.templates(), "overview": charts.overview(trace, listed)},
+        charts={**charts.templates(), "overview": overview(trace, listed)},
         overview_columns=rows(_overview_columns(trace, events)),
         tabs=[*tables.full_batch(judged, stop_of), *terms.tabs()],
         lenses=lenses,

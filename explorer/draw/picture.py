@@ -12,6 +12,7 @@ from explorer.analysis.folding.groups import Group
 from explorer.analysis.run import Finding
 from explorer.draw import curves, engine, finding_data
 from explorer.draw.diagram import Diagram, Link
+from explorer.draw.edge_widths import THICKEST, THINNEST, size_range
 from explorer.draw.fitting import SLIDE
 from explorer.draw.framing import FITTED, Framing
 from explorer.draw.group_labels import result
@@ -21,7 +22,7 @@ from explorer.draw.picture_boxes import TITLE_SIZE, Palette, box_table, cell, es
 from explorer.draw.picture_legend import Legend
 from explorer.draw.slide import Slide, slide
 from explorer.draw.spots import PITCH, Spots
-from explorer.draw.theme import PALETTES, THICKEST, THINNEST, Theme
+from explorer.draw.theme import PALETTES, Theme
 from explorer.trace.model import ABSENT, Summary
 
 SECONDS = 60  # To draw it. A large PNG takes longest.
@@ -63,14 +64,6 @@ def _diagrams(flow: Flow, severed: frozenset[int], culprits: set[int], reshapes:
     if reshapes is not None:
         return [whole if reshapes else compact]
     return [whole, compact] if compact.hidden and compact.hidden.isdisjoint(culprits) else [whole]
-
-
-def size_range(gradients: Sequence[Summary]) -> tuple[float, float]:
-    """The log10 of the norms that get the thinnest and the thickest edge: at least two decades apart."""
-    logs = [math.log10(norm) for norm in {gradient.norm for gradient in gradients} if 0 < norm < math.inf]
-    high = max(logs, default=0.0)
-    low = min([*logs, high - 2])
-    return max(low, high - 12), high
 
 
 def _position(point: Point) -> str:
@@ -153,7 +146,8 @@ class _Drawing:
         style = "filled,rounded,dashed" if kind == "cut" else "filled,rounded"
         if idle:
             self._legend.explain("⬚", "outline", "did not run")
-            fill, style = fill if kind == "second" else "panel", "filled,rounded,dotted"
+            style = "filled,rounded,dotted"
+            fill = fill if kind == "second" else "panel"
         self._add(
             f"n{position}",
             area,

@@ -6,7 +6,7 @@ from typing import Literal
 from explorer.analysis.run import Finding
 from explorer.analysis.training import Position
 from explorer.draw import finding_data, text
-from explorer.draw.picture import size_range
+from explorer.draw.edge_widths import size_range
 from explorer.draw.schema import Row, Rows, Shown, rows
 from explorer.draw.tensor_data import Tensors
 from explorer.trace.model import ABSENT, NOWHERE, Change, ChangeKind, Event, Firing, Gap, Pass, Trace
@@ -97,15 +97,14 @@ def _forward(trace: Trace, event: Pass) -> list[int]:
 
 
 def _gap(trace: Trace, gap: Gap) -> OtherStop:
-    fate = "watched lightly" if gap.light == gap.passes else "left out"
-    label = f"{gap.passes:,} {fate}" if gap.passes else ""
+    label = f"{gap.passes:,} {text.fate_of(gap)}" if gap.passes else ""
     return OtherStop("gap", text.describe(trace, gap), NOWHERE, label)
 
 
 def _change(trace: Trace, change: Change, at: Position) -> OtherStop:
     caption = text.describe(trace, change)
     if change.kind == "step":
-        caption = f"{change.name or 'Hand-written'} step {at.step_number:,} · {trace.where(change.place)}"
+        caption = f"{text.what_changed(change)} {at.step_number:,} · {trace.where(change.place)}"
     return OtherStop(change.kind, caption, change.place)
 
 

@@ -14,7 +14,7 @@ from explorer.analysis.tracks import totals, tracks
 from explorer.draw import text
 from explorer.draw.memory_chart import runs_chart
 from explorer.draw.tab_data import Section, Tab
-from explorer.trace.model import ABSENT, Trace
+from explorer.trace.model import Trace
 
 MOST_VERDICTS, MOST_BATCHES = 20, 16
 ANSWERS: tuple[Answer, ...] = ("differs", "cannot tell", "equal")
@@ -39,8 +39,7 @@ def _tally_section(verdicts: list[Verdict], shown: int) -> Section:
         texts.append(f"Not judged: {words.count(others, 'step')}, left out of the trace or without accumulation.")
     if shown < len(verdicts):
         texts.append(f"{shown} are listed below, starting with any that differ.")
-    title = f"{len(verdicts):,} of {words.count(steps, 'step')} judged"
-    return Section(title=title, tone="", stop=ABSENT, texts=texts, rows=[])
+    return Section(f"{len(verdicts):,} of {words.count(steps, 'step')} judged", texts=texts)
 
 
 def _verdict_section(verdict: Verdict, stop: int) -> Section:

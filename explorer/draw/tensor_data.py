@@ -22,7 +22,6 @@ class Form(Shown, frozen=True):
 
     about: str
     shape: tuple[int, ...]
-    shape_text: str
     box_text: str  # The shape, as a box of the graph gives it.
     rows: int  # Of the values that were kept.
     columns: int
@@ -64,7 +63,6 @@ def _form(shape: tuple[int, ...], dtype: str, rows: int, columns: int) -> Form:
     return Form(
         about=" · ".join(about),
         shape=shape,
-        shape_text=words.shape(shape),
         box_text=labels.shape_text(shape),
         rows=rows,
         columns=columns,

@@ -1,5 +1,6 @@
 """Parts of a trace in words, for the report, the page and the pictures: events, notices and the text tree."""
 
+import math
 from collections.abc import Iterator
 
 from explorer.analysis import words
@@ -10,20 +11,24 @@ from explorer.draw.diagram import node_title
 from explorer.trace.model import ABSENT, Change, Event, Gap, Pass, Summary, Trace
 
 MOST_INDENT = 24
+_UNDER = {"": "", "└ ": "  ", "├ ": "│ "}  # What continues each branch of the tree, on the lines below it.
 NO_PASSES = "This program never called backward() or autograd.grad(), so there are no gradients to show."
 CUT_SHORT = "This trace was cut short, or is still being written. It holds all but the last two seconds of the run."
 
 
 def describe(trace: Trace, event: Event) -> str:
     if isinstance(event, Gap):
-        fate = "watched lightly" if event.light and event.light == event.passes else "left out"
-        return f"{words.count(event.passes, 'pass')} and {words.count(event.steps, 'step')} {fate}"
+        return f"{words.count(event.passes, 'pass')} and {words.count(event.steps, 'step')} {fate_of(event)}"
     if isinstance(event, Change):
-        return f"{_what_changed(event)} · {trace.where(event.place)}"
+        return f"{what_changed(event)} · {trace.where(event.place)}"
     parts = [f"Pass {event.number:,}: {call_of(event)}", trace.where(event.place)]
     if event.loss is not None:
         parts.append(f"{result_of(event)} {words.number(event.loss)}")
     return " · ".join([*parts, *remarks_on(event)])
+
+
+def fate_of(gap: Gap) -> str:
+    return "watched lightly" if gap.light and gap.light == gap.passes else "left out"
 
 
 def call_of(event: Pass) -> str:
@@ -39,7 +44,7 @@ def remarks_on(event: Pass) -> tuple[str, ...]:
     return tuple(remark for remark, holds in remarks.items() if holds)
 
 
-def _what_changed(change: Change) -> str:
+def what_changed(change: Change) -> str:
     if change.kind == "step":
         return f"{change.name or 'Hand-written'} step"
     if change.kind == "collect":
@@ -50,6 +55,21 @@ def _what_changed(change: Change) -> str:
         return "Clip changed nothing (within its limit)"
     what = f"Gradients {CHANGE_VERBS.get(change.kind, change.kind)}"
     return f"{what} (all-reduce)" if change.kind == "all-reduce" else what
+
+
+def cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def code_at(trace: Trace, place: int) -> str:
+    """Its whole line. Empty in library code."""
+    source, line = trace.source_of(place), trace.places[place].line
+    return "".join(source.text.split("\n")[line - 1 : line]).strip() if source else ""
+
+
+def json_number(value: float | None) -> float | str | None:
+    """JSON has no NaN or infinity."""
+    return value if value is None or math.isfinite(value) else str(value)
 
 
 def notices(trace: Trace) -> list[str]:
@@ -85,15 +105,19 @@ def why_empty(trace: Trace) -> str:
 
 def tree(flow: Flow) -> Iterator[tuple[str, int, bool]]:
     """Depth first, as (prefix, node, seen before). A leaf is listed at each use; anything else is opened once."""
-    stack, seen = [(root, "", "") for root in reversed(flow.graph.roots)], set()
+    stack = [(root, "", "") for root in reversed(flow.graph.roots)]
+    seen = set()
     while stack:
         node, indent, branch = stack.pop()
         yield indent + branch, node, node in seen and flow.nodes[node].leaf == ABSENT
-        if node not in seen:
-            seen.add(node)
-            deeper = indent + {"": "", "└ ": "  ", "├ ": "│ "}[branch]
-            deeper = deeper if len(deeper) <= 2 * MOST_INDENT else "⋯ " + deeper[-MOST_INDENT:]
-            stack += [(child, deeper, "├ " if i else "└ ") for i, child in enumerate(reversed(flow.children(node)))]
+        if node in seen:
+            continue
+        seen.add(node)
+        deeper = indent + _UNDER[branch]
+        if len(deeper) > 2 * MOST_INDENT:
+            deeper = "⋯ " + deeper[-MOST_INDENT:]
+        for from_end, child in enumerate(reversed(flow.children(node))):
+            stack.append((child, deeper, "├ " if from_end else "└ "))
 
 
 def preview(summary: Summary | None) -> str:

@@ -48,11 +48,11 @@ PALETTES: dict[Theme, dict[str, str]] = {
         "positive": "#f59a3c",
     },
 }
-THINNEST, THICKEST = 1.2, 5.5  # Edge widths.
 
 
 def css_variables() -> str:
-    return "".join(
-        f".ax[data-theme={theme}]{{{''.join(f'--{name}:{colour};' for name, colour in palette.items())}}}\n"
-        for theme, palette in PALETTES.items()
-    )
+    rules = []
+    for theme, palette in PALETTES.items():
+        variables = "".join(f"--{name}:{colour};" for name, colour in palette.items())
+        rules.append(f".ax[data-theme={theme}]{{{variables}}}\n")
+    return "".join(rules)

@@ -11,6 +11,8 @@ from explorer.ui import address
 from explorer.ui.address import Address
 
 OWN, UPLOAD = "own", "upload"
+MOST_ON_A_SLIDER = 100
+MOST_LETTERS_IN_A_ROW = 22  # Of choices that stand side by side in the sidebar.
 _LEFT_AT = "where each page was left"
 
 
@@ -60,11 +62,11 @@ def _widget(preset: Preset, control: Control, value: object) -> None:
 
     binding = address.bound(f"{preset.key} {control.key}", value, changed)
     values, labels = control.values, control.choices
-    if isinstance(values, range) and len(values) > 100:
+    if isinstance(values, range) and len(values) > MOST_ON_A_SLIDER:
         st.number_input(control.label, values[0], values[-1], **binding)
     elif isinstance(values, range):
         st.slider(control.label, values[0], values[-1], **binding)
-    elif sum(map(len, labels.values())) <= 22:
+    elif sum(map(len, labels.values())) <= MOST_LETTERS_IN_A_ROW:
         st.segmented_control(
             control.label, list(labels), format_func=labels.__getitem__, required=True, width="stretch", **binding
         )

@@ -26,10 +26,14 @@ class Problem(NamedTuple):
 
 
 def link(code: str) -> Address:
-    example = next((key for key, example in EXAMPLES.items() if example.code == code), None)
+    example = _example_of(code)
     if example == FIRST_EXAMPLE:
         return {"preset": PLAYGROUND}
     return {"preset": PLAYGROUND} | ({"example": example} if example else {"code": code})
+
+
+def _example_of(code: str) -> str | None:
+    return next((key for key, example in EXAMPLES.items() if example.code == code), None)
 
 
 def playground_page(given: Address, body: DeltaGenerator) -> Page | None:
@@ -87,7 +91,7 @@ def _keep_last_good(code: str, problem: Problem, printed: str, body: DeltaGenera
 
 
 def _starting_points(code: str) -> None:
-    chosen = next((key for key, example in EXAMPLES.items() if example.code == code), None)
+    chosen = _example_of(code)
     st.pills(
         "Start from",
         list(EXAMPLES),

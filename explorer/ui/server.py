@@ -52,13 +52,18 @@ def serve(what: Launch, host: str | None, port: int | None, open_browser: bool) 
     from streamlit.web import cli
 
     here = Path(__file__).parent
-    options = OPTIONS | {"theme.base": str(here / "theme.toml"), "server.address": host or "127.0.0.1"}
-    options |= {
-        "browser.serverAddress": host or "127.0.0.1"
-    }  # Or Streamlit would look up this machine's public address.
-    options |= {"server.port": str(port)} if port else {}
-    options |= {} if open_browser else {"server.headless": "true"}
+    address = host or "127.0.0.1"
+    options = OPTIONS | {
+        "theme.base": str(here / "theme.toml"),
+        "server.address": address,
+        "browser.serverAddress": address,  # Or Streamlit would look up this machine's public address.
+    }
+    if port:
+        options["server.port"] = str(port)
+    if not open_browser:
+        options["server.headless"] = "true"
     flags = [f"--{name}={value}" for name, value in options.items()]
-    flags += [] if host else [f"--server.allowedHosts={name}" for name in ("localhost", "127.0.0.1")]
+    if not host:
+        flags += [f"--server.allowedHosts={name}" for name in ("localhost", "127.0.0.1")]
     os.environ[_VARIABLE] = msgspec.json.encode(what).decode()
     sys.exit(cli.main(["run", str(here / "entry.py"), *flags], prog_name="streamlit"))

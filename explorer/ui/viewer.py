@@ -45,7 +45,7 @@ def _plotly_address() -> str:
 
 def show(page: Page) -> None:
     state = st.session_state
-    subject = address.without(*MOMENT)
+    subject = address.subject(address.current())
     if state.get("page id") != page.id and state.get("page address") == subject:
         address.write(subject)  # A new upload or run, which the moment is not about.
     state["page id"], state["page address"] = page.id, subject

@@ -61,17 +61,13 @@ export function accumulationView(store) {
 /** @param {Store} store */
 function leafPicker(store) {
   const picker = h("select", { "aria-label": "Leaf", onchange: () => store.chooseLeaf(Number(picker.value)) });
-  const names = () => store.page.leafOrder.map((id) => ({ id, name: store.page.leaves[id].name }));
   let listed = "";
   store.watch(() => [store.page, store.leaf], () => {
+    const names = store.page.leafOrder.map((id) => ({ id, name: store.page.leaves[id].name }));
+    const wanted = JSON.stringify(names);
     // Filling it again would close it while the user chooses.
-    if (listed !== JSON.stringify(names())) {
-      show(
-        picker,
-        names().map(({ id, name }) => h("option", { value: id }, name)),
-      );
-    }
-    listed = JSON.stringify(names());
+    if (listed !== wanted) show(picker, names.map(({ id, name }) => h("option", { value: id }, name)));
+    listed = wanted;
     if (picker.value !== `${store.leaf}`) picker.value = store.leaf;
   });
   return picker;

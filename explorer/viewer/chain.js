@@ -122,7 +122,7 @@ function routeView(store, node, reason) {
   const { route, count } = mainRoute(store, node);
   const normLink = (/** @type {number} */ passed) => {
     const gradient = store.received(passed);
-    return chainLink(store, gradient?.measured ? normText(gradient, 3) : "?", passed, "");
+    return chainLink(store, gradient ? normText(gradient, 3) : "?", passed, "");
   };
   const links = shortChain(route, normLink, (middle) => plainLink("…", `${middle.length} more`));
   const which = count > 1 ? `the strongest of ${countText(count)} routes` : "its only route";

@@ -35,7 +35,7 @@ export class Film {
     }
     const told = only ?? (fault ? store.passStop : stops.findIndex(({ kind }) => kind === "pass"));
     store.go(told);
-    const keyNodes = [fault?.nodes[0], store.nodeOfLeaf(opening.leaf ?? -2)];
+    const keyNodes = [fault?.nodes[0], store.nodeOfLeaf(opening.leaf)];
     const moments = this.litMoments(told);
     const isKey = (/** @type {{node: number}} */ { node }) => keyNodes.includes(node);
     const changes = moments.filter((now, index) => isKey(now) || now.box !== moments[index - 1]?.box || now.tick === 1);
@@ -65,14 +65,14 @@ export class Film {
     const { store } = this;
     const plain = { selected: null, finding: null, inspecting: false, tab: "gradient", leaf: this.opening.leaf };
     store.go(stop, tick ?? Infinity, { ...plain, lingering: tick !== null });
-    return this.aim(store.running ?? store.nodeOfLeaf(store.leaf ?? -2));
+    return this.aim(store.running ?? store.nodeOfLeaf(store.leaf));
   }
 
   end() {
     const { store, opening } = this;
     if (!store.graph) return;
     store.go(opening.stop, Infinity, { ...opening, lingering: false });
-    return this.aim(opening.selected ?? store.nodeOfLeaf(store.leaf ?? -2));
+    return this.aim(opening.selected ?? store.nodeOfLeaf(store.leaf));
   }
 
   /** Resolves once the page is drawn. @param {?number} node */
@@ -81,7 +81,9 @@ export class Film {
     const { frame, picture } = this.graph;
     this.frameOn((node !== null && this.graph.boxShowing(node)) || picture.boxes[0]);
     const view = frame.getBoundingClientRect();
-    for (const shape of /** @type {NodeListOf<SVGElement>} */ (frame.querySelectorAll(".box:not(.open), .edge text"))) {
+    for (
+      const shape of /** @type {NodeListOf<SVGElement>} */ (frame.querySelectorAll(".box:not(.open), .edge-number"))
+    ) {
       const outline = (shape.querySelector(".body") ?? shape).getBoundingClientRect();
       shape.style.visibility = isInside(outline, view) ? "" : "hidden"; // Better absent than sliced.
     }

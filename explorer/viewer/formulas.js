@@ -12,8 +12,12 @@ const normalDensity = (x) => Math.exp(-x * x / 2) / Math.sqrt(2 * Math.PI);
 /** By its Taylor series, since JavaScript has no erf. @param {number} x */
 function normalDistribution(x) {
   if (Math.abs(x) > 8) return x > 0 ? 1 : 0;
-  let [sum, next] = [0, x];
-  for (let odd = 3; Math.abs(next) > 1e-17; odd += 2) [sum, next] = [sum + next, next * x * x / odd];
+  let sum = 0;
+  let next = x;
+  for (let odd = 3; Math.abs(next) > 1e-17; odd += 2) {
+    sum += next;
+    next = next * x * x / odd;
+  }
   return 0.5 + sum * normalDensity(x);
 }
 
@@ -165,7 +169,10 @@ export class IndexSum {
     const found = Object.fromEntries(Object.keys(this.layouts).map((symbol) => [symbol, new Set()]));
     for (const position of this.summands(element)) {
       found.g.add(this.element("g", position));
-      this.value(this.term, position, (symbol, index) => (found[symbol].add(index), read(symbol, index)));
+      this.value(this.term, position, (symbol, index) => {
+        found[symbol].add(index);
+        return read(symbol, index);
+      });
     }
     return found;
   }

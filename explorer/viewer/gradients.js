@@ -17,11 +17,8 @@ export function gradientPanel(store) {
   const training = tabOf(store, "training", "Training", trainingView(store));
   const tabs = [first, training, last];
   const summary = h("h2.run-summary");
-  const save = downloadMenu(
-    store,
-    "chart",
-    () => [vectorsOf((tabs.find(({ key }) => key === store.tab) ?? first).body)],
-  );
+  const openBody = () => (tabs.find(({ key }) => key === store.tab) ?? first).body;
+  const save = downloadMenu(store, "chart", () => [vectorsOf(openBody())]);
   const bar = h("div.bar", {}, summary, h("div.tabs", {}, first.opener, training.opener, last.opener), save);
   const element = h("section.panel.charts", { "aria-label": "Gradients" }, bar, first.body, training.body, last.body);
 

@@ -24,7 +24,7 @@ export function inspectorPanel(store) {
   const details = h("div.details", { tabindex: 0 });
   /** It lasts from pass to pass, while the same node is on show. @type {?{key: string, pick: Pick}} */
   let last = null;
-  const shownPart = () => store.selected ?? store.firing ?? store.computing ?? store.nodeOfLeaf(store.leaf ?? -2);
+  const shownPart = () => store.selected ?? store.firing ?? store.computing ?? store.nodeOfLeaf(store.leaf);
 
   const draw = () => {
     const part = shownPart();
@@ -94,7 +94,7 @@ function aboutNode(store, node, picker) {
 
 /** @param {Store} store @param {number} index Among the graph's constants. */
 function aboutConstant(store, index) {
-  const { users } = /** @type {Graph} */ (store.graph).constants[index];
+  const users = /** @type {Graph} */ (store.graph).constants[index];
   const value = store.constant(index);
   return [
     h("p.rule", {}, "It needs no gradient, so the backward pass sends it none."),

@@ -101,8 +101,10 @@ export function mainRoute(store, leafNode) {
     return sent?.bad ? Infinity : sent?.norm || 0;
   };
   const route = [leafNode];
-  for (let node = leafNode; senders[node].length; route.push(node)) {
+  let node = leafNode;
+  while (senders[node].length) {
     node = senders[node].reduce((best, next) => (size(next) > size(best) ? next : best)).user;
+    route.push(node);
   }
   return { route: route.reverse(), count: routes[leafNode] };
 }

@@ -13,7 +13,7 @@ export function themed(figure, colours) {
 }
 
 /** In the app, Plotly may arrive later than the viewer. @returns {Promise<any>} */
-export async function plotly() {
+async function plotly() {
   const scope = /** @type {any} */ (globalThis);
   while (!scope.Plotly?.react) await new Promise((resolve) => setTimeout(resolve, 20));
   return scope.Plotly;

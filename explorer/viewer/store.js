@@ -129,7 +129,7 @@ export class Store extends Clock {
     return this.page.sources[source]?.lines[line - 1]?.map(([, text]) => text).join("") ?? "";
   }
 
-  /** @param {number} leaf */
+  /** @param {?number} [leaf] */
   nodeOfLeaf(leaf) {
     const node = this.graph?.nodes.findIndex((_, index) => this.fact(index).leaf === leaf) ?? -1;
     return node < 0 ? null : node;
@@ -187,7 +187,7 @@ export class Store extends Clock {
   chooseFinding(finding) {
     const leaf = finding.leaves.find((id) => id in this.page.leaves) ?? this.leaf;
     if (finding.stop >= 0) this.go(finding.stop, Infinity, { playing: false, selected: null });
-    const node = this.graph?.ends[finding.cut] ?? finding.nodes[0] ?? this.nodeOfLeaf(finding.leaves[0] ?? -2);
+    const node = this.graph?.ends[finding.cut] ?? finding.nodes[0] ?? this.nodeOfLeaf(finding.leaves[0]);
     this.set({
       finding,
       leaf,

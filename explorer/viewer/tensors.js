@@ -63,6 +63,7 @@ export function valuesOf(page, summary) {
 
 /** A norm that was scaled up from a sample is marked. @param {Tensor} summary */
 export function normText(summary, digits = 4) {
+  if (!summary.measured) return "?";
   return (summary.estimated ? "≈" : "") + number(summary.norm, digits);
 }
 

@@ -115,9 +115,7 @@ function goToClick(store, key, area, event) {
   const x = left + ((event.clientX - box.left) / box.width) * (right - left);
   const targets = training.targets[chart.across];
   if (!targets.length) return;
-  const [, stop, remark] = targets.reduce((
-    best,
-    next,
-  ) => (Math.abs(next[0] - x) < Math.abs(best[0] - x) ? next : best));
+  const distances = targets.map(([at]) => Math.abs(at - x));
+  const [, stop, remark] = targets[distances.indexOf(Math.min(...distances))];
   store.go(stop, Infinity, { playing: false, finding: null, selected: null, tab: "gradient", remark });
 }

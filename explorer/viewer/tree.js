@@ -98,6 +98,7 @@ function treeLeafLine(store, prefix, node, leaf) {
 /** @param {Page} page @param {?Tensor} summary */
 function treeBrief(page, summary) {
   if (!summary) return "None";
+  if (!summary.measured) return "not measured";
   if (summary.size > MOST_LISTED || summary.rows * summary.columns < summary.size) return `norm ${normText(summary)}`;
   return `[${valuesOf(page, summary).map((value) => number(value, 3)).join(", ")}]`;
 }

@@ -119,7 +119,6 @@
  * @typedef {object} Form What many tensors share.
  * @property {string} about
  * @property {number[]} shape
- * @property {string} shapeText
  * @property {string} boxText The shape, as a box of the graph gives it.
  * @property {number} rows Of the values that were kept.
  * @property {number} columns
@@ -144,18 +143,11 @@
  * @property {string} key The same for the same graph in every version of a live page.
  * @property {Fact[]} facts
  * @property {GraphNode[]} nodes The trace's, then the severed ends, then the constants.
- * @property {GraphConstant[]} constants
+ * @property {number[][]} constants The nodes that use each tensor that needs no gradient.
  * @property {Record<number, number>} ends The node that draws each cut's severed end.
  * @property {View[]} views With reshaping nodes and, if it has any, without.
  * @property {TreeRow[]} tree
  * @property {string} treeNote
- */
-
-/**
- * @typedef {object} GraphConstant A tensor that needs no gradient. Its value is `store.constant(index)`.
- * @property {string} name
- * @property {number} place
- * @property {number[]} users
  */
 
 /**
@@ -218,7 +210,6 @@
 /**
  * @typedef {object} Leaf
  * @property {string} name
- * @property {number} place
  * @property {number} value
  * @property {number} form A tensor on the grid that all its frames with values share.
  * @property {Equation} opening Before its first frame.

@@ -80,7 +80,7 @@ export class WorkedNode {
 
   /** The 4 of `4 * x` needs no letter. @param {Store} store @param {number} node @returns {Record<string, string>} */
   literalTexts(store, node) {
-    if (store.graph?.constants.some(({ users }) => users.includes(node))) return {};
+    if (store.graph?.constants.some((users) => users.includes(node))) return {};
     return Object.fromEntries(this.rule.operands.flatMap(({ symbol, role, slot }) => {
       const tensor = this.tensors[symbol];
       const literal = role === "input" && this.edges[slot] < 0 && tensor?.shape.length === 0 && isWhole(tensor);
@@ -145,6 +145,6 @@ function operandTensor(store, node, { role, saved: name, slot }) {
   const source = role === "result" ? node : store.graph?.nodes[node].edges[slot] ?? -1;
   const forward = store.value(source);
   if (!saved || !forward || isWhole(saved)) return saved ?? forward;
-  const same = saved.shapeText === forward.shapeText && !(Math.abs(saved.norm / forward.norm - 1) > 1e-5);
+  const same = saved.boxText === forward.boxText && !(Math.abs(saved.norm / forward.norm - 1) > 1e-5);
   return same && (isWhole(forward) || !saved.measured) ? forward : saved;
 }

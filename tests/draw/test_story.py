@@ -10,9 +10,10 @@ from tests.support import preset_trace, trace_of
 
 SEEN = """() => {
   const frame = document.querySelector(".canvas").getBoundingClientRect();
-  const shown = [...document.querySelectorAll(".box:not(.open)")].filter((box) => box.style.visibility !== "hidden");
+  const shapes = [...document.querySelectorAll(".box:not(.open), .edge-number:not(.unseen, :empty)")];
+  const shown = shapes.filter((box) => box.style.visibility !== "hidden");
   const isSliced = (box) => {
-    const { left, top, right, bottom } = box.querySelector(".body").getBoundingClientRect();
+    const { left, top, right, bottom } = (box.querySelector(".body") ?? box).getBoundingClientRect();
     return left < frame.left || top < frame.top || right > frame.right || bottom > frame.bottom;
   };
   const text = (selector) => shown.filter((box) => box.matches(selector)).map((box) => box.textContent).join();

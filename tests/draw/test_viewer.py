@@ -204,3 +204,19 @@ def test_a_parameter_that_the_graph_lacks_can_be_searched_for(view):
     page.keyboard.press("Enter")
     expect(page.locator(".inspector h2")).to_have_text("body.bias")
     expect(page.locator(".line.current")).to_contain_text("detach()")
+
+
+def test_a_gradient_that_was_not_measured_is_shown_neither_as_nan_nor_as_none(view):
+    trace = trace_of("""
+        w = torch.ones(3, device="meta", requires_grad=True)
+        (w * 2).sum().backward()
+    """)
+    page = view(trace)
+    expect(page.locator(".accumulation .course .main-svg").first).to_be_visible()
+    expect(page.locator(".accumulation")).not_to_contain_text("NaN")
+    page.get_by_role("button", name="Tree").click()
+    expect(page.locator(".tree")).to_contain_text("grad not measured")
+    expect(page.locator(".tree")).not_to_contain_text("NaN")
+    heatmap, *markers = page.locator(".viewer").evaluate("viewer => viewer.store.page.charts.overview.data")
+    assert heatmap["text"] == [["w, pass 1: not measured"]]
+    assert all(marker["x"] == [None] for marker in markers)

@@ -26,7 +26,10 @@ def passes(run: Run) -> list[Line]:
 def every_event(run: Run) -> list[Line]:
     """Gaps are listed too, so the passes add up to the run's."""
     trace = run.trace
-    rows = [_passes_row(trace, [e]) if isinstance(e, Pass) else text.describe(trace, e) for e in timeline(run)]
+    rows = [
+        _passes_row(trace, [event]) if isinstance(event, Pass) else text.describe(trace, event)
+        for event in timeline(run)
+    ]
     return section("Passes", rows)
 
 

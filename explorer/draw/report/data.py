@@ -1,6 +1,5 @@
 """The report on one process, as JSON. Keys may be added, and never renamed or removed."""
 
-import math
 from typing import Any
 
 from explorer.analysis.accumulating.verdicts import Verdict, verdicts
@@ -12,6 +11,7 @@ from explorer.analysis.run import Finding, Run
 from explorer.analysis.stops import Stop, stops
 from explorer.draw import memory_words, text
 from explorer.draw.report.answer import Diagnosed
+from explorer.draw.text import json_number
 from explorer.trace.model import ABSENT, LeafGradient, Pass, Step, Summary, Trace
 
 Json = dict[str, Any]
@@ -38,12 +38,8 @@ def report_json(process: Diagnosed, with_tree: bool) -> Json:
     }
 
 
-def _number(value: float | None) -> float | str | None:
-    return value if value is None or math.isfinite(value) else str(value)
-
-
 def _norm(summary: Summary | None) -> float | str | None:
-    return _number(summary.norm) if summary and summary.measured else None
+    return json_number(summary.norm) if summary and summary.measured else None
 
 
 def _at(trace: Trace, place: int) -> Json:
@@ -109,16 +105,16 @@ def _step(trace: Trace, step: Step) -> Json:
         "number": step.number,
         **_at(trace, step.place),
         "optimizer": step.optimizer or None,
-        "lr": _number(step.lr) if step.optimizer else None,
-        "grad_norm": _number(step.grad_norm),
-        "clip_factor": _number(step.clip_factor),
-        "loss_scale": _number(step.loss_scale),
+        "lr": json_number(step.lr) if step.optimizer else None,
+        "grad_norm": json_number(step.grad_norm),
+        "clip_factor": json_number(step.clip_factor),
+        "loss_scale": json_number(step.loss_scale),
         "among": step.among,
         "leaves": [
             {
                 "name": trace.leaves[leaf].name,
-                "weight_norm": _number(step.weight_norms.get(leaf)),
-                "update_norm": _number(step.update_norms.get(leaf)),
+                "weight_norm": json_number(step.weight_norms.get(leaf)),
+                "update_norm": json_number(step.update_norms.get(leaf)),
                 "sampled": leaf in sampled,
             }
             for leaf in step.weight_norms | step.update_norms
@@ -154,9 +150,9 @@ def _custom_backward(trace: Trace, one: Judged) -> Json:
         "elements": [
             {
                 "index": list(element.index),
-                "value": _number(element.value),
-                "backward": _number(element.backward),
-                "finite_differences": _number(element.measured),
+                "value": json_number(element.value),
+                "backward": json_number(element.backward),
+                "finite_differences": json_number(element.measured),
                 "agrees": element.agrees,
             }
             for element in (row.elements if one.differs else ())
@@ -171,7 +167,7 @@ def _verdict(verdict: Verdict) -> Json:
         "passes": verdict.window.size,
         "verdict": verdict.answer,
         "why": verdict.why,
-        **{name: _number(getattr(figures, name, None)) for name in ("scale", "relative_error", "cosine")},
+        **{name: json_number(getattr(figures, name, None)) for name in ("scale", "relative_error", "cosine")},
         "sampled": bool(figures and figures.sampled),
     }
 
@@ -183,8 +179,8 @@ def _terms(run: Run, event: Pass) -> list[Json]:
         {
             "name": term.name,
             "line": _at(run.trace, term.place)["line"],
-            "value": _number(term.value),
-            "grad_norm": _number(norm),
+            "value": json_number(term.value),
+            "grad_norm": json_number(norm),
         }
         for term, norm in zip(event.loss_terms, norms)
     ]
@@ -207,9 +203,9 @@ def _term(trace: Trace, loss: SummedLoss, term: int) -> Json:
     return {
         "name": course[0].name,
         **_at(trace, course[0].place),
-        "weights": [_number(each.weight) for each in course],
-        "unweighted": [_number(each.unweighted) for each in course],
-        "values": [_number(each.value) for each in course],
+        "weights": [json_number(each.weight) for each in course],
+        "unweighted": [json_number(each.unweighted) for each in course],
+        "values": [json_number(each.value) for each in course],
     }
 
 
@@ -221,7 +217,7 @@ def _measured(found: Measured) -> Json:
 def _split(split: Split) -> Json:
     terms = range(len(split.products))
     return {
-        "grad_norms": list(map(_number, split.norms)),
+        "grad_norms": list(map(json_number, split.norms)),
         "shares": split.shares,
         "cosines": [[split.cosine(one, other) for other in terms] for one in terms],
     }
