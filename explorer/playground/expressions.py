@@ -33,6 +33,10 @@ def into(targets: list[ast.expr]) -> Use:
     return Use(targets[0].id) if len(targets) == 1 and isinstance(targets[0], ast.Name) else UNUSED
 
 
+def _is_none(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and node.value is None
+
+
 class Evaluator:
     """For one scope."""
 
@@ -151,7 +155,7 @@ class Evaluator:
         return callee.run(args, kwargs, use) if isinstance(callee, Defined) else machine.call(callee, args, kwargs)
 
     def _compare(self, node: ast.Compare, use: Use) -> Any:
-        with_none = isinstance(node.ops[0], ast.Is | ast.IsNot) and ast.dump(node.comparators[0]) == _NONE
+        with_none = isinstance(node.ops[0], ast.Is | ast.IsNot) and _is_none(node.comparators[0])
         left = self.value(node.left, use if use.guard and with_none else UNUSED)
         for comparison, comparator in zip(node.ops, node.comparators):
             right = self.value(comparator)
@@ -210,6 +214,3 @@ class Evaluator:
                 yield self.value(node.key), self.value(node.value)
             else:
                 yield self.value(node.elt)
-
-
-_NONE = ast.dump(ast.Constant(None))

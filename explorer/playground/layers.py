@@ -27,7 +27,6 @@ _SETTINGS = (
 _HOLDS = "A model can hold layers, such as `nn.ReLU()` with its brackets."
 ARGUMENTS = (*_LENGTHS, *_WINDOW, *_SETTINGS)
 
-
 budget: ContextVar[Budget] = ContextVar("budget")  # Of the run that is calling a model.
 
 
@@ -75,7 +74,7 @@ def _check_arguments(request: Request, given: dict[str, Any]) -> None:
             limits.DIMENSIONS.check(len(numbers))
             lengths += numbers
         elif name in _WINDOW:
-            allowed = range(name != "padding", MOST_WINDOW + 1)
+            allowed = range(0 if name == "padding" else 1, MOST_WINDOW + 1)
             message = f"`{name}` must be a whole number from {allowed[0]} to {MOST_WINDOW}, or a pair of them."
             require(len(numbers) in (1, 2) and all(type(n) is int and n in allowed for n in numbers), message)
         elif name == "device":

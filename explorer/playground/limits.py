@@ -77,7 +77,12 @@ class Pace:
         spent = self._budget.spent
         self._costs.append(spent - self._before)
         self._before = spent.copy()
-        for limit in spent if len(self._costs) == ROUNDS_TO_JUDGE else ():
+        if len(self._costs) == ROUNDS_TO_JUDGE:
+            self._judge()
+
+    def _judge(self) -> None:
+        rounds_left = operator.length_hint(self._rounds)
+        for limit, spent in self._budget.spent.items():
             least = min(cost[limit] for cost in self._costs)
-            if spent[limit] + least * operator.length_hint(self._rounds) > limit.most:
+            if spent + least * rounds_left > limit.most:
                 raise Refusal(f"This loop has too many rounds for what it does in each. {limit.refusal().message}")

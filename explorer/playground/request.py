@@ -85,8 +85,9 @@ def contents(values: Iterable[Any]) -> list[Any]:
                 count += len(members)
                 limits.ITEMS.check(count)
                 deeper += members
-            if not (level := deeper):
+            if not deeper:
                 break
+            level = deeper
         else:
             raise limits.NESTING.refusal()
     return found

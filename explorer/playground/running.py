@@ -62,7 +62,8 @@ def _rehearse(tree: ast.Module) -> None:
 def _record(tree: ast.Module, text: str, options: Options) -> Outcome:
     recording = Recording(options, rules_marks)
     variables: dict[str, Any] = {"__builtins__": None}  # By this the recorder knows a scope from the program's dicts.
-    cursor, machine = Cursor(f"<{options.title}>", variables), Machine(limits.RECORDING_MILLISECONDS)
+    cursor = Cursor(f"<{options.title}>", variables)
+    machine = Machine(limits.RECORDING_MILLISECONDS)
     interpreter = Interpreter(machine, cursor, ChainMap(variables))
     failed_at = NOWHERE
     try:

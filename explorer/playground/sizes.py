@@ -60,9 +60,8 @@ def dividing(request: Request) -> None:
 def _lengths(request: Request, skip: int = 0) -> list[int]:
     """A shape, given as one sequence or as separate numbers."""
     given = [*request.args[skip:], *(request.kwargs[key] for key in ("size", "shape") if key in request.kwargs)]
-    lengths = [item for value in given if isinstance(value, list | tuple | range) for item in value]
-    sequence = any(isinstance(value, list | tuple | range) for value in given)
-    lengths = lengths if sequence else given
+    sequences = [value for value in given if isinstance(value, list | tuple | range)]
+    lengths = [item for sequence in sequences for item in sequence] if sequences else given
     require(all(isinstance(length, int) for length in lengths), "A shape must be given as whole numbers.")
     limits.DIMENSIONS.check(len(lengths))
     return lengths
@@ -91,12 +90,12 @@ def from_data(request: Request) -> None:
     request.makes(max([len(request.contents), *(tensor.numel() for tensor in request.tensors)]))
 
 
-def _numbers(request: Request) -> None:
+def _require_numbers(request: Request) -> None:
     require(not request.tensors, "This function takes plain numbers here, not tensors.")
 
 
 def counting(request: Request) -> None:
-    _numbers(request)
+    _require_numbers(request)
     require(not {"start", "end"} & {*request.kwargs}, "Give the start and the end without keywords.")
     start, end = (0, *request.args[:2])[-2:] if request.args else (0, 0)
     step = request.argument(2, "step", 1)
@@ -110,7 +109,7 @@ def counting(request: Request) -> None:
 
 
 def spacing(request: Request) -> None:
-    _numbers(request)
+    _require_numbers(request)
     steps = request.argument(2, "steps")
     request.makes(abs(steps) if isinstance(steps, int) else 0)
 
@@ -180,8 +179,10 @@ def linear(request: Request) -> None:
 def product(request: Request, left: Sequence[int], right: Sequence[int]) -> None:
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         return  # PyTorch says what does not fit.
-    batch, inner = broadcast([left[:-2], right[:-2]]), max(left[-1], 1)
-    rows, columns = volume(left[-2:-1]), volume(right[-1:]) if len(right) > 1 else 1
+    batch = broadcast([left[:-2], right[:-2]])
+    rows = volume(left[-2:-1])
+    inner = volume(left[-1:])
+    columns = volume(right[-1:]) if len(right) > 1 else 1
     request.makes(batch * rows * columns)
     request.budget.spend(limits.WORK, batch * rows * columns * inner)
     if len(left) > 2 or len(right) > 2:  # Each side may be copied for the whole batch.

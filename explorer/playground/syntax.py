@@ -49,7 +49,8 @@ def parse(text: str) -> ast.Module:
     except SyntaxError as error:
         raise Refusal(f"This is not valid Python: {error.msg}.", error.lineno or 1) from None
     except (RecursionError, MemoryError):
-        raise limits.NESTING.refusal(_line_at(text, text.index(max(text.split("\n"), key=len)))) from None
+        longest_line = max(text.split("\n"), key=len)
+        raise limits.NESTING.refusal(_line_at(text, text.index(longest_line))) from None
     _check(tree, [], 1)
     return tree
 

@@ -57,9 +57,8 @@ def with_value(code: str, element: Element, value: float) -> str:
     number = _spelled_out(before, element)
     if number and number.lineno == number.end_lineno:
         line = lines[number.lineno - 1].encode()  # Python counts columns in bytes.
-        lines[number.lineno - 1] = (
-            f"{line[: number.col_offset].decode()}{value}{line[number.end_col_offset :].decode()}"
-        )
+        start, rest = line[: number.col_offset].decode(), line[number.end_col_offset :].decode()
+        lines[number.lineno - 1] = f"{start}{value}{rest}"
         return "\n".join(lines)
     last = before[-1]
     setting = f"{_target(element)} = {value}"

@@ -37,7 +37,8 @@ def coupling(flow: Flow) -> Cause | None:
     node = _compares_examples(flow)
     what = "compares every example with every other in its micro-batch"
     if node is None:
-        node, what = _bends_a_total(flow), "is a nonlinear function of a total over the micro-batch"
+        node = _bends_a_total(flow)
+        what = "is a nonlinear function of a total over the micro-batch"
     if node is None:
         return None
     message = f"The loss couples the examples: {flow.describe(node)} {what}. No rescaling gives the full batch's loss."
@@ -168,10 +169,14 @@ def stale_start(run: Run, window: Window) -> Cause | None:
 
 def rounding(window: Window) -> Cause | None:
     last = window.passes[-1]
-    halves = [lined_up([g.after, g.unrounded]) for g in last.leaves if g.leaf in window.leaves and g.unrounded]
-    pairs = [pair for pair in halves if pair]
-    got, exact = vector([after for after, _ in pairs]), vector([total for _, total in pairs])
-    if not pairs or (error := agreement(got, exact, sampled=False).relative_error) < 2 * TOLERANCE:
+    halves = [gradient for gradient in last.leaves if gradient.leaf in window.leaves and gradient.unrounded]
+    pairs = [pair for gradient in halves if (pair := lined_up([gradient.after, gradient.unrounded]))]
+    if not pairs:
+        return None
+    got = vector([after for after, _ in pairs])
+    exact = vector([total for _, total in pairs])
+    error = agreement(got, exact, sampled=False).relative_error
+    if error < 2 * TOLERANCE:
         return None
     message = (
         f"Adding {window.size:,} gradients into a {pairs[0][0].dtype} .grad lost {error:.0%} of their sum to rounding."

@@ -15,6 +15,8 @@ UNCOUNTED = "The loss is not a mean or a sum whose items could be counted."
 
 
 class Row(NamedTuple):
+    """One micro-batch of a column, or several alike that a long run left out."""
+
     term: Term
     times: int
 
@@ -30,6 +32,11 @@ class Column:
     counts: list[float]
     averaged: bool = False
     unit: float | None = None  # An item's weight in the plain mean or sum. None if it is not known which that is.
+
+    def take_as_mean(self, counts: list[float]) -> None:
+        self.counts = counts
+        self.averaged = True
+        self.unit = 1 / self.count
 
     @property
     def name(self) -> str:
@@ -84,34 +91,38 @@ class Loss:
 def loss_of(run: Run, window: Window, sizes: set[int]) -> Loss:
     """`sizes` are those of the loop's windows."""
     flows = [run.flow(event) for event in window.passes]
-    rows = [(event.terms, 1) for event in window.passes] + [(r.terms, r.times) for r in window.left_out]
+    batches = [(event.terms, 1) for event in window.passes] + [(r.terms, r.times) for r in window.left_out]
     parts = [summands(flow) for flow in flows]
-    if len({len(terms) for terms, _ in rows}) > 1 or not rows[0][0]:
+    if len({len(terms) for terms, _ in batches}) > 1 or not flows[0].event.terms:
         return Loss(window.size, doubt=UNCOUNTED)
     if len({len(found) for found in parts}) > 1:
         return Loss(window.size, doubt="Its passes do not all add up the same terms.")
     by_node = {across[0].node: list(across) for across in zip(*parts)}
-    terms = {term.node: index for index, term in enumerate(flows[0].event.terms) if term.weight}
+    positions = {term.node: position for position, term in enumerate(flows[0].event.terms) if term.weight}
     penalties = {node for node, across in by_node.items() if is_penalty(across)}
-    if penalties >= terms.keys():  # Nothing tells its data from its parameters.
-        penalties -= terms.keys()
+    if penalties >= positions.keys():  # Nothing tells its data from its parameters.
+        penalties -= positions.keys()
     loss = Loss(window.size, penalties=[by_node[node] for node in sorted(penalties)])
-    if by_node.keys() - penalties - terms.keys():
+    if by_node.keys() - penalties - positions.keys():
         loss.doubt = UNCOUNTED
-    smoothed = _smoothed(flows[0], sorted(terms))
-    for node in sorted(terms.keys() - penalties - {other for other, _ in smoothed.values()}):
-        across = [Row(found[terms[node]], times) for found, times in rows]
+
+    def rows_of(node: int) -> list[Row]:
+        return [Row(terms[positions[node]], times) for terms, times in batches]
+
+    smoothed = _smoothed(flows[0], sorted(positions))
+    for node in sorted(positions.keys() - penalties - {other for other, _ in smoothed.values()}):
+        rows = rows_of(node)
         if node in smoothed:
             other, classes = smoothed[node]
-            shares = [classes * found[terms[other]].weight for found, _ in rows]
-            across = [Row(replace(t, weight=t.weight + share), times) for (t, times), share in zip(across, shares)]
-        sign = across[0].term.weight
-        hidden = any(hides_its_items(flow, flow.event.terms[terms[node]].node) for flow in flows)
-        if hidden or not all(r.term.weight * sign > 0 and r.term.items > 0 for r in across):
+            rows = [_with_smoothing(row, second, classes) for row, second in zip(rows, rows_of(other))]
+        sign = rows[0].term.weight
+        hidden = any(hides_its_items(flow, flow.event.terms[positions[node]].node) for flow in flows)
+        if hidden or not all(row.term.weight * sign > 0 and row.term.items > 0 for row in rows):
             loss.doubt = UNCOUNTED
             continue
-        weights = [abs(row.term.weight) * window.factor for row in across]
-        column = Column(flows[0], across, by_node.get(node, []), weights, [row.term.items for row in across])
+        weights = [abs(row.term.weight) * window.factor for row in rows]
+        counts = [row.term.items for row in rows]
+        column = Column(flows[0], rows, by_node.get(node, []), weights, counts)
         _count(column, window, sizes)
         loss.columns.append(column)
     if not loss.columns:
@@ -136,6 +147,11 @@ def _smoothed(flow: Flow, terms: list[int]) -> dict[int, tuple[int, int]]:
     return found
 
 
+def _with_smoothing(row: Row, second: Row, classes: int) -> Row:
+    weight = row.term.weight + classes * second.term.weight
+    return Row(replace(row.term, weight=weight), row.times)
+
+
 def _log_softmax_behind(flow: Flow, node: int) -> int | None:
     while flow.ops[node] != "log_softmax":
         if len(children := flow.children(node)) != 1:
@@ -149,7 +165,7 @@ def _count(column: Column, window: Window, sizes: set[int]) -> None:
     items = list(column.counts)
     rows: list[float] = [row.term.rows for row in column.rows]
     if column.rows[0].term.mean:
-        column.averaged, column.unit = True, 1 / column.count
+        column.take_as_mean(items)
         total = column.total
         if close(column.spread, 1) and not close(total, window.size) and not close(total, 1):
             all_rows = sum(row.term.rows * row.times for row in column.rows)
@@ -163,12 +179,11 @@ def _count(column: Column, window: Window, sizes: set[int]) -> None:
     for counts in (items, rows):
         column.counts = counts
         if _averaged_by_hand(column, window, sizes):
-            column.averaged, column.unit = True, 1 / column.count
+            column.take_as_mean(counts)
             return
     column.counts = items
     if masked := _masked_counts(column, window):
-        column.counts = masked
-        column.averaged, column.unit = True, 1 / column.count
+        column.take_as_mean(masked)
 
 
 def _averaged_by_hand(column: Column, window: Window, sizes: set[int]) -> bool:

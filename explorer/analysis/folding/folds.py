@@ -15,9 +15,9 @@ from explorer.analysis.folding.nesting import by_module
 from explorer.analysis.folding.repeats import find_repeats
 from explorer.trace.model import ABSENT, NOWHERE, Graph, Node
 
-MOST_PARTS = 24
-MOST_SINKS = 5
-COMFORTABLE = 12
+MOST_PARTS = 24  # In one group.
+MOST_SINKS = 5  # More than these share a box.
+COMFORTABLE = 12  # Up to this many parts read well as they are.
 
 Users = dict[int, list[int]]  # The operations that use each sink: a leaf, a constant or a severed end.
 
@@ -90,7 +90,9 @@ class _Folder:
         modules = [part for part in rounds[-1] if isinstance(part, Group)]
         only_modules = len(modules) == len(rounds[-1])
         # Layers are different modules in each round. Steps call the same ones again.
-        layers = only_modules and getattr(rounds[-2][0], "title", "") != modules[0].title
+        before = rounds[-2][0]
+        same_module = only_modules and isinstance(before, Group) and before.title == modules[0].title
+        layers = only_modules and not same_module
         name = " + ".join(module.detail for module in modules) if layers and len(modules) <= 3 else "step"
         detail = modules[0].detail if modules and not layers else ""
         items: list[Part] = []

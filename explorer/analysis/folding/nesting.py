@@ -16,15 +16,17 @@ LONGEST_STAGE = 4  # Parts, for each layer.
 
 def by_module(flow: Flow, operations: list[int]) -> Group:
     root = _calls(flow.graph, operations)
-    while bulk := next(
-        (part for part in root.inner if part.inner and len(part.nodes()) > BULK * len(operations)), None
-    ):
+    while bulk := _bulk_of(root, len(operations)):
         at = root.parts.index(bulk)
         root.parts[at : at + 1] = bulk.parts
     for group in root.groups():
         if group.inner:
             _tuck_reshapes(flow, group)
     return root
+
+
+def _bulk_of(root: Group, size: int) -> Group | None:
+    return next((part for part in root.inner if part.inner and len(part.nodes()) > BULK * size), None)
 
 
 def _calls(graph: Graph, operations: list[int]) -> Group:
