@@ -110,7 +110,8 @@ class Holdings:
     def _checkpoint_savings(self) -> dict[str, int]:
         """A checkpoint drops what only the module's own nodes hold, and holds on to the module's inputs instead.
 
-        It is not known where those inputs were not seen, or where the pass did not show what else holds a storage.
+        It is not known where those inputs or some of what it saved were not seen, or where the pass did not show what
+        else holds a storage.
         """
         if self.memory.retained or self.flow.event.failure:
             return {}
@@ -122,7 +123,8 @@ class Holdings:
             for name in frozenset.intersection(*map(self._modules_around, storage.holders)):
                 if name in given and index not in given[name]:
                     savings[name] += storage.size
-        return savings
+        unread = {name for node in self.memory.unread for name in self._modules_around(node)}
+        return {name: size for name, size in savings.items() if name not in unread}
 
     def _modules_around(self, node: int) -> frozenset[str]:
         return self._names_by_scope[self.flow.nodes[node].scope]

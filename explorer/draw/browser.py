@@ -23,7 +23,7 @@ _WINDOW: Any = {"width": 1200, "height": 860}
 _STILL_SHARPNESS = 2.5
 _PATIENCE = 300_000  # Milliseconds. A large page is slow on a busy machine.
 _NO_CONTROLS = """
-.ax :is(.search, .check, .zoom, .transport, .download, .panel-tools) { display: none !important; }
+.ax :is(.search, .check, .zoom, .transport, .download, .panel-tools, .lens-picker) { display: none !important; }
 .ax .tabs [aria-pressed=false] { display: none; }
 .ax .charts select { appearance: none; }
 """

@@ -33,8 +33,7 @@ def title(found: Divergence) -> str:
     """Plain "first" is kept for when everything before it was compared in full."""
     assert found.first
     certain = not found.unseen and set(+found.seen) <= {"whole"}
-    noun = "difference that matters" if found.harmless else "difference"
-    return f"First {noun}{'' if certain else ' seen'}, at {found.first.when}"
+    return f"First difference{'' if certain else ' seen'}{' that matters' if found.harmless else ''}, at {found.first.when}"
 
 
 def site_rows(runs: RunPair, parting: Parting) -> list[list[str]]:

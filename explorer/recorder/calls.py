@@ -25,7 +25,7 @@ class Call(Struct, eq=False, gc=False):
     kind: str
     depth: int
     synchronized: bool | None  # Under DistributedDataParallel: whether the coming pass will all-reduce.
-    inputs: Sequence[tuple[weakref.ref[Any], int]] = ()  # The storage of each, and its size.
+    inputs: Sequence[tuple[weakref.ref[Any], int]] | None = ()  # Each one's storage and size. None if not all are seen.
 
 
 class Origin(Struct, eq=False, gc=False):

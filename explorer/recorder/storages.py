@@ -3,6 +3,7 @@
 import operator
 import weakref
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import torch
@@ -15,6 +16,10 @@ from explorer.recorder.walk import LiveNode
 from explorer.trace.model import Memory, ModuleInputs, Storage
 
 _index_of = operator.attrgetter("index")
+_WITHOUT_TENSORS = (type(None), int, float, str, torch.dtype, torch.device)
+_DEEPEST, _LONGEST = 4, 256  # Of the containers that are searched for a module's inputs.
+
+_Slice = tuple[int, tuple[int, ...], tuple[int, ...], int]  # Offset, shape, strides, and the bytes of one item.
 
 
 class _Held(Struct, eq=False, gc=False):
@@ -23,16 +28,26 @@ class _Held(Struct, eq=False, gc=False):
     device: str
     cast: bool
     holders: list[LiveNode]
-    slices: dict[tuple[int, int], int] | None  # The size of each, while nothing but slices of a constant were saved.
+    slices: set[_Slice] | None  # While nothing but slices of a constant were saved.
     pinned: bool = False  # A reentrant checkpoint's input, which the recorder itself holds until the pass is filed.
 
 
-def watched(tensors: list[torch.Tensor]) -> list[tuple[weakref.ref[torch.UntypedStorage], int]]:
-    """Their storages and sizes, without keeping them alive."""
+def watched(arguments: Collection[Any], depth: int = 0) -> list[tuple[weakref.ref[torch.UntypedStorage], int]] | None:
+    """The storages in them and their sizes, without keeping them alive. None if there may be others."""
+    if depth > _DEEPEST or len(arguments) > _LONGEST:
+        return None
     held = []
-    for tensor in tensors:
-        if (storage := internals.storage_of(tensor)) is not None:
-            held.append((weakref.ref(storage), storage.nbytes()))
+    for argument in arguments:
+        if isinstance(argument, torch.Tensor):
+            if (storage := internals.storage_of(argument)) is not None:
+                held.append((weakref.ref(storage), storage.nbytes()))
+        elif isinstance(argument, tuple | list | dict):
+            inside = watched(dict.values(argument) if isinstance(argument, dict) else argument, depth + 1)
+            if inside is None:
+                return None
+            held += inside
+        elif not (isinstance(argument, _WITHOUT_TENSORS) or callable(argument)):
+            return None
     return held
 
 
@@ -46,7 +61,7 @@ class Inventory:
         self._parameters.discard(0)
         self._calls = calls
         # Weak references to one storage are one object, so their ids tell storages apart even once those are gone.
-        self._gone = {id(ref) for call in self._calls for ref, _ in call.inputs if ref() is None}
+        self._gone = {id(ref) for call in self._calls for ref, _ in call.inputs or () if ref() is None}
 
     def add(self, live: LiveNode, tensor: torch.Tensor) -> int:
         """Returns its storage's address."""
@@ -63,7 +78,7 @@ class Inventory:
         if base is None or base.requires_grad or tensor.is_nested:
             held.slices = None
         elif held.slices is not None:
-            held.slices[int(tensor.storage_offset()), tensor.numel()] = tensor.nbytes
+            held.slices.add((int(tensor.storage_offset()), tensor.shape, tensor.stride(), tensor.itemsize))
         return address
 
     def _first_sight(self, live: LiveNode, tensor: torch.Tensor, base: Any, address: int) -> _Held | None:
@@ -78,7 +93,7 @@ class Inventory:
         storage = tensor.untyped_storage()
         device = "cpu" if tensor.is_cpu else str(tensor.device)
         cast = whole.itemsize == 2 and _is_cast_leaf(whole)
-        held = self._held[address] = _Held(weakref.ref(storage), storage.nbytes(), device, cast, [live], {})
+        held = self._held[address] = _Held(weakref.ref(storage), storage.nbytes(), device, cast, [live], set())
         return held
 
     def add_unlisted(self, live: LiveNode, lists_any: bool) -> None:
@@ -107,9 +122,12 @@ class Inventory:
     def _module_inputs(self) -> tuple[ModuleInputs, ...]:
         ids = {id(held.reference): index for index, held in enumerate(self._held.values())}
         given: dict[str, dict[int, int]] = defaultdict(dict)
+        unseen = {call.module.name or call.kind for call in self._calls if call.inputs is None}
         for call in self._calls:
-            for reference, size in call.inputs:
-                given[call.module.name or call.kind][id(reference)] = size
+            name = call.module.name or call.kind
+            if call.inputs and name not in unseen:
+                for reference, size in call.inputs:
+                    given[name][id(reference)] = size
         inputs = []
         for name, sizes in given.items():
             saved = tuple([ids[key] for key in sizes if key in ids])
@@ -120,8 +138,31 @@ class Inventory:
 def _storage(held: _Held, retained: bool) -> Storage:
     outlived = retained if held.pinned else held.reference() is not None
     # A batch that is a slice of the whole data set is not what keeps that in memory.
-    size = min(held.size, sum(held.slices.values())) if outlived and held.slices else held.size
+    size = _covered(held.slices) if outlived and held.slices else held.size
     return Storage(size, tuple(map(_index_of, held.holders)), outlived, held.device, held.cast)
+
+
+def _covered(slices: Iterable[_Slice]) -> int:
+    """Their bytes. Slices that overlap, as inputs and shifted targets do, hold no more than they span."""
+    stretches: list[tuple[int, int, int]] = []
+    for start, end, size in sorted(map(_extent, slices)):
+        if stretches and start < stretches[-1][1]:
+            start, end_before, size_before = stretches.pop()
+            end, size = max(end, end_before), size + size_before
+        stretches.append((start, end, size))
+    return sum([min(end - start, size) for start, end, size in stretches])
+
+
+def _extent(part: _Slice) -> tuple[int, int, int]:
+    """Its first byte, the one after its last, and how many of them it uses."""
+    offset, shape, strides, itemsize = part
+    last, items = offset, 1
+    for length, stride in zip(shape, strides):
+        if not length:
+            return 0, 0, 0
+        last += (length - 1) * stride
+        items *= length if stride else 1
+    return offset * itemsize, (last + 1) * itemsize, items * itemsize
 
 
 def _is_cast_leaf(tensor: torch.Tensor) -> bool:

@@ -178,6 +178,33 @@ def test_a_harmless_difference_does_not_hide_a_later_one():
     assert data["first_difference"]["when"] == "pass 3, forward"
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "when", "line"),
+    [
+        ("g = g + h", "g = g + h * (1 + (step == 2))", "pass 3, forward", 9),
+        ("opt.step()", "step == 2 and nn.utils.clip_grad_norm_(one.parameters(), 1e-5); opt.step()", "step 3", 13),
+    ],
+)
+def test_a_harmless_difference_is_not_blamed_for_a_later_one(old, new, when, line):
+    body = NET.replace("torch.tanh(h)", "h.masked_fill(torch.eye(6, 4).bool(), -1e9).softmax(1)")
+    _, data = told(recorded(body), recorded(body.replace("-1e9", "-torch.inf").replace(old, new)))
+    assert where(data["harmless_difference"]) == ("value", "pass 1, forward", 7, 7)
+    assert (data["first_difference"]["when"], data["first_difference"]["b"]["line"]) == (when, line)
+
+
+def test_a_harmless_difference_can_come_to_matter():
+    body = NET.replace(
+        "    opt.zero_grad()", "    extra = h.sin().sum()\n    loss = loss + step * extra\n    opt.zero_grad()"
+    )
+    _, data = edited("h.sin()", "h.cos()", body)
+    assert where(data["first_difference"]) == ("value", "pass 2, forward", 11, 11)
+
+
+def test_a_reduction_goes_by_its_name():
+    body = "nn.functional.mse_loss(nn.Linear(2, 1)(torch.ones(3, 2)), torch.ones(3, 1), reduction='mean').backward()"
+    assert "Its reduction is mean in A, and sum in B." in edited("'mean'", "'sum'", body)[0]
+
+
 def test_drift_within_the_tolerance_is_traced_to_its_start():
     body = NET.replace("g = g + h", "g = (g + h).sub(torch.tensor(0.0)).mul(300).sin()")
     _, data = edited("torch.tanh(h)", "torch.tanh(h) + 1e-5", body)

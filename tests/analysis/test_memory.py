@@ -33,6 +33,19 @@ layer = lambda: nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, norm_fir
 model = nn.Sequential(nn.Embedding(10, 16), layer(), layer())
 x = torch.randint(10, (4, 6))
 """,
+    "inputs in a dict": """
+class Gate(nn.Module):
+    def forward(self, h, extra):
+        return h.sin() * extra["gates"][0].cos()
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.gate = nn.Linear(16, 16), Gate()
+    def forward(self, x):
+        return self.gate(self.first(x), {"gates": [self.first(x).neg()], "name": "a"})
+model = Net()
+x = torch.randn(8, 16)
+""",
     "one module called again": """
 class Loop(nn.Module):
     def __init__(self):
@@ -137,6 +150,10 @@ def test_it_falls_as_the_storages_really_go():
         ("model(x).exp().sum().backward(retain_graph=True)", 400, 400, "keeps its graph"),
         ("model(torch.rand(5, 10)).exp().sum().backward()", 400, 0, ""),
         ("data = torch.rand(1000, 10); model(data[:5]).sum().backward()", 200, 200, ""),
+        ("data = torch.rand(1000, 10); (model(data[:5]) * data[1:6]).sum().backward()", 240, 240, ""),
+        ("data = torch.rand(1000, 10); (model(data[:5]) * data[9].expand(5, 10)).sum().backward()", 240, 240, ""),
+        ("data = torch.rand(5, 1000); model(data[:, :10]).sum().backward()", 200, 200, ""),
+        ("model(x[5:]).exp().sum().backward()", 0, 0, ""),
         ("model(torch.rand(1000, 10)[:5]).sum().backward()", 40_000, 0, ""),
         ("model(x).exp()[0].sin().sum().backward()", 400, 200, ""),
         ("(model(x) @ model.weight.detach()).sum().backward()", 200, 200, ""),
@@ -190,14 +207,20 @@ def test_a_kept_graph_gets_no_estimate():
     assert {module.checkpoint_frees for module in holdings.by_module()} == {None}
 
 
-def test_a_module_whose_inputs_were_not_seen_gets_no_estimate():
-    holdings = holdings_of("""
-        class Keyed(nn.Module):
-            def forward(self, batch):
-                return batch["x"].sin()
-        Keyed()({"x": torch.rand(9, requires_grad=True).neg()}).sum().backward()
+@pytest.mark.parametrize(
+    ("result", "extra"),
+    [("h.sin() * extra.x.cos()", "types.SimpleNamespace(x=x.neg())"), ("h.sin()[0].exp_() * extra", "x[0]")],
+)
+def test_a_module_that_was_not_seen_whole_gets_no_estimate(result, extra):
+    holdings = holdings_of(f"""
+        import types
+        class Block(nn.Module):
+            def forward(self, h, extra):
+                return {result}
+        x = torch.rand(9, requires_grad=True)
+        Block()(x.neg(), {extra}).sum().backward()
     """)
-    assert [(module.size, module.checkpoint_frees) for module in holdings.by_module()] == [(36, None)]
+    assert [module.checkpoint_frees for module in holdings.by_module()] == [None]
 
 
 def test_the_strategies_tab_shows_a_summed_loss_holding_every_step():

@@ -56,8 +56,7 @@ def compare(first: Trace, second: Trace, tolerance: float = 1e-4) -> Comparison:
     pairs, unpaired = pair_leaves(first, second, ids_a, ids_b)
     problems += [f"Only one run has {words.listing(unpaired)}."] if unpaired else []
     problems += [] if pairs else ["There are no gradients to compare."]
-    problems += [f"{trace.title} failed with {trace.error.type}." for trace in (first, second) if trace.error]
-    problems += [f"{trace.title} was cut short." for trace in (first, second) if trace.ending == "open"]
+    problems += _bad_endings(first, second)
     starts = {a: row_of(None, "", first.leaves[a].value, second.leaves[b].value, tolerance) for a, b in pairs}
     moved = [leaf for leaf, row in starts.items() if row.compared and not row.match]
     if moved:
@@ -83,6 +82,15 @@ def compare(first: Trace, second: Trace, tolerance: float = 1e-4) -> Comparison:
     if unknown := [leaf for leaf, row in starts.items() if not row.compared]:
         missed.append(f"the starting values of {words.leaves(first, unknown)}, which could not be measured")
     return Comparison(rows, not moved, problems, remarks, missed, RunPair(first, second), tolerance)
+
+
+def _bad_endings(first: Trace, second: Trace) -> Iterator[str]:
+    for letter, trace in zip("AB", (first, second)):
+        name = f"{trace.title} ({letter})" if first.title == second.title else trace.title
+        if trace.error:
+            yield f"{name} failed with {trace.error.type}."
+        if trace.ending == "open":
+            yield f"{name} was cut short."
 
 
 def _unequal_norms(first: Trace, second: Trace, tolerance: float) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from explorer.analysis import words
 from explorer.analysis.comparing.gradient_rows import Row
+from explorer.analysis.comparing.harmless import difference_to_blame
 from explorer.analysis.comparing.pairing import Round, RunPair
 from explorer.analysis.comparing.parting import Search, Tally
 from explorer.analysis.comparing.pass_pair import PassPair
@@ -53,6 +54,7 @@ class _Walk:
         for row in rows:
             self._rows[row.step or 1].append(row)
         self._split = ""
+        self._harmless_passes: PassPair | None = None  # The latest that differed, and left the gradients alike.
         self._searched: set[int] = set()  # A's passes that are accounted for.
         self.seen: Tally = Counter()
         self.harmless: Parting | None = None
@@ -70,7 +72,7 @@ class _Walk:
     def _in_round(self, number: int, a: Round, b: Round) -> Parting | None:
         rows = self._rows[number]
         agree = bool(rows) and all(row.match for row in rows) and self._reaches_all(rows, a, b)
-        if found := self._in_passes(number, a, b):
+        if found := self._in_passes(number, a, b, agree):
             if found.kind == "passes" and bool(a.steps) != bool(b.steps) and self._same_pass_count:
                 return found  # The same passes, and a step is missing between them.
             if agree:
@@ -95,13 +97,13 @@ class _Walk:
         raised = any(event.failure for one in (a, b) for event in one.passes)
         return not raised and {self._runs.leaves.get(leaf) for leaf in fed[0]} == fed[1]
 
-    def _in_passes(self, number: int, a: Round, b: Round) -> Parting | None:
+    def _in_passes(self, number: int, a: Round, b: Round, agree: bool) -> Parting | None:
         pairs = self._runs.passes_of(a, b)
         split = self._runs.is_split_differently(a, b)
         found = None
         for pair in pairs:
             self.visited.append(pair)
-            found = Search(pair, self._tolerance, self.seen).first()
+            found = self._in_pass(pair, agree)
             if found:
                 break
         self._searched.update(event.number for event in (a.passes if split else (p.a.event for p in pairs)))
@@ -112,6 +114,14 @@ class _Walk:
         if found:  # Passes over different shares of the data are bound to differ.
             self._split = f"A takes {a.size} where B takes {b.size}, so their nodes cannot be set side by side."
         return extra_passes(number, a, b)
+
+    def _in_pass(self, pair: PassPair, agree: bool) -> Parting | None:
+        if self._harmless_passes and not agree:
+            return difference_to_blame(pair, self._harmless_passes, self._tolerance, self.seen)
+        found = next(Search(pair, self._tolerance, self.seen).each(), None)
+        if found and agree:
+            self._harmless_passes = pair
+        return found
 
     def _may_be_rounding(self, number: int, a: Round, b: Round) -> bool:
         """An optimizer such as Adam blows rounding up, in a gradient that should be 0."""

@@ -1,5 +1,6 @@
-"""The first node at which the same pass of two runs parts: through the forward, and then through the backward."""
+"""The nodes at which the same pass of two runs parts: through the forward, and then through the backward."""
 
+import itertools
 import math
 import struct
 from collections import Counter
@@ -13,6 +14,7 @@ from explorer.analysis.flow import Flow
 from explorer.trace.model import ABSENT, Summary
 
 Tally = Counter[Basis]
+_REDUCTIONS: dict[object, str] = {0: "none", 1: "mean", 2: "sum"}  # By PyTorch's codes.
 
 
 class Search:
@@ -23,9 +25,9 @@ class Search:
         self._tolerance = tolerance
         self._seen = seen
 
-    def first(self) -> Parting | None:
-        stages = (self._forward(), self._backward(), self._raised(), self._accumulated())
-        return next((parting for stage in stages for parting in stage), None)
+    def each(self) -> Iterator[Parting]:
+        """In running order."""
+        return itertools.chain(self._forward(), self._backward(), self._raised(), self._accumulated())
 
     def weights(self) -> Parting | None:
         """The one thing that passes over different data still share."""
@@ -88,11 +90,12 @@ class Search:
                 continue
             a, b = node_site(self._a, own), node_site(self._b, theirs)
             paired = own in self._pair.partners, theirs in self._pair.partners_of_b
+            takes_a, takes_b = (f"{'computes' if site.leaf == ABSENT else 'uses'} {site.name}" for site in (a, b))
             user = "The loss is" if node == ABSENT else f"{both_names(*self._sites(node))} is given"
             what = {
-                (False, False): f"A computes {a.name} where B computes {b.name}",
-                (False, True): f"Only A computes {a.name}, and B goes on with {b.name}",
-                (True, False): f"Only B computes {b.name}, and A goes on with {a.name}",
+                (False, False): f"A {takes_a} where B {takes_b}",
+                (False, True): f"Only A {takes_a}, and B goes on with {b.name}",
+                (True, False): f"Only B {takes_b}, and A goes on with {a.name}",
                 (True, True): f"{user} {a.name} in A, and {b.name} in B",
             }[paired]
             yield self._parting("value", f"{what}: {contrast(*values, apart)}.", a, b, apart)
@@ -112,9 +115,9 @@ class Search:
     def _settings(self, node: int) -> str:
         theirs = dict(self._b.nodes[self._pair.partners[node]].settings)
         return "".join(
-            f" Its {name} is {_setting(value)} in A, and {_setting(theirs[name])} in B."
+            f" Its {name} is {_setting(name, value)} in A, and {_setting(name, theirs[name])} in B."
             for name, value in self._a.nodes[node].settings
-            if name in theirs and _setting(theirs[name]) != _setting(value)
+            if name in theirs and _setting(name, theirs[name]) != _setting(name, value)
         )
 
     def _backward(self) -> Iterator[Parting]:
@@ -197,7 +200,9 @@ def _number(value: float) -> Summary:
     return Summary((), "float64", abs(value), nans, infs, rows=1, columns=1, data=struct.pack("<d", value))
 
 
-def _setting(value: object) -> str:
+def _setting(name: str, value: object) -> str:
+    if name == "reduction":
+        return _REDUCTIONS.get(value, str(value))
     return words.number(value, 7) if isinstance(value, float) else str(value)
 
 

@@ -6,7 +6,6 @@ import torch
 
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward
-from explorer.recorder.operations import tensors_in
 from explorer.recorder.probe import Probe
 from explorer.recorder.probes.writes import Write, Writes
 from explorer.recorder.readings import Reading
@@ -29,8 +28,8 @@ class SavedTensors(Probe):
 
     def module_given(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         call = self._scene.thread.call
-        if call and not call.inputs:
-            call.inputs = watched(tensors_in((*args, *kwargs.values())))
+        if call and call.inputs == ():
+            call.inputs = watched((*args, *kwargs.values()))
 
     def nodes_found(self, backward: Backward, nodes: Found) -> None:
         if backward.nested and self._inventory:
