@@ -1,7 +1,7 @@
 // The inspector for a leaf: the whole chain from the loss, and what became of its gradient.
 import { card, emptyCard, someCards, strikingElement } from "./cards.js";
 import { button, h, prose } from "./dom.js";
-import { equationLine, indexText } from "./equations.js";
+import { equationLine, indexText } from "./notation.js";
 import { sumOf } from "./formulas.js";
 import { mainRoute, pathsTo, sendersOf } from "./paths.js";
 import { normText, number, tensor, valuesOf } from "./tensors.js";

@@ -90,6 +90,11 @@ export class Clock {
     return this.tick > 0 && midway ? this.pass?.firings[this.tick - 1].node : undefined;
   }
 
+  /** The node that is being computed or is firing. */
+  get active() {
+    return this.computing ?? this.firing;
+  }
+
   /** Where a node comes in this pass's firing order. @param {number} node */
   position(node) {
     return this.pass && orderIn(this.pass.firings, node);

@@ -15,6 +15,8 @@ import { treeView } from "./tree.js";
 /** @import { Box, Picture } from "./geometry.js" */
 /** @import { Store } from "./store.js" */
 
+const ZOOM_STEP = 1.25;
+
 export class GraphPanel {
   /** @param {Store} store */
   constructor(store) {
@@ -47,7 +49,7 @@ export class GraphPanel {
     store.watch(() => [store.pass, store.lensPass], () => this.paint());
     store.watch(() => [store.reveals], () => this.reveal());
     store.watch(
-      () => [store.pass, store.lensPass, store.computed, store.fired, store.computing, store.firing, store.selected],
+      () => [store.pass, store.lensPass, store.computed, store.fired, store.active, store.selected],
       () => this.light(),
     );
     // Last, because the search box also lights the boxes, and they must be those of the new graph by then.
@@ -57,20 +59,7 @@ export class GraphPanel {
   build() {
     const { store, camera } = this;
     const tree = treeView(store);
-    const stage = h(
-      "div.stage",
-      {},
-      this.frame,
-      tree.element,
-      h(
-        "div.zoom",
-        {},
-        button("Zoom in", () => camera.zoom(1.25), icon("M3 8h10M8 3v10")),
-        button("Zoom out", () => camera.zoom(0.8), icon("M3 8h10")),
-        this.closeAll,
-        button("Fit", () => camera.fit(), icon("M2 6V2h4M10 2h4v4M14 10v4h-4M6 14H2v-4")),
-      ),
-    );
+    const stage = h("div.stage", {}, this.frame, tree.element, this.zoomButtons());
     const forms = ["Graph", "Tree"].map((form) => button(form, () => store.set({ form: form.toLowerCase() })));
     store.watch(() => [store.form], () => {
       const form = store.form === "tree" ? "Tree" : "Graph";
@@ -94,6 +83,18 @@ export class GraphPanel {
       downloadMenu(store, "graph", () => graphDrawings(this.frame, camera.bounds, this.caption, this.legend)),
     );
     return h("section.panel.graph", { "aria-label": "Graph" }, bar, this.caption, stage, this.legend);
+  }
+
+  zoomButtons() {
+    const { camera } = this;
+    return h(
+      "div.zoom",
+      {},
+      button("Zoom in", () => camera.zoom(ZOOM_STEP), icon("M3 8h10M8 3v10")),
+      button("Zoom out", () => camera.zoom(1 / ZOOM_STEP), icon("M3 8h10")),
+      this.closeAll,
+      button("Fit", () => camera.fit(), icon("M2 6V2h4M10 2h4v4M14 10v4h-4M6 14H2v-4")),
+    );
   }
 
   get open() {
@@ -137,8 +138,8 @@ export class GraphPanel {
   }
 
   light() {
-    const running = this.store.firing ?? this.store.computing;
-    const lit = running === undefined ? undefined : this.boxShowing(running);
+    const { active } = this.store;
+    const lit = active === undefined ? undefined : this.boxShowing(active);
     for (const view of this.boxes) view.light(view.box === lit, this.hits);
     const largest = this.boxes.reduce((most, { tint }) => Math.max(most, combined(this.store, tint.amounts)), 0);
     for (const { tint } of this.boxes) tint.light(largest);
@@ -223,8 +224,8 @@ export class GraphPanel {
       ArrowUp: () => walk(-1),
       Enter: () => selected !== null && selected < 0 && this.toggle(selected),
       Escape: () => this.store.select(null),
-      "+": () => this.camera.zoom(1.25),
-      "-": () => this.camera.zoom(0.8),
+      "+": () => this.camera.zoom(ZOOM_STEP),
+      "-": () => this.camera.zoom(1 / ZOOM_STEP),
       0: () => this.camera.fit(),
     };
     if (!(event.key in actions) || event.ctrlKey || event.metaKey) return;

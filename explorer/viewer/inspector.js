@@ -24,7 +24,7 @@ export function inspectorPanel(store) {
   const details = h("div.details", { tabindex: 0 });
   /** It lasts from pass to pass, while the same node is on show. @type {?{key: string, pick: Pick}} */
   let last = null;
-  const shownPart = () => store.selected ?? store.firing ?? store.computing ?? store.nodeOfLeaf(store.leaf);
+  const shownPart = () => store.selected ?? store.active ?? store.nodeOfLeaf(store.leaf);
 
   const draw = () => {
     const part = shownPart();
@@ -35,7 +35,7 @@ export function inspectorPanel(store) {
       details.querySelector(".picking")?.focus({ preventScroll: true });
     };
     const { name, about, body } = inspect(store, part, { pick: last?.key === key ? last.pick : null, choose });
-    const idle = store.selected === null && (store.firing ?? store.computing) === undefined && !store.playing;
+    const idle = store.selected === null && store.active === undefined && !store.playing;
     show(title, [h("h2.code", {}, name), h("span.muted", {}, idle ? "Click any node to inspect it" : about)]);
     show(details, [...lensLines(store, part), ...body]);
   };

@@ -43,23 +43,37 @@ export function momentOf(viewer) {
 
 /** Returns the keys whose words were bad. @param {Linked} viewer @param {Moment} moment */
 export function restore(viewer, moment) {
+  const hasTime = TIME.test(moment.at ?? "");
+  reset(viewer, moment);
+  if (!hasTime) showWhatMatters(viewer.store, Boolean(moment.node));
+  return MOMENT_KEYS.filter((key) => moment[key] && !LINK_KEYS[key].apply(viewer, moment[key]));
+}
+
+/** To the defaults, some of which depend on the link's time and lens. @param {Linked} viewer @param {Moment} moment */
+function reset(viewer, moment) {
   const { store } = viewer;
   const { page } = store;
   const time = timeOf(store, moment.at ?? "");
   const lensKey = hasLens(page, moment.lens ?? "") ? moment.lens : openingLens(page);
-  const lensHasTab = page.lenses.find(({ key }) => key === lensKey)?.tab;
-  const tab = lensHasTab ? LENS_TAB : time ? "gradient" : page.openingTab;
+  const plainTab = time ? "gradient" : page.openingTab;
+  const tab = page.lenses.find(({ key }) => key === lensKey)?.tab ? LENS_TAB : plainTab;
   const nothingChosen = { selected: null, finding: null, inspecting: false, leaf: store.firstLeaf };
   store.go(time?.stop ?? page.openingStop, time?.tick, { ...nothingChosen, playing: false, tab, lensKey });
   if (!time && store.lens?.beforeBackward) store.rest();
-  for (const { apply, usual } of Object.values(LINK_KEYS)) if (usual) apply(viewer, usual);
+  for (const { apply, usual } of Object.values(LINK_KEYS)) {
+    if (usual) apply(viewer, usual);
+  }
   if (openWord(viewer)) viewer.graph.closeGroups();
-  const parting = page.otherRun?.openingNode ?? -1;
-  const urgent = page.findings.find((finding) => finding.urgent);
-  if (urgent && !time && !moment.node && !store.lens) store.chooseFinding(urgent);
-  else if (parting >= 0 && !time && !moment.node) store.set({ selected: parting, reveals: store.reveals + 1 });
-  else if (page.error && !time) store.showPlace(page.error.place);
-  return MOMENT_KEYS.filter((key) => moment[key] && !LINK_KEYS[key].apply(viewer, moment[key]));
+}
+
+/** The first fault, where two runs part, or the line that raised. @param {Store} store @param {boolean} hasNode */
+function showWhatMatters(store, hasNode) {
+  const { otherRun, findings, error } = store.page;
+  const parting = otherRun?.openingNode ?? -1;
+  const urgent = findings.find((finding) => finding.urgent);
+  if (urgent && !hasNode && !store.lens) store.chooseFinding(urgent);
+  else if (parting >= 0 && !hasNode) store.set({ selected: parting, reveals: store.reveals + 1 });
+  else if (error) store.showPlace(error.place);
 }
 
 /** @param {string} key @param {string} word A bad one. */

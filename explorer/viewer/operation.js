@@ -2,7 +2,7 @@
 import { card, emptyCard, someCards, strikingElement } from "./cards.js";
 import { backwardCheck } from "./checks.js";
 import { h, prose } from "./dom.js";
-import { elementTexts, equationLine, formulaText, indexText, namedText, wordsText } from "./equations.js";
+import { elementTexts, equationLine, formulaText, indexText, namedText, wordsText } from "./notation.js";
 import { sendersOf } from "./paths.js";
 import { number, valuesOf } from "./tensors.js";
 import { graphRules, workedNode } from "./worked.js";

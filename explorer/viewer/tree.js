@@ -15,18 +15,17 @@ export function treeView(store) {
 
   const light = () => {
     if (!visible) return;
-    const running = store.computing ?? store.firing;
     const ended = store.computing === undefined && store.fired === store.pass?.firings.length;
     for (const row of element.querySelectorAll(".row")) {
       const node = Number(row.dataset.node);
       row.classList.toggle("selected", node === store.selected);
-      row.classList.toggle("lit", node === running);
+      row.classList.toggle("lit", node === store.active);
       row.querySelector(".tree-value")?.toggleAttribute("hidden", !store.hasComputed(node));
       row.querySelector(".tree-gradient")?.toggleAttribute("hidden", !(ended || store.hasFired(node)));
     }
   };
   const scroll = () => {
-    const row = visible && element.querySelector(`[data-node="${store.computing ?? store.firing ?? store.selected}"]`);
+    const row = visible && element.querySelector(`[data-node="${store.active ?? store.selected}"]`);
     if (!row) return;
     scrollWithin(element, row);
     scrollAcross(element, row.querySelector("b"));
@@ -44,8 +43,8 @@ export function treeView(store) {
   };
 
   store.watch(() => [store.pass], draw);
-  store.watch(() => [store.selected, store.computing, store.firing, store.computed, store.fired], light);
-  store.watch(() => [store.selected, store.computing, store.firing], scroll);
+  store.watch(() => [store.selected, store.active, store.computed, store.fired], light);
+  store.watch(() => [store.selected, store.active], scroll);
   return { element, show: setVisible };
 }
 
