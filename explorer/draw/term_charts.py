@@ -7,6 +7,7 @@ from typing import Any
 from explorer.analysis.loss_terms import Measured, SummedLoss
 from explorer.draw import charts, run_chart, term_words
 from explorer.draw.run_chart import Line, Point
+from explorer.draw.text import cut
 
 MOST_LABELLED = 7  # Bars that have room for a name each.
 LONGEST_NAME = 24
@@ -83,7 +84,7 @@ def _colour(term: int) -> str:
 
 
 def _label(name: str) -> str:
-    return _escaped(name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 1]}…")
+    return _escaped(cut(name, LONGEST_NAME))
 
 
 def _escaped(text: str) -> str:

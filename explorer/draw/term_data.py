@@ -13,6 +13,7 @@ from explorer.draw.picture import size_range
 from explorer.draw.schema import rows
 from explorer.draw.stop_data import PassStop, Stop
 from explorer.draw.tab_data import Jump, Section, Tab
+from explorer.draw.text import cut
 from explorer.trace.model import ABSENT, Firing, loss_kind
 
 TERMS_TAB = "loss-terms"
@@ -100,7 +101,7 @@ class TermViews:
         return [
             Lens(
                 key=self._keys[name],
-                title=f"Term: {name if len(name) <= LONGEST_TITLE else name[: LONGEST_TITLE - 1] + '…'}",
+                title=f"Term: {cut(name, LONGEST_TITLE)}",
                 passes=measured,
                 absent=f"`{name}` was not measured alone in this pass, so this is the whole gradient.",
                 tab="Shares",

@@ -249,6 +249,11 @@ HAZARDS = {
         ODD,
         "",
     ),
+    "a Function that writes to a view": (
+        custom("log.append('ran'); return grad").replace("return value.clone()", "ctx.mark_dirty(value); return value"),
+        "out = net(x); Odd.apply(out[:2])",
+        "writes to a view",
+    ),
     "a library's backward": (
         "from torch.nn.modules._functions import CrossMapLRN2d",
         "out = CrossMapLRN2d.apply(net(x)[..., None, None], 3, 1e-4, 0.75, 1).flatten(1)",
@@ -284,7 +289,8 @@ def test_the_run_is_bit_identical(case, capsys, tmp_path):
 def test_a_collective_is_not_repeated_and_ddp_is_measured(tmp_path):
     torch.distributed.init_process_group("gloo", f"file://{tmp_path}/group", rank=0, world_size=1)
     try:
-        wrapped = trace_of(training("out = ddp(x)", 2, "ddp = nn.parallel.DistributedDataParallel(net)"), terms=True)
+        ddp = "ddp = nn.parallel.DistributedDataParallel(net, find_unused_parameters=True)"
+        wrapped = trace_of(training("out = ddp(x)", 2, ddp), terms=True)
         reduced = training("out = all_reduce(net(x))", 2, "from torch.distributed.nn import all_reduce")
         reduced = trace_of(reduced, terms=True)
     finally:

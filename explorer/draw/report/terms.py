@@ -13,7 +13,7 @@ MOST_PAIRS = 3
 
 def loss_terms(run: Run, everything: bool) -> list[Line]:
     trace, losses = run.trace, summed_losses(run)
-    if trace.terms_asked and not losses:
+    if trace.terms_asked and trace.passes and not losses:
         return section("Loss terms", ["No loss was seen to be a sum, so there were no terms to measure."])
     shown = losses if everything else losses[:MOST_LOSSES]
     lines: list[Line] = []

@@ -10,7 +10,7 @@ from explorer.recorder.operations import ADDITIONS
 from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
-from explorer.recorder.terms import sums
+from explorer.recorder.terms import obstacles, sums
 from explorer.recorder.terms.figures import Figures, Piece
 from explorer.recorder.terms.names import TermNames
 from explorer.recorder.terms.passes import TermPasses
@@ -46,6 +46,8 @@ class LossTerms(Probe):
             self._added(operation, *nodes[0])
         elif operation.name == "mul" and "GradScaler.scale" in operation.caller.f_code.co_qualname:
             nodes[0][1].metadata[self._scaler_key] = True
+        elif operation.name == "apply" and self._passes:
+            obstacles.note_custom_call(operation)
 
     def _added(self, operation: Operation, result: torch.Tensor, node: internals.Node) -> None:
         origin = self._scene.origin(node) if not result.is_nested and sums.could_be_loss(result.shape) else None

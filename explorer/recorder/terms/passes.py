@@ -69,7 +69,7 @@ class TermPasses:
         if self._obstacle:
             return None
         try:
-            with aside(self._scene), torch.no_grad():
+            with aside(self._scene), internals.unobserved(), torch.no_grad():
                 self._measured = self._run(backward, [_route(edges, above) for edges in terms])
         except replay.NotRepeatable as refusal:
             self._obstacle = str(refusal)

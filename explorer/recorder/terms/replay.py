@@ -17,6 +17,9 @@ from explorer.recorder.backward import Gradients
 from explorer.recorder.functions import backward_of
 from explorer.recorder.walk import LiveNode
 
+# Torch's own Functions that hand their gradients on. They are there for a module's hooks, and for DDP.
+PASSING = ("BackwardHookFunctionBackward", "_DDPSinkBackward")
+
 
 class NotRepeatable(Exception):
     """The message names the obstacle."""
@@ -37,18 +40,21 @@ def in_running_order(root: LiveNode) -> Iterator[LiveNode]:
 def run_node(live: LiveNode, incoming: Gradients, is_users: Callable[[str], bool]) -> Gradients:
     """What it sends along each of its edges."""
     node = live.node
-    if isinstance(node, internals.PythonNode):
+    if not isinstance(node, internals.PythonNode):
+        sent = _as_tuple(node(*incoming))
+    elif live.op in PASSING:
+        other_arguments = (None,) * (len(node.needs_input_grad) - len(incoming))
+        sent = _by_edge(node, other_arguments + incoming)
+    else:
         try:
-            sent = _run_python(node, incoming, is_users)
+            sent = _by_edge(node, _run_python(node, incoming, is_users))
         except Refusal:
             raise NotRepeatable(f"{live.op}, which could not safely be run again") from None
-    else:
-        sent = _as_tuple(node(*incoming))
     return tuple(_fitted(gradient, child, slot) for gradient, (child, slot) in zip(sent, node.next_functions))
 
 
 def _run_python(node: internals.Node, incoming: Gradients, is_users: Callable[[str], bool]) -> Gradients:
-    """Its backward takes zeros for what did not arrive, and answers for each argument, tensor or not."""
+    """Its backward takes zeros for what did not arrive."""
     device = next(gradient.device for gradient in incoming if gradient is not None)
     given = [_zeros(node, slot, device) if each is None else each.clone() for slot, each in enumerate(incoming)]
     # A backward may use up what was saved, even in a kernel that the fence cannot see. So it gets a copy of its ctx.
@@ -60,9 +66,13 @@ def _run_python(node: internals.Node, incoming: Gradients, is_users: Callable[[s
     state = State([function, *(value for value in attributes.values() if not torch.is_tensor(value))], is_users)
     try:
         with Fence().around(copies):
-            results = _as_tuple(backward_of(function)(ctx, *given))
+            return _as_tuple(backward_of(function)(ctx, *given))
     finally:
         state.restore()
+
+
+def _by_edge(node: internals.Node, results: Gradients) -> Gradients:
+    """A custom backward answers for each argument, tensor or not."""
     needed = iter([result for result, needs in zip(results, node.needs_input_grad) if needs])
     return tuple(None if child is None else next(needed) for child, _ in node.next_functions)
 
