@@ -35,7 +35,7 @@ class LossTerms(Probe):
         self._history = TermHistory(scene.log)
         self._passes = TermPasses(scene) if scene.options.terms else None
         self._totals_key, self._scaler_key = object(), object()  # In a node's metadata.
-        self._adds_terms: dict[PlaceId, bool] = {}  # Any other addition is looked at only until the next pass.
+        self._adds_terms: dict[PlaceId, bool] = {}  # An addition that was in no loss is not looked at again.
         self._tried: set[PlaceId] = set()
         self._terms: _Terms = {}
         self._totals: dict[Edge, Reading] = {}

@@ -27,6 +27,7 @@ EDGE_VALUES = 64
 TOLERANCE, HALF_TOLERANCE = 0.01, 0.1  # For the terms' sum against the recorded gradient.
 
 _Readings = list[Reading | None]
+_Waiting = dict[LiveNode, dict[int, dict[int, torch.Tensor]]]  # By node, then by term, then by slot.
 
 
 class _AtLeaf(NamedTuple):
@@ -60,14 +61,15 @@ class TermPasses:
         """`terms` has each term's edges, and `above` the way from those up to the loss."""
         self._counts[loss] += 1
         if self._counts[loss].bit_count() > 1:
-            return None
+            return
         if self._runs >= MOST_MEASURED:
-            return self._scene.log.notice(f"The terms' own gradients were measured on {MOST_MEASURED} passes only.")
+            self._scene.log.notice(f"The terms' own gradients were measured on {MOST_MEASURED} passes only.")
+            return
         self._runs += 1
         obstacles = (obstacle(live, self._is_users) for live in backward.walk.nodes.values())
         self._obstacle = next(filter(None, obstacles), "")
         if self._obstacle:
-            return None
+            return
         try:
             with aside(self._scene), internals.unobserved(), torch.no_grad():
                 self._measured = self._run(backward, [_route(edges, above) for edges in terms])
@@ -75,7 +77,6 @@ class TermPasses:
             self._obstacle = str(refusal)
         except Exception as error:  # Out of memory, say. If the graph itself is at fault, the real pass will tell.
             self._obstacle = f"a node that raised {type(error).__name__} when it was run for one term"
-        return None
 
     def _run(self, backward: Backward, routes: list[set[Edge]]) -> _Measured:
         """All the terms go through a node before the next, so none has its whole gradient in memory."""
@@ -83,7 +84,7 @@ class TermPasses:
         adders = {edge.parent for route in routes for edge in route}
         with_edges = len(backward.walk.nodes) * len(routes) <= MOST_FIRINGS
         measured = _Measured([{} for _ in routes])
-        waiting: dict[LiveNode, dict[int, dict[int, torch.Tensor]]] = defaultdict(dict)  # By term, then by slot.
+        waiting: _Waiting = defaultdict(dict)
         waiting[root] = {term: {loss.output_nr: seed.to(loss.dtype)} for term in range(len(routes))}
         for live in replay.in_running_order(root):
             arrived = waiting.pop(live, {})
@@ -91,12 +92,10 @@ class TermPasses:
                 measured.leaves[live] = self._at_leaf({term: slots[0] for term, slots in arrived.items()})
             for term, slots in arrived.items():
                 incoming = tuple(map(slots.get, range(internals.result_count(live.node))))
-                outgoing = () if live.tensor is not None else replay.run_node(live, incoming, self._is_users)
+                outgoing = replay.run_node(live, incoming, self._is_users)
                 if live in adders:
-                    outgoing = tuple(g if Edge(live, i) in routes[term] else None for i, g in enumerate(outgoing))
-                for gradient, child, (_, slot) in zip(outgoing, live.children, live.node.next_functions):
-                    if child and gradient is not None:
-                        _add(waiting[child].setdefault(term, {}), slot, gradient)
+                    outgoing = _only_along(routes[term], live, outgoing)
+                _send(waiting, term, live, outgoing)
                 if any(gradient.element_size() < 4 for gradient in slots.values()):
                     measured.tolerance = HALF_TOLERANCE
                 if with_edges:
@@ -152,6 +151,16 @@ def _route(edges: list[Edge], above: dict[LiveNode, Edge]) -> set[Edge]:
             route.add(edge)
             edge = above.get(edge.parent)
     return route
+
+
+def _only_along(route: set[Edge], live: LiveNode, outgoing: Gradients) -> Gradients:
+    return tuple(gradient if Edge(live, slot) in route else None for slot, gradient in enumerate(outgoing))
+
+
+def _send(waiting: _Waiting, term: int, live: LiveNode, outgoing: Gradients) -> None:
+    for gradient, child, (_, slot) in zip(outgoing, live.children, live.node.next_functions):
+        if child and gradient is not None:
+            _add(waiting[child].setdefault(term, {}), slot, gradient)
 
 
 def _add(slots: dict[int, torch.Tensor], slot: int, gradient: torch.Tensor) -> None:

@@ -40,6 +40,8 @@ def in_running_order(root: LiveNode) -> Iterator[LiveNode]:
 def run_node(live: LiveNode, incoming: Gradients, is_users: Callable[[str], bool]) -> Gradients:
     """What it sends along each of its edges."""
     node = live.node
+    if live.tensor is not None:
+        return ()
     if not isinstance(node, internals.PythonNode):
         sent = _as_tuple(node(*incoming))
     elif live.op in PASSING:
