@@ -121,7 +121,7 @@ class Mismatch:
         incoming = next((one for one in self._incoming.values() if one.shape == self._claimed.shape), None)
         if incoming is None or not all(one.measured and 0 < one.claimed / one.measured < 1 for one in self._off):
             return False
-        right, low = [], []  # The true slopes.
+        right, low = list[float](), list[float]()  # The true slopes.
         for slope in (slope for slope in self._slopes if slope.measured):
             near = math.isclose(slope.claimed, slope.measured, rel_tol=APPROXIMATION)
             (right if near else low).append(abs(slope.measured / float(incoming.flatten()[slope.element])))
