@@ -77,6 +77,13 @@ def parse(text: str) -> Target:
     return Target(path=path)
 
 
+def labels(*texts: str) -> list[str]:
+    """What tells targets apart: their texts, without the folders that they share."""
+    shared = os.path.commonprefix(texts)
+    start = max(shared.rfind("/"), shared.rfind(os.sep)) + 1
+    return [text[start:].removeprefix("preset:") for text in texts]
+
+
 def _parse_module(name: str) -> Target:
     """Nothing is imported yet: that is the start of the program."""
     parts = name.split(".")

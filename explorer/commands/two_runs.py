@@ -121,6 +121,7 @@ def compare(as_json: bool, output: Path | None, tolerance: float, options: Optio
         from explorer.draw import page
         from explorer.draw.compared_page import compared_page_data, compared_title
 
-        write(output, page.document(compared_page_data(result), compared_title(result)).encode())
+        title = compared_title(result, targets.labels(*(side.text for side in sides)))
+        write(output, page.document(compared_page_data(result, title=title), title).encode())
         click.echo(f"Wrote {output}", err=True)
     sys.exit(0 if result.match else 1)

@@ -1,6 +1,6 @@
 """The viewer's data for two runs: the page of one, with its differences from the other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -17,8 +17,11 @@ from explorer.draw.header_data import AllClear
 from explorer.draw.other_data import OtherRun
 from explorer.draw.page_data import Page, page_data, page_of
 from explorer.draw.tab_data import Jump, Section
+from explorer.draw.text import cut
 from explorer.draw.training_data import RunChart
 from explorer.trace.model import ABSENT, Pass, Trace
+
+LONGEST_LABEL = 60
 
 
 def usual_side(comparison: Comparison) -> str:
@@ -26,8 +29,12 @@ def usual_side(comparison: Comparison) -> str:
     return "B" if comparison.runs.b.passes or not comparison.runs.a.passes else "A"
 
 
-def compared_title(comparison: Comparison) -> str:
-    return f"{run_name(comparison.runs.a)} (A) against {run_name(comparison.runs.b)} (B)"
+def compared_title(comparison: Comparison, labels: Sequence[str] = ()) -> str:
+    """`labels` are what the user called the two. They stand in where the traces have one name."""
+    a, b = run_name(comparison.runs.a), run_name(comparison.runs.b)
+    if a == b and len(set(labels)) == 2:
+        a, b = (cut(label, LONGEST_LABEL) for label in labels)
+    return f"{a} (A) against {b} (B)"
 
 
 def compared_page_data(comparison: Comparison, shown: str = "", title: str = "", lesson: str = "") -> str:

@@ -5,7 +5,8 @@ from typing import Any
 from explorer.analysis import words
 from explorer.analysis.comparing.compare import Comparison
 from explorer.analysis.comparing.gradient_rows import Row
-from explorer.draw.divergence import divergence_json, divergence_lines, json_number
+from explorer.draw.divergence import divergence_json, divergence_lines
+from explorer.draw.text import json_number
 
 MOST_ROWS = 12
 

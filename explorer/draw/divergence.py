@@ -1,6 +1,5 @@
 """Where two runs part, in the words that the text and the page share, and as JSON."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +8,7 @@ from explorer.analysis.comparing.divergence import Divergence
 from explorer.analysis.comparing.pairing import RunPair
 from explorer.analysis.comparing.sites import Parting, Site
 from explorer.analysis.comparing.structure import Edit
+from explorer.draw.text import code_at, cut, json_number
 from explorer.trace.model import ABSENT, Pass, Trace
 
 MOST_EDITS = 8
@@ -33,24 +33,19 @@ def title(found: Divergence) -> str:
     """Plain "first" is kept for when everything before it was compared in full."""
     assert found.first
     certain = not found.unseen and set(+found.seen) <= {"whole"}
-    return f"First difference{'' if certain else ' seen'}{' that matters' if found.harmless else ''}, at {found.first.when}"
+    noun = "difference" if certain else "difference seen"
+    return f"First {noun}{' that matters' if found.harmless else ''}, at {found.first.when}"
 
 
 def site_rows(runs: RunPair, parting: Parting) -> list[list[str]]:
     """Each run's name, line and code."""
     both = (("A", runs.a, parting.a), ("B", runs.b, parting.b))
-    return [[run, _where(trace, site), _code(trace, site)] for run, trace, site in both]
+    return [[run, _where(trace, site), cut(code_at(trace, site.place), LONGEST_LINE)] for run, trace, site in both]
 
 
 def _where(trace: Trace, site: Site) -> str:
     where, source = trace.where(site.place), trace.source_of(site.place)
     return f"{source.name}, {where}" if source and where.startswith("line") else where
-
-
-def _code(trace: Trace, site: Site) -> str:
-    source, line = trace.source_of(site.place), trace.places[site.place].line
-    code = "".join(source.text.split("\n")[line - 1 : line]).strip() if source else ""
-    return code if len(code) <= LONGEST_LINE else f"{code[: LONGEST_LINE - 1]}…"
 
 
 def _lines(runs: RunPair, a: Site, b: Site) -> str:
@@ -143,8 +138,3 @@ def _site_json(trace: Trace, site: Site) -> dict[str, Any]:
         "cell": source.cell or None if source else None,
         "line": trace.places[site.place].line or None,
     }
-
-
-def json_number(value: float | None) -> float | str | None:
-    """JSON has no NaN or infinity."""
-    return value if value is None or math.isfinite(value) else str(value)

@@ -6,6 +6,7 @@ from explorer.analysis import words
 from explorer.analysis.memory import Holdings, ModuleMemory
 from explorer.draw.report.leaves import without_indices
 from explorer.draw.report.lines import grouped
+from explorer.draw.text import code_at, cut
 from explorer.trace.model import ABSENT
 
 CHECKPOINTS = (
@@ -50,10 +51,7 @@ def module_rows(holdings: Holdings) -> list[ModuleRow]:
 
 def line_name(holdings: Holdings, place: int) -> str:
     trace = holdings.flow.trace
-    source, line = trace.source_of(place), trace.places[place].line
-    code = "".join(source.text.split("\n")[line - 1 : line]).strip() if source else ""
-    if len(code) > LONGEST_CODE:
-        code = code[: LONGEST_CODE - 1] + "…"
+    code = cut(code_at(trace, place), LONGEST_CODE)
     return " · ".join(filter(None, [trace.where(place), code]))
 
 

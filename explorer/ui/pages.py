@@ -7,7 +7,7 @@ import hashlib
 import json
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ import msgspec
 from explorer import targets
 from explorer.analysis.comparing.compare import compare
 from explorer.draw import tables
-from explorer.draw.compared_page import compared_page_data, page_against, usual_side
+from explorer.draw.compared_page import compared_page_data, compared_title, page_against, usual_side
 from explorer.draw.page_data import page_data
 from explorer.presets import PRESETS
 from explorer.presets.basics import STRATEGY
@@ -194,7 +194,9 @@ def file_page(content: bytes, most_bytes: int) -> Page:
     return _cached(page_id, _uploads, make)
 
 
-def compared_page(contents: tuple[bytes, bytes], shown: str, tolerance: float, most_bytes: int) -> Page:
+def compared_page(
+    contents: Sequence[bytes], labels: Sequence[str], shown: str, tolerance: float, most_bytes: int
+) -> Page:
     """Of two trace files. `shown` is "A", "B", or empty for the usual one. Raises TraceFileError."""
 
     def make() -> Page:
@@ -202,9 +204,10 @@ def compared_page(contents: tuple[bytes, bytes], shown: str, tolerance: float, m
         comparison = compare(a, b, tolerance)
         side = shown or usual_side(comparison)
         trace, content = (a, contents[0]) if side == "A" else (b, contents[1])
-        return Page(page_id, trace.title, compared_page_data(comparison, side), content, bool(trace.passes), side=side)
+        data = compared_page_data(comparison, side, compared_title(comparison, labels))
+        return Page(page_id, trace.title, data, content, bool(trace.passes), side=side)
 
-    page_id = " ".join([*(hashlib.sha256(content).hexdigest() for content in contents), shown, str(tolerance)])
+    page_id = " ".join([*(hashlib.sha256(content).hexdigest() for content in contents), *labels, shown, str(tolerance)])
     return _cached(page_id, _uploads, make)
 
 

@@ -1,6 +1,7 @@
 """The page of two runs that the command line named."""
 
 import threading
+from collections.abc import Sequence
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
@@ -24,6 +25,7 @@ class TwoRuns:
         assert launch.target and launch.second
         self.launch = launch
         self.targets = targets.parse(launch.target), targets.parse(launch.second)
+        self.labels = targets.labels(launch.target, launch.second)
         self._started: list[Subject | Sight] = []  # A preset has only one sight.
         self._lock = threading.Lock()
 
@@ -89,16 +91,16 @@ def _when_ended(runs: TwoRuns, sights: list[Sight], body: DeltaGenerator) -> Pag
     for letter, sight in zip(LETTERS, sights):
         if len(sight.ranks) > 1:
             st.caption(f"Of {letter}, this is {own.process_name(sight.rank).lower()} alone.")
-    return compared_page((contents[0], contents[1]), runs.launch.tolerance, trace_file.MOST_BYTES)
+    return compared_page(contents, runs.labels, runs.launch.tolerance, trace_file.MOST_BYTES)
 
 
-def compared_page(contents: tuple[bytes, bytes], tolerance: float, most_bytes: int) -> Page:
+def compared_page(contents: Sequence[bytes], labels: Sequence[str], tolerance: float, most_bytes: int) -> Page:
     """With the choice of whose graph is on show."""
     asked = address.current().get(SIDE, "").upper()
     if asked and asked not in LETTERS:
         address.drop_bad(SIDE, "B")
     with st.spinner("Comparing…"):
-        page = pages.compared_page(contents, asked if asked in LETTERS else "", tolerance, most_bytes)
+        page = pages.compared_page(contents, labels, asked if asked in LETTERS else "", tolerance, most_bytes)
 
     def chosen(letter: str) -> address.Address:
         return address.subject(address.current()) | address.only(*address.PANELS) | {SIDE: letter.lower()}

@@ -2,6 +2,7 @@
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
+from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from explorer.ui import controls, pages
 from explorer.ui.pages import Page
@@ -33,13 +34,15 @@ def upload_page(most_bytes: int, body: DeltaGenerator) -> Page | None:
     else:
         body.markdown(_UPLOAD_HELP)
         return None
-    first = state[_UPLOADED].getvalue()
+    first = state[_UPLOADED]
     if second := _second_upload():
-        return compared_page((first, second), Launch().tolerance, most_bytes)
-    return pages.file_page(first, most_bytes)
+        return compared_page(
+            (first.getvalue(), second.getvalue()), (first.name, second.name), Launch().tolerance, most_bytes
+        )
+    return pages.file_page(first.getvalue(), most_bytes)
 
 
-def _second_upload() -> bytes | None:
+def _second_upload() -> UploadedFile | None:
     state = st.session_state
 
     def keep() -> None:
@@ -49,4 +52,4 @@ def _second_upload() -> bytes | None:
     kept = upload or state.get(_SECOND)
     if kept and not upload:
         st.button(controls.plain(f"Stop comparing with {kept.name}"), on_click=keep, width="stretch")
-    return kept.getvalue() if kept else None
+    return kept

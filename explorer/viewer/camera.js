@@ -7,7 +7,7 @@ const LEGIBLE = 0.62; // A picture that fits at this scale opens whole.
 const READABLE = 0.92; // Any other opens at this one.
 const LARGEST = 1.25;
 const MARGIN = 10;
-const HEADROOM = 8; // For the tag over the top box.
+export const HEADROOM = 8; // For the tag over the top box.
 const BUTTONS = { width: 30, height: 95 }; // In the bottom right corner.
 
 export class Camera {

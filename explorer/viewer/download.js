@@ -1,4 +1,5 @@
 // Saves the graph or the chart. The file is a copy of what the page has drawn, so the two cannot differ.
+import { HEADROOM } from "./camera.js";
 import { button, h, icon, svg } from "./dom.js";
 import { captionOf } from "./timeline.js";
 import { styledCopy, vectorsOf } from "./vectors.js";
@@ -41,10 +42,11 @@ export function downloadMenu(store, subject, draw) {
 export function graphDrawings(frame, { x, y, width, height }, caption, legend) {
   const copy = styledCopy(frame);
   const looks = Object.fromEntries([...copy.attributes].map(({ name, value }) => [name, value]));
-  const shape = svg("g", { ...looks, transform: `translate(${width / 2 - x},${height / 2 - y})` }, ...copy.children);
+  const transform = `translate(${width / 2 - x},${HEADROOM + height / 2 - y})`;
+  const shape = svg("g", { ...looks, transform }, ...copy.children);
   const keys = [...legend.children].map((key) => vectorsOf(/** @type {HTMLElement} */ (key)));
   const above = caption.innerText && !caption.hidden ? [vectorsOf(caption)] : [];
-  return [...above, { shape, width, height }, wrapped(keys, Math.max(width, SHEET.narrowest))];
+  return [...above, { shape, width, height: HEADROOM + height }, wrapped(keys, Math.max(width, SHEET.narrowest))];
 }
 
 /** Side by side, in as many rows as they need. @param {Drawing[]} drawings @param {number} room @returns {Drawing} */

@@ -13,7 +13,12 @@ export function searchBox(store, mark) {
   let hits = [];
   let at = -1;
   const tally = h("span.tally", { "aria-live": "polite" });
-  const input = h("input", { type: "search", placeholder: "Search, or line 12", "aria-label": "Search the graph" });
+  const input = h("input", {
+    type: "search",
+    placeholder: "Search",
+    title: "A name, or a line, as in “line 12”",
+    "aria-label": "Search the graph",
+  });
 
   const find = () => {
     hits = hitsFor(store, input.value.trim().toLowerCase());

@@ -84,13 +84,15 @@ function treeResults(store, node) {
 /** @param {Store} store @param {string} prefix @param {number} node @param {Leaf} leaf */
 function treeLeafLine(store, prefix, node, leaf) {
   const { page } = store;
-  const grad = tensor(page, leaf.frames.findLast(({ stop }) => stop === store.passStop)?.result ?? -1);
+  const ofLens = Boolean(store.lensPass?.gradients); // Such a gradient is in no .grad.
+  const frame = leaf.frames.findLast(({ stop }) => stop === store.passStop);
+  const grad = ofLens ? store.received(node) : tensor(page, frame?.result ?? -1);
   return h(
     "div",
     {},
     h("span.muted", {}, `${prefix.replace("├", "│").replace("└", " ")}  value `),
     treeBrief(page, store.value(node) ?? tensor(page, leaf.value)),
-    h("span.tree-gradient", {}, h("span.muted", {}, "  grad "), treeBrief(page, grad)),
+    h("span.tree-gradient", {}, h("span.muted", {}, ofLens ? "  ← " : "  grad "), treeBrief(page, grad)),
   );
 }
 

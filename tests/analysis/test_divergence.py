@@ -200,6 +200,11 @@ def test_a_harmless_difference_can_come_to_matter():
     assert where(data["first_difference"]) == ("value", "pass 2, forward", 11, 11)
 
 
+def test_a_failure_names_its_side_where_the_runs_have_one_name():
+    failing = trace_of(NET + "1 / 0", raises="ZeroDivisionError")
+    assert compare(recorded(NET), failing).problems == ["test.py (B) failed with ZeroDivisionError."]
+
+
 def test_a_reduction_goes_by_its_name():
     body = "nn.functional.mse_loss(nn.Linear(2, 1)(torch.ones(3, 2)), torch.ones(3, 1), reduction='mean').backward()"
     assert "Its reduction is mean in A, and sum in B." in edited("'mean'", "'sum'", body)[0]

@@ -3,6 +3,7 @@ import sys
 
 from playwright.sync_api import expect
 
+from explorer import targets
 from explorer.trace import file as trace_file
 from scripts.serving import serving
 from tests.support import command, preset_trace, program
@@ -19,6 +20,11 @@ def test_each_side_has_its_own_arguments_after_the_shared_ones(tmp_path):
     result = json.loads(done.stdout)
     assert done.returncode == 1 and "norm 14.14 in A, norm 21.21 in B" in result["first_difference"]["message"]
     assert "train.py 5 2 (A) against train.py 5 3 (B)" in (tmp_path / "both.html").read_text(encoding="utf-8")
+
+
+def test_runs_of_one_name_go_by_what_tells_them_apart():
+    assert targets.labels("work/old/train.py", "work/other/train.py") == ["old/train.py", "other/train.py"]
+    assert targets.labels("preset:linear", "preset:linear?steps=2") == ["linear", "linear?steps=2"]
 
 
 def test_bad_calls_are_refused_before_any_run(tmp_path):
@@ -48,6 +54,7 @@ def test_two_scripts_and_two_uploads_in_the_app(tmp_path, visit):
             upload = {"name": f"{version}.gradtrace", "mimeType": "", "buffer": content}
             page.locator("input[type=file]").nth(index).set_input_files(upload)
         expect(page.locator(".sections:visible")).to_contain_text("Only B computes logits.softmax(1)")
+        expect(page.locator("h1")).to_contain_text("fixed.gradtrace (A) against broken.gradtrace (B)")
         page.get_by_test_id("stSidebar").get_by_text("Classic faults").click()
         expect(page.locator("h1")).to_contain_text("Classic faults")
         page.get_by_text("Your own trace").click()

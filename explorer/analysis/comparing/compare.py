@@ -45,7 +45,8 @@ class Comparison:
 
 def compare(first: Trace, second: Trace, tolerance: float = 1e-4) -> Comparison:
     """`first` is the reference: scale and relative error describe `second` against it."""
-    (steps_a, end_a, count_a), (steps_b, end_b, count_b) = _gradients(first), _gradients(second)
+    steps_a, end_a, count_a = _gradients(first)
+    steps_b, end_b, count_b = _gradients(second)
     problems, remarks = [], []
     stages: list[tuple[int | None, Grads, Grads]] = [(n, steps_a[n], steps_b[n]) for n in steps_a if n in steps_b]
     if not (count_a and count_b):
@@ -54,8 +55,10 @@ def compare(first: Trace, second: Trace, tolerance: float = 1e-4) -> Comparison:
         problems.append(f"The first run takes {words.count(count_a, 'step')} and the second {count_b:,}.")
     ids_a, ids_b = {leaf for _, a, _ in stages for leaf in a}, {leaf for _, _, b in stages for leaf in b}
     pairs, unpaired = pair_leaves(first, second, ids_a, ids_b)
-    problems += [f"Only one run has {words.listing(unpaired)}."] if unpaired else []
-    problems += [] if pairs else ["There are no gradients to compare."]
+    if unpaired:
+        problems.append(f"Only one run has {words.listing(unpaired)}.")
+    if not pairs:
+        problems.append("There are no gradients to compare.")
     problems += _bad_endings(first, second)
     starts = {a: row_of(None, "", first.leaves[a].value, second.leaves[b].value, tolerance) for a, b in pairs}
     moved = [leaf for leaf, row in starts.items() if row.compared and not row.match]

@@ -72,11 +72,8 @@ def _edit_site(one: Round, leaf: int) -> Site:
 def updates(runs: RunPair, number: int, a: Round, b: Round, tolerance: float, seen: Tally) -> Parting | None:
     when = f"step {number:,}"
     if not (a.steps and b.steps):
-        if (
-            (a.steps or b.steps)
-            and (b if a.steps else a).whole
-            and (runs.b if a.steps else runs.a).ending == "finished"
-        ):
+        without, trace = (b, runs.b) if a.steps else (a, runs.a)
+        if (a.steps or b.steps) and without.whole and trace.ending == "finished":
             return Parting("update", when, f"Only {'A' if a.steps else 'B'} takes a step.", _end_site(a), _end_site(b))
         return None
     own = {int(move.leaf): (step, move) for step in a.steps for move in step.moves}
