@@ -39,6 +39,7 @@ def told(browser, trace):
     """What is to be seen in each frame."""
     page = camera._posed(browser, exports.export(trace, "html").decode(), "viewer", 1)
     frames = [page.evaluate(SEEN) for _ in camera._poses(page, None)]
+    assert not page.get_by_label("Lens").is_visible()
     page.close()
     assert not any(frame["sliced"] for frame in frames)
     return frames
