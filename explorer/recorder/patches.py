@@ -110,7 +110,7 @@ def _function_apply(watcher: Watcher) -> Wrapper:
     def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         bound = original.__get__(None, cls)
         if (watcher.full or watcher.scene.options.check) and watcher.is_ours():
-            watcher.tell("applying", cls, functools.partial(bound, **kwargs), args)
+            watcher.tell("applying", cls, bound, args, kwargs)
         first = internals.next_sequence_number()
         result = bound(*args, **kwargs)
         if watcher.full and watcher.is_ours():

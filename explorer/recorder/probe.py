@@ -45,8 +45,8 @@ class Probe:
     def made_constants(self, operation: Operation) -> None:
         """An operation ran outside the graph."""
 
-    def applying(self, function: Any, apply: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        """A custom autograd.Function is about to run, as `apply(*args)`."""
+    def applying(self, function: Any, apply: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> None:
+        """A custom autograd.Function is about to run, as `apply(*args, **kwargs)`."""
 
     def detaching(self, tensor: torch.Tensor) -> None:
         """It is about to lose its graph in place."""

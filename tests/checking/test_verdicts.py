@@ -9,7 +9,7 @@ import explorer
 from explorer.draw.reports import Reports
 from explorer.recorder.probes import custom_backwards
 from tests.checking.functions import MEANT, TWINS, elementwise, matrix, randn, swish
-from tests.support import trace_of
+from tests.support import error_of, trace_of
 
 
 def checked(apply, *calls, **options):
@@ -137,6 +137,14 @@ def test_a_second_line_has_its_own_verdict_and_an_unused_output_is_no_fault():
     assert (finding.kind, finding.line) == ("wrong-backward", 10)
     assert "For input x, Scale.backward gives" in finding.message and "applied at line 13" in finding.message
     assert "backward   finite differences" in report.as_text()
+
+
+def test_an_input_that_is_given_by_keyword_is_tested():
+    body = SCALE.replace("apply(first, 2.0)", "apply(gain=2.0, x=first)")
+    if error_of(body):
+        pytest.skip("this torch's Function.apply takes no keywords")
+    second = trace_of(body, check=True).custom_backwards[1]
+    assert (second.outcome, second.input) == ("wrong", "x")
 
 
 def test_without_the_flag_the_report_says_that_it_was_not_checked():

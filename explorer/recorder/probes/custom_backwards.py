@@ -1,5 +1,6 @@
 """Lists the user's own autograd Functions by the line that applies them, and tests them if that was asked for."""
 
+import functools
 import math
 import time
 from collections.abc import Callable, Hashable
@@ -15,7 +16,7 @@ from explorer.recorder.aside.refusal import Refusal
 from explorer.recorder.aside.seclusion import aside
 from explorer.recorder.aside.state import State
 from explorer.recorder.checking.examination import Result, examine
-from explorer.recorder.functions import backward_code, input_name, last_return
+from explorer.recorder.functions import backward_code, by_position, input_name, last_return
 from explorer.recorder.probe import Probe
 from explorer.recorder.scene import Scene
 from explorer.trace.model import CHECK_OUTCOMES, CustomBackward, PlaceId
@@ -41,7 +42,10 @@ class CustomBackwards(Probe):
         self._began = time.monotonic()
         self._seconds = 0.0
 
-    def applying(self, function: Any, apply: Callable[..., Any], args: tuple[Any, ...]) -> None:
+    def applying(self, function: Any, apply: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> None:
+        if kwargs:
+            args, kwargs = by_position(function, args, kwargs)
+            apply = functools.partial(apply, **kwargs)
         if not torch.is_grad_enabled() or not any(map(_needs_gradient, args)):
             return
         site = self._site(function)

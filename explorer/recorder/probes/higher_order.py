@@ -43,5 +43,6 @@ class HigherOrder(Probe):
                 node = nodes.pop()
                 if node is None or isinstance(node, internals.LeafNode) or key in node.metadata:
                     continue
-                node.metadata[key] = Origin(place=place, time=next(self._scene.clock), order=self._order)
+                origin = node.metadata[key] = Origin(place=place, time=next(self._scene.clock), order=self._order)
+                origin.may_unpack = internals.may_unpack_new_nodes()
                 nodes += [child for child, _ in node.next_functions]
