@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from explorer import exports, kinds, targets
-from explorer.draw.framing import Direction, Framing
+from explorer.draw.graph.framing import Direction, Framing
 from explorer.recorder.options import Options
 from explorer.recorder.recording import Recording
 from explorer.runners.marks import rules_marks
@@ -36,7 +36,7 @@ def assert_no_faults(trace: Trace, *, ignore: str | Iterable[str] = (), fail_on:
     A trace that is empty, crashed or cut short also fails: it shows nothing about the code that it did not reach.
     """
     __tracebackhide__ = True  # pytest then points at the caller.
-    from explorer.draw.reports import Reports
+    from explorer.draw.report.reports import Reports
 
     if not isinstance(trace, Trace):
         raise TypeError(f"assert_no_faults() takes a trace, such as recording.trace, not {type(trace).__name__}.")
@@ -90,7 +90,7 @@ class Picture:
 
     def __str__(self) -> str:
         from explorer.analysis.flow import Flow
-        from explorer.draw.text import tree_lines
+        from explorer.draw.wording.text import tree_lines
 
         return "\n".join(tree_lines(Flow(self._trace, self._trace.passes[0])))
 

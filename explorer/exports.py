@@ -1,7 +1,7 @@
 """A trace as the bytes of a file, in any format that the product writes."""
 
-from explorer.draw import browser
-from explorer.draw.framing import FITTED, Framing, TooDeep
+from explorer.draw.graph.framing import FITTED, Framing, TooDeep
+from explorer.draw.pictures import browser
 from explorer.draw.theme import Theme
 from explorer.trace.model import Pass, Trace
 
@@ -40,7 +40,7 @@ def export(
     With a `reference`, the viewer shows how `trace` differs from that.
     """
     from explorer.draw import page
-    from explorer.draw.compared_page import page_against
+    from explorer.draw.comparing.compared_page import page_against
 
     event = _chosen_pass(trace, pass_number)
     shows_source = file_format == "html" or (file_format, part) == ("png", "viewer")
@@ -74,7 +74,7 @@ def is_graph(file_format: str, part: str | None) -> bool:
 def _graph(trace: Trace, event: Pass | None, file_format: str, theme: Theme, framing: Framing) -> bytes:
     from explorer.analysis.findings import diagnose_run
     from explorer.analysis.run import Run
-    from explorer.draw import picture
+    from explorer.draw.pictures import picture
 
     run = Run(trace)
     findings = diagnose_run(run)

@@ -8,7 +8,7 @@ import msgspec
 from playwright.sync_api import Locator, Page, sync_playwright
 
 import explorer
-from explorer.draw.browser import find_browser
+from explorer.draw.pictures.browser import find_browser
 from explorer.presets import PRESETS
 from explorer.presets.examples import EXAMPLES
 from scripts import workloads

@@ -17,7 +17,7 @@ import torch
 
 import explorer
 from explorer.analysis.flow import Flow
-from explorer.draw.diagram import Diagram
+from explorer.draw.graph.diagram import Diagram
 from explorer.trace import file as trace_file
 from scripts import workloads
 from scripts.workloads import Workload

@@ -7,7 +7,7 @@ import sys
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from explorer.draw.browser import find_browser
+from explorer.draw.pictures.browser import find_browser
 from scripts.serving import APP, ROOT, serving
 
 FOLDER = ROOT / "docs" / "images"

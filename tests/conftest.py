@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from explorer.draw.browser import SETTING, find_browser
+from explorer.draw.pictures.browser import SETTING, find_browser
 
 os.environ["AUTOGRAD_EXPLORER_RAISE"] = "1"  # Here and in every child, an error in the recorder fails the test.
 

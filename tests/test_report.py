@@ -11,7 +11,7 @@ import explorer
 from explorer import terminal
 from explorer.analysis.ignoring import without_ignored
 from explorer.analysis.run import Run
-from explorer.draw.reports import Reports
+from explorer.draw.report.reports import Reports
 from explorer.trace.model import Place, Source, Trace
 from tests.support import plain, program, trace_of
 

@@ -9,9 +9,9 @@ import pytest
 import explorer
 from explorer import exports
 from explorer.analysis.comparing.compare import compare
-from explorer.draw.compared_page import compared_page_data
-from explorer.draw.page_data import page_data
-from explorer.draw.reports import Reports
+from explorer.draw.comparing.compared_page import compared_page_data
+from explorer.draw.data.page_data import page_data
+from explorer.draw.report.reports import Reports
 from explorer.trace import file as trace_file
 from explorer.trace.checks import MOST_NESTING
 from explorer.trace.model import Scope

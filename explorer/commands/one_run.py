@@ -13,7 +13,7 @@ import click
 from explorer import exports, kinds, targets, terminal
 from explorer.analysis import words
 from explorer.commands.shared import BadCall, command, destination, json_flag, output_option, script_arguments, write
-from explorer.draw.framing import DIRECTIONS, FITTED, Framing
+from explorer.draw.graph.framing import DIRECTIONS, FITTED, Framing
 from explorer.recorder.ending import Stop
 from explorer.recorder.options import Options
 from explorer.trace import file
@@ -95,7 +95,7 @@ def report(
         _check_kinds(ignore, kinds.from_child() or ignore)  # A slip should not cost a whole run.
     with terminal.own_output(as_json) as output:
         traces = [trace for target in parsed for trace in targets.traces_of(target, script_arguments(), options)]
-        from explorer.draw.reports import Reports
+        from explorer.draw.report.reports import Reports
 
         _check_kinds(ignore, kinds.known())
         reports = Reports(traces, ignore, fail_on)

@@ -104,7 +104,7 @@ def view(
 def compare(as_json: bool, output: Path | None, tolerance: float, options: Options, **named: str | None) -> None:
     """Compare the gradients of two targets at each optimizer step, or at the end, and say where the runs part."""
     from explorer.analysis.comparing import compare as comparing
-    from explorer.draw.comparison import comparison_json, comparison_report
+    from explorer.draw.comparing.comparison import comparison_json, comparison_report
 
     sides = _sides(**named)
     if len(sides) < 2:
@@ -119,7 +119,7 @@ def compare(as_json: bool, output: Path | None, tolerance: float, options: Optio
         terminal.say(stream, json.dumps(comparison_json(result)) if as_json else comparison_report(result, tolerance))
     if output:
         from explorer.draw import page
-        from explorer.draw.compared_page import compared_page_data, compared_title
+        from explorer.draw.comparing.compared_page import compared_page_data, compared_title
 
         title = compared_title(result, targets.labels(*(side.text for side in sides)))
         write(output, page.document(compared_page_data(result, title=title), title).encode())

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from explorer import targets
-from explorer.draw.page_data import page_data
+from explorer.draw.data.page_data import page_data
 from explorer.runners.child import Child
 from explorer.trace import file as trace_file
 from explorer.ui.pages import Page

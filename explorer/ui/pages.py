@@ -16,9 +16,9 @@ import msgspec
 
 from explorer import targets
 from explorer.analysis.comparing.compare import compare
-from explorer.draw import tables
-from explorer.draw.compared_page import compared_page_data, compared_title, page_against, usual_side
-from explorer.draw.page_data import page_data
+from explorer.draw.comparing.compared_page import compared_page_data, compared_title, page_against, usual_side
+from explorer.draw.data import tables
+from explorer.draw.data.page_data import page_data
 from explorer.presets import PRESETS
 from explorer.presets.basics import STRATEGY
 from explorer.presets.examples import PLAYGROUND, PLAYGROUND_TITLE, lesson_of

@@ -7,7 +7,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from explorer import targets
-from explorer.draw.compared import LETTERS
+from explorer.draw.comparing.compared import LETTERS
 from explorer.trace import file as trace_file
 from explorer.ui import address, controls, own, pages
 from explorer.ui.following import Reading

@@ -8,7 +8,7 @@ import streamlit as st
 from streamlit.components.v1 import declare_component
 
 from explorer.draw import page as documents
-from explorer.draw import tables
+from explorer.draw.data import tables
 from explorer.ui import address, pages
 from explorer.ui.address import MOMENT
 from explorer.ui.pages import Page

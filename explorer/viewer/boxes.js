@@ -9,7 +9,7 @@ import { largest } from "./tensors.js";
 /** @import { Store } from "./store.js" */
 /** @import { Link, View } from "./types.js" */
 
-// As in draw/labels.py, which sizes the boxes.
+// As in draw/graph/labels.py, which sizes the boxes.
 const LINE_HEIGHT = 15;
 const TAG_PITCH = 7.25;
 const BOX_PADDING = 8;

@@ -10,7 +10,7 @@ import { normText } from "./tensors.js";
 /** @import { Store } from "./store.js" */
 /** @import { Tensor } from "./tensors.js" */
 
-const PITCH = 7.25; // As in draw/labels.py.
+const PITCH = 7.25; // As in draw/graph/labels.py.
 const ARROW = "M-2,-5.5L6,0L-2,5.5Z";
 const HEADS = {
   flow: ARROW,

@@ -1,4 +1,4 @@
-// The numbers in a box: a forward value beside its gradient. A test holds them to those of draw/labels.py.
+// The numbers in a box: a forward value beside its gradient. A test holds them to those of draw/graph/labels.py.
 import { svg } from "./dom.js";
 import { normText, number, valuesOf } from "./tensors.js";
 

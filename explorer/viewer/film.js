@@ -1,4 +1,4 @@
-// Poses the viewer for stills and GIFs. draw/browser.py adds it to a page, and draw/story.py chooses the moments.
+// Poses the viewer for stills and GIFs. draw/pictures/browser.py adds it to a page, and draw/pictures/story.py chooses the moments.
 
 /** @import { Box } from "./geometry.js" */
 /** @import { GraphPanel } from "./graph.js" */

@@ -20,7 +20,7 @@ import { clamp } from "./dom.js";
 /** @typedef {{size: Point, boxes: PlacedBox[], edges: Edge[]}} Picture */
 /** @typedef {{start: number, end: number, factor: number}} Interval */
 
-const FRAME = { side: 8, top: 8, bottom: -8 }; // Around a layout, whose ports have a margin already. See draw/panel.py.
+const FRAME = { side: 8, top: 8, bottom: -8 }; // Around a layout, whose ports have a margin already. See draw/graph/panel.py.
 const OUTSIDE = -1;
 const ARROW_LENGTH = 6;
 const LEAST_GAP = 18; // Between ranks.

@@ -1,4 +1,4 @@
-// Reads a lens (draw/lens_data.py): what it has for a pass, for some nodes, and at this moment.
+// Reads a lens (draw/data/lens_data.py): what it has for a pass, for some nodes, and at this moment.
 import { clamp } from "./dom.js";
 import { number } from "./tensors.js";
 

@@ -5,7 +5,7 @@
 const LECTURE = { width: 900, values: 19, axes: 14 }; // Pixels.
 const PLOT_CONFIG = { displayModeBar: false, showSendToCloud: false, responsive: false, doubleClick: false };
 
-/** A copy of a figure from draw/charts.py in the current theme's colours. @param {Figure} figure @param {Object<string, string>} colours */
+/** A copy of a figure from draw/plots/charts.py in the current theme's colours. @param {Figure} figure @param {Object<string, string>} colours */
 export function themed(figure, colours) {
   const swap = (/** @type {string} */ _, /** @type {any} */ value) =>
     (typeof value === "string" && value[0] === "@" && colours[value.slice(1)]) || value;

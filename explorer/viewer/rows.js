@@ -1,4 +1,4 @@
-// Python sends a long list with its fields' names only once (draw/schema.py). This gives each row its names back.
+// Python sends a long list with its fields' names only once (draw/data/schema.py). This gives each row its names back.
 
 /** Changes `value` in place where it can. @param {any} value @returns {any} */
 export function unpack(value) {

@@ -1,4 +1,4 @@
-// The tables, charts and sentences of a tab that Python describes (draw/tab_data.py).
+// The tables, charts and sentences of a tab that Python describes (draw/data/tab_data.py).
 import { button, h, prose, show } from "./dom.js";
 import { plot, purgePlots, themed } from "./plots.js";
 

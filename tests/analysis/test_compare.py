@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from explorer.analysis.comparing.compare import compare
-from explorer.draw.comparison import comparison_json, comparison_report
+from explorer.draw.comparing.comparison import comparison_json, comparison_report
 from explorer.trace.model import Change, Summary
 from tests.analysis.test_full_batch import source
 from tests.support import preset_trace, trace_of

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from explorer.analysis.comparing.compare import compare
-from explorer.draw.comparison import comparison_json, comparison_report
+from explorer.draw.comparing.comparison import comparison_json, comparison_report
 from explorer.trace.model import Pass
 from tests.analysis.test_full_batch import source
 from tests.support import plain, preset_trace, program, trace_of

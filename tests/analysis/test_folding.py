@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 from explorer.analysis.flow import Flow
 from explorer.analysis.folding.groups import Group
-from explorer.draw.diagram import Diagram
-from explorer.draw.first_view import MOST_BOXES, Folded
-from explorer.draw.fitting import PANEL, Shape
-from explorer.draw.graph_data import graph_data
-from explorer.draw.layout import Layouts
-from explorer.draw.layout_data import SentLayouts
-from explorer.draw.panel import Panel
+from explorer.draw.data.graph_data import graph_data
+from explorer.draw.data.layout_data import SentLayouts
+from explorer.draw.graph.diagram import Diagram
+from explorer.draw.graph.first_view import MOST_BOXES, Folded
+from explorer.draw.graph.fitting import PANEL, Shape
+from explorer.draw.graph.layout import Layouts
+from explorer.draw.graph.panel import Panel
 from tests.support import preset_trace, trace_of
 
 PIECES = [

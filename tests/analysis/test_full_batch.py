@@ -11,7 +11,7 @@ from explorer.analysis.accumulating.verdicts import verdicts
 from explorer.analysis.headline import headline
 from explorer.analysis.run import Run
 from explorer.analysis.tracks import tracks
-from explorer.draw import tables
+from explorer.draw.data import tables
 from explorer.trace import timeline
 from tests.support import plain, preset_trace, program, trace_of
 

@@ -11,8 +11,8 @@ from torch.utils.checkpoint import checkpoint
 
 from explorer.analysis.memory import fullest
 from explorer.analysis.run import Run
-from explorer.draw import tables
-from explorer.draw.reports import Reports
+from explorer.draw.data import tables
+from explorer.draw.report.reports import Reports
 from explorer.trace import file as trace_file
 from tests.support import plain, preset_trace, program, trace_of
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import explorer
-from explorer.draw.reports import Reports
+from explorer.draw.report.reports import Reports
 from explorer.recorder.probes import custom_backwards
 from tests.checking.functions import MEANT, TWINS, elementwise, matrix, randn, swish
 from tests.support import error_of, trace_of

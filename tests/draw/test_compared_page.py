@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from explorer import targets
 from explorer.analysis.comparing.compare import compare
 from explorer.draw import page as documents
-from explorer.draw.compared_page import compared_page_data
+from explorer.draw.comparing.compared_page import compared_page_data
 from explorer.presets.faults import FAULTS, GALLERY
 from explorer.ui.pages import preset_page
 from tests.analysis.test_divergence import NET, recorded

@@ -8,11 +8,11 @@ from playwright.sync_api import expect
 from explorer import exports
 from explorer.analysis.flow import Flow
 from explorer.analysis.folding.repeats import find_repeats
-from explorer.draw.diagram import Diagram
-from explorer.draw.framing import Framing
-from explorer.draw.layout import Layouts
-from explorer.draw.page_data import page_data
-from explorer.draw.panel import Panel
+from explorer.draw.data.page_data import page_data
+from explorer.draw.graph.diagram import Diagram
+from explorer.draw.graph.framing import Framing
+from explorer.draw.graph.layout import Layouts
+from explorer.draw.graph.panel import Panel
 from explorer.recorder.leaves import NAMESAKES_APART
 from tests.draw import models
 from tests.support import plain, preset_trace, program, trace_of

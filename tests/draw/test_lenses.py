@@ -10,10 +10,10 @@ from playwright.sync_api import expect
 from explorer import exports
 from explorer.analysis import words
 from explorer.draw import page as documents
-from explorer.draw.lens_data import Amount, Lens, LensPass, Note, OtherGradients, Scale
-from explorer.draw.page_data import page_data
-from explorer.draw.schema import rows
-from explorer.draw.tab_data import Jump, Section
+from explorer.draw.data.lens_data import Amount, Lens, LensPass, Note, OtherGradients, Scale
+from explorer.draw.data.page_data import page_data
+from explorer.draw.data.schema import rows
+from explorer.draw.data.tab_data import Jump, Section
 from explorer.trace.model import ABSENT
 from tests.support import download_picture, trace_of
 

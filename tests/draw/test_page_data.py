@@ -3,7 +3,7 @@ import json
 import msgspec
 import pytest
 
-from explorer.draw.page_data import page_data
+from explorer.draw.data.page_data import page_data
 from explorer.trace import sampling
 from explorer.trace.model import Pass
 from scripts import viewer_types

@@ -10,13 +10,13 @@ import torch
 import explorer
 from explorer import exports
 from explorer.analysis.flow import Flow
-from explorer.draw import curves
-from explorer.draw.diagram import Diagram
-from explorer.draw.fitting import PANEL, SLIDE
-from explorer.draw.framing import DIRECTIONS, Framing
-from explorer.draw.layout import Layouts
-from explorer.draw.panel import Panel
-from explorer.draw.slide import slide
+from explorer.draw.graph import curves
+from explorer.draw.graph.diagram import Diagram
+from explorer.draw.graph.fitting import PANEL, SLIDE
+from explorer.draw.graph.framing import DIRECTIONS, Framing
+from explorer.draw.graph.layout import Layouts
+from explorer.draw.graph.panel import Panel
+from explorer.draw.graph.slide import slide
 from explorer.presets import PRESETS
 from tests.draw import models
 from tests.support import command, plain, preset_trace, program, trace_of

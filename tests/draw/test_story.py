@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from explorer import exports
-from explorer.draw import browser as camera
-from explorer.draw import story
+from explorer.draw.pictures import browser as camera
+from explorer.draw.pictures import story
 from tests.support import preset_trace, trace_of
 
 SEEN = """() => {

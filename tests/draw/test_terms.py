@@ -8,8 +8,8 @@ from playwright.sync_api import expect
 
 from explorer.analysis import words
 from explorer.draw import page as documents
-from explorer.draw.page_data import page_data
-from explorer.draw.reports import Reports
+from explorer.draw.data.page_data import page_data
+from explorer.draw.report.reports import Reports
 from explorer.presets import PRESETS
 from tests.support import plain, preset_trace, trace_of
 

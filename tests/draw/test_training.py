@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from explorer import exports
-from explorer.draw.page_data import page_data
+from explorer.draw.data.page_data import page_data
 from explorer.trace.model import Change
 from tests.support import plain, preset_trace, program, trace_of
 

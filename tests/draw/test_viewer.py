@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from explorer import exports
 from explorer.draw import page as documents
-from explorer.draw.page_data import page_data
+from explorer.draw.data.page_data import page_data
 from scripts import site
 from scripts.serving import serving
 from tests.support import ROOT, preset_trace, trace_of

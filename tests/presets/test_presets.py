@@ -7,7 +7,7 @@ import explorer
 from explorer.analysis.flow import Flow
 from explorer.analysis.run import Run
 from explorer.analysis.tracks import totals, tracks
-from explorer.draw import text
+from explorer.draw.wording import text
 from explorer.presets import PRESETS
 from explorer.presets.basics import STRATEGY
 from tests.support import gradient, plain, preset_trace, values

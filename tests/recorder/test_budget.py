@@ -5,8 +5,8 @@ import pytest
 import explorer
 from explorer.analysis.comparing.compare import compare
 from explorer.analysis.run import Run
-from explorer.draw import text
-from explorer.draw.page_data import page_data
+from explorer.draw.data.page_data import page_data
+from explorer.draw.wording import text
 from explorer.trace import file, timeline
 from tests.support import gradient, plain, program, trace_of
 

@@ -9,7 +9,7 @@ import torch
 import explorer
 from explorer.analysis.accumulating.verdicts import verdicts
 from explorer.analysis.run import Run
-from explorer.draw.page_data import page_data
+from explorer.draw.data.page_data import page_data
 from tests.support import command, plain, program, trace_of
 
 LOOP = """

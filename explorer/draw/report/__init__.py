@@ -1,1 +1,1 @@
-"""The parts of the terminal report and of its JSON. draw/reports.py puts them together."""
+"""The parts of the terminal report and of its JSON. draw/report/reports.py puts them together."""

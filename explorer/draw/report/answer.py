@@ -10,8 +10,8 @@ from explorer.analysis.coverage import unseen
 from explorer.analysis.findings import SEVERITIES
 from explorer.analysis.ignoring import ignored_at
 from explorer.analysis.run import Finding, Run
-from explorer.draw import text
 from explorer.draw.report.lines import Line, Toned, grouped
+from explorer.draw.wording import text
 from explorer.trace.model import Trace
 
 

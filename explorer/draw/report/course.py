@@ -8,8 +8,8 @@ from explorer.analysis import words
 from explorer.analysis.accumulating.verdicts import Verdict, verdicts
 from explorer.analysis.run import Run
 from explorer.analysis.tracks import timeline
-from explorer.draw import text
 from explorer.draw.report.lines import Line, grouped, section, shortened
+from explorer.draw.wording import text
 from explorer.trace.model import Gap, Pass, Step, Trace
 
 

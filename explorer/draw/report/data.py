@@ -9,9 +9,9 @@ from explorer.analysis.loss_terms import Measured, Split, SummedLoss, measured, 
 from explorer.analysis.memory import Holdings, fullest, saved_bytes
 from explorer.analysis.run import Finding, Run
 from explorer.analysis.stops import Stop, stops
-from explorer.draw import memory_words, text
 from explorer.draw.report.answer import Diagnosed
-from explorer.draw.text import json_number
+from explorer.draw.wording import memory_words, text
+from explorer.draw.wording.text import json_number
 from explorer.trace.model import ABSENT, LeafGradient, Pass, Step, Summary, Trace
 
 Json = dict[str, Any]

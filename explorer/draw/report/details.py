@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from explorer.analysis import words
 from explorer.analysis.run import Run
 from explorer.analysis.stops import Stop, stops
-from explorer.draw import text
 from explorer.draw.report import course, custom
 from explorer.draw.report.leaves import leaves, without_indices
 from explorer.draw.report.lines import Line, Toned, grouped, section, shortened
 from explorer.draw.report.memory import memory
 from explorer.draw.report.terms import loss_terms
+from explorer.draw.wording import text
 from explorer.trace.model import ABSENT, NOWHERE, Trace
 
 

@@ -3,8 +3,8 @@
 from explorer.analysis import words
 from explorer.analysis.memory import Holdings, fullest
 from explorer.analysis.run import Run
-from explorer.draw import memory_words
 from explorer.draw.report.lines import Line, Toned, section
+from explorer.draw.wording import memory_words
 
 WORTH_LISTING = 1_000_000  # Bytes. Below this, only --all says where they are.
 FEW_ROWS = 2

@@ -3,8 +3,8 @@
 from explorer.analysis import words
 from explorer.analysis.loss_terms import Measured, Split, SummedLoss, summed_losses
 from explorer.analysis.run import Run
-from explorer.draw import term_words
 from explorer.draw.report.lines import Line, section, shortened
+from explorer.draw.wording import term_words
 from explorer.trace.model import Trace
 
 MOST_LOSSES = 4  # Without --all.

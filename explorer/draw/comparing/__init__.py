@@ -1,0 +1,1 @@
+"""Two runs: their page, its lenses and charts, and their text and JSON."""

@@ -1,0 +1,61 @@
+"""What the page's header says beside the findings: how much was checked, and where gradient was stopped."""
+
+from explorer.analysis import words
+from explorer.analysis.coverage import unseen
+from explorer.analysis.findings import CHECKED
+from explorer.analysis.run import Run
+from explorer.analysis.stops import Stop, stops
+from explorer.draw.data.schema import Shown
+from explorer.trace.model import Trace
+
+
+class AllClear(Shown, frozen=True):
+    """What to say if there is no finding."""
+
+    label: str
+    whole: bool
+    texts: list[str]
+
+
+class GradientStop(Shown, frozen=True):
+    how: str
+    place: int
+    behind: str
+
+
+class GradientStops(Shown, frozen=True):
+    label: str
+    rows: list[GradientStop]
+
+
+class Crash(Shown, frozen=True):
+    text: str
+    place: int
+
+
+def crash(trace: Trace) -> Crash | None:
+    return Crash(f"{trace.error.type}: {trace.error.message}", trace.error.place) if trace.error else None
+
+
+def all_clear(trace: Trace) -> AllClear | None:
+    if not trace.passes:
+        return None
+    checked = f"Checked for {CHECKED}."
+    missed = unseen(trace)
+    if not missed:
+        return AllClear("✓ No faults found", whole=True, texts=[checked])
+    return AllClear("No faults in what was seen", whole=False, texts=[f"Not seen: {'; '.join(missed)}.", checked])
+
+
+def gradient_stops(run: Run) -> GradientStops:
+    found = stops(run)
+    return GradientStops(
+        label=f"Gradient stops in {words.count(len(found), 'place')}",
+        rows=[GradientStop(stop.how, stop.place, _behind(stop)) for stop in found],
+    )
+
+
+def _behind(stop: Stop) -> str:
+    if stop.module:
+        return f"{stop.module}, with {words.count(len(stop.leaves), 'parameter')}"
+    return f"on its way to {words.listing(stop.leaves)}" if stop.leaves else ""

@@ -1,0 +1,1 @@
+"""The sentences and figures that the page, the pictures and the report share."""
