@@ -1,6 +1,8 @@
 import ast
+import re
 
 import pytest
+import torch
 
 from tests.support import ROOT
 
@@ -39,3 +41,16 @@ def test_imports_run_one_way(path):
         "playground",
         "api",
     )  # The API names torch.Tensor in an annotation.
+
+
+def test_private_names_of_torch_are_all_in_one_package():
+    owners = (torch, torch._C, torch.Tensor, torch.nn.Module(), torch.ones(1, requires_grad=True).exp().grad_fn)
+    private = {name for owner in owners for name in dir(owner) if re.fullmatch(r"_[a-zA-Z]\w*", name)}
+    found = []
+    for path in PACKAGE.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())) if "internals" not in path.parts else ():
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self" and node.attr in private:
+                found.append((path.name, node.attr))
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value in private:
+                found.append((path.name, node.value))
+    assert found == []

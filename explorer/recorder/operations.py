@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import torch
 
+from explorer.recorder import internals
+
 _NO_VALUES = {
     *("size", "dim", "ndimension", "numel", "nelement", "stride", "element_size", "data_ptr", "untyped_storage"),
     *("storage_offset", "get_device", "has_names", "register_hook", "retain_grad", "backward", "grad"),
-    *("__len__", "__repr__", "__format__", "__hash__", "__bool__", "__reduce_ex__", "__dir__", "_set_grad_enabled"),
+    *("__len__", "__repr__", "__format__", "__hash__", "__bool__", "__reduce_ex__", "__dir__"),
 }
 _PROPERTIES = {"grad", "data", "T", "mT", "H", "mH", "real", "imag"}
 _FIRST_INPUT_ONLY = {"to", "type_as", "view_as", "expand_as", "reshape_as"}
@@ -54,7 +56,7 @@ def classify(function: Callable[..., Any]) -> Function | None:
         if name == "__get__":
             return Function(attribute, attribute=attribute == "grad") if attribute in _PROPERTIES else None
         return Function(f"set {attribute}", attribute=True) if attribute in ("grad", "data", "requires_grad") else None
-    if name in _NO_VALUES or name.startswith(("is_", "empty", "new_empty", "_record_function")):
+    if name in _NO_VALUES or name.startswith(("is_", "empty", "new_empty", *internals.BOOKKEEPING)):
         return None
     if name == "requires_grad_":
         return Function("set requires_grad", attribute=True)

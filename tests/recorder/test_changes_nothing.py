@@ -133,10 +133,10 @@ def test_the_same_run_gives_the_same_file_also_from_many_threads():
 
 
 def test_a_missing_internal_is_named():
-    from explorer.recorder import internals
+    from explorer.recorder.internals.lookup import find
 
     with pytest.raises(ImportError, match="needs torch._C._no_such_thing"):
-        internals._find("_C._no_such_thing")
+        find("_C._no_such_thing")
 
 
 ODD_PROGRAMS = {

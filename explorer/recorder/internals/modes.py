@@ -1,0 +1,117 @@
+"""Function modes, dispatch modes, transforms and compilers."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.utils._python_dispatch
+
+from explorer.recorder.internals.lookup import find
+from explorer.recorder.internals.nodes import inside_backward
+
+unobserved = find("_C.DisableTorchFunction")
+observed = find("_C._EnableTorchFunction")
+inside_transform: Callable[[], bool] = find("_C._are_functorch_transforms_active")
+_outside_transforms = find("_C._DisableFuncTorch")
+_outside_dispatch_modes = find("_C._DisableTorchDispatch")
+outside_autocast = find("_C._DisableAutocast")
+without_dispatch_modes = find("utils._python_dispatch._disable_current_modes")
+_SchemaInfo = find("_C._SchemaInfo")
+_push_mode = find("_C._push_on_torch_function_stack")
+_pop_mode = find("_C._pop_torch_function_stack")
+_mode_count = find("_C._len_torch_function_stack")
+_dispatch_mode = find("_C._get_dispatch_mode")
+dispatch_mode_count = find("_C._len_torch_dispatch_stack")
+_jit_is_tracing = find("_C._is_tracing")
+_frames = find("_C._dynamo.eval_frame")
+_FAKE = find("_C._TorchDispatchModeKey.FAKE")
+BOOKKEEPING = ("_set_grad_enabled", "_record_function")  # How the names of functions that compute nothing begin.
+
+
+class measuring:
+    """Hides the recorder's own arithmetic from autocast, torch.func and the program's dispatch modes."""
+
+    __slots__ = ("_guards",)
+
+    def __enter__(self) -> None:
+        self._guards = _outside_transforms(), _outside_dispatch_modes(), outside_autocast()
+        for guard in self._guards:
+            guard.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        for guard in reversed(self._guards):
+            guard.__exit__(None, None, None)
+
+
+def compiler_is_watching() -> bool:
+    """True anywhere inside a call of a compiled function, also in the parts that it runs eagerly."""
+    return "torch._dynamo" in sys.modules and _frames.get_eval_frame_callback() is not None
+
+
+def is_tracing() -> bool:
+    """True while a compiler runs code to capture it, and would capture the recorder's own operations too."""
+    return _jit_is_tracing() or (dispatch_mode_count() > 0 and _dispatch_mode(_FAKE) is not None)
+
+
+def never_compile(function: Callable[..., Any], callees_too: bool) -> None:
+    skip, default = _frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT
+    _frames.set_code_exec_strategy(
+        function.__code__, _frames._FrameExecStrategy(skip, skip if callees_too else default)
+    )
+
+
+def add_mode(mode: object) -> bool:
+    """Put `mode` under the program's own modes, which pop whatever is on top when they end.
+
+    A default device's mode must stay at the bottom. While that is lifted, this refuses.
+    """
+    devices = sys.modules.get("torch.utils._device")
+    stack = [_pop_mode() for _ in range(_mode_count())][::-1]
+    below = int(bool(devices and stack and isinstance(stack[0], devices.DeviceContext)))
+    possible = bool(below or not devices or devices.CURRENT_DEVICE is None or inside_backward())
+    if possible and mode not in stack:
+        stack.insert(below, mode)
+    for other in stack:
+        _push_mode(other)
+    return possible
+
+
+def remove_mode(mode: object) -> bool:
+    """Take `mode` off this thread's stack, wherever in it it is. False if it was not there."""
+    stack = [_pop_mode() for _ in range(_mode_count())]
+    for other in reversed(stack):
+        if other is not mode:
+            _push_mode(other)
+    return mode in stack
+
+
+@contextlib.contextmanager
+def mode_lifted(mode: object) -> Iterator[None]:
+    was_there = remove_mode(mode)
+    try:
+        yield
+    finally:
+        if was_there:
+            add_mode(mode)
+
+
+class EagerDispatchMode(torch.utils._python_dispatch.TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # That would import the compiler, which takes seconds.
+
+
+def written_arguments(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments that a kernel may write to."""
+    return [args[at] if at < len(args) else kwargs.get(name) for at, name in _written_positions(kernel)]
+
+
+@functools.cache
+def _written_positions(kernel: Any) -> list[tuple[int, str]]:
+    info = _SchemaInfo(kernel._schema)  # Unlike the schema, it knows that batch norm updates its statistics.
+    return [
+        (at, argument.name) for at, argument in enumerate(kernel._schema.arguments) if info.is_mutable(argument.name)
+    ]
