@@ -116,7 +116,7 @@ def compare(as_json: bool, output: Path | None, tolerance: float, options: Optio
     with terminal.own_output(as_json) as stream:
         first, second = (targets.trace_in_child(side.target, side.arguments, options) for side in sides)
         result = comparing.compare(first, second, tolerance)
-        terminal.say(stream, json.dumps(comparison_json(result)) if as_json else comparison_report(result, tolerance))
+        terminal.say(stream, json.dumps(comparison_json(result)) if as_json else comparison_report(result))
     if output:
         from explorer.draw import page
         from explorer.draw.comparing.compared_page import compared_page_data, compared_title

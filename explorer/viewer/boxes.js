@@ -176,40 +176,6 @@ export function carried(store, links) {
   return largest(links.map(({ sender, slot }) => store.sent(sender, slot)));
 }
 
-/** The links on which gradients enter and leave a set of nodes. @param {Store} store @param {number[]} nodes */
-export function crossings(store, nodes) {
-  const inside = new Set(nodes);
-  const links = store.view?.links.filter(({ target }) => store.fact(target).kind !== "constant") ?? [];
-  return {
-    entering: links.filter(({ source, target }) => !inside.has(source) && inside.has(target)),
-    leaving: links.filter(({ source, target }) => inside.has(source) && !inside.has(target)),
-  };
-}
-
-/** The gradient that enters each round of a repeat. @param {Store} store @param {number} group */
-export function acrossRepeats(store, group) {
-  const view = /** @type {View} */ (store.view);
-  return view.groups[group].repeats.map((links) => carried(store, links.map((link) => view.links[link]))?.norm ?? NaN);
-}
-
-/**
- * A path through norms on a log scale, with a break where one is zero or missing.
- * @param {number[]} norms @param {number} width @param {number} height
- */
-export function sparkline(norms, width, height) {
-  const logs = norms.map(Math.log10);
-  const known = logs.filter(Number.isFinite);
-  const high = known.reduce((a, b) => Math.max(a, b), -Infinity);
-  const low = known.reduce((a, b) => Math.min(a, b), high - 1);
-  const steps = logs.map((log, index) => {
-    if (!Number.isFinite(log)) return "";
-    const x = (index * width) / (logs.length - 1);
-    const y = ((high - log) / (high - low)) * height;
-    return `${Number.isFinite(logs[index - 1]) ? "L" : "M"}${x.toFixed(1)},${y.toFixed(1)}h0`;
-  });
-  return steps.join("");
-}
-
 /** The findings about any of these nodes, the worst first. @param {Store} store @param {number[]} nodes */
 export function findingsAt(store, nodes) {
   const here = store.pass?.findings.map((index) => store.page.findings[index]) ?? [];

@@ -1,13 +1,13 @@
 // Everything that was measured about the selected node, group or leaf.
-import { acrossRepeats, crossings, findingsAt, sparkline } from "./boxes.js";
+import { findingsAt } from "./boxes.js";
 import { card, someCards } from "./cards.js";
 import { aboutLeaf } from "./chain.js";
-import { button, h, prose, show, svg } from "./dom.js";
+import { button, h, prose, show } from "./dom.js";
 import { nodesIn } from "./geometry.js";
 import { lensLines } from "./lensview.js";
 import { aboutOperation } from "./operation.js";
 import { parametersCard } from "./parameters.js";
-import { number } from "./tensors.js";
+import { repeatsCard } from "./repeats.js";
 
 /** @import { Pick, Picker } from "./cards.js" */
 /** @import { Child } from "./dom.js" */
@@ -125,7 +125,7 @@ function aboutGroup(store, id) {
     h(
       "div.cards",
       {},
-      repeatsCard(acrossRepeats(store, id)),
+      repeatsCard(store, id),
       parametersCard(store, nodes),
       value && card(store, "", "value", value),
       operations.length <= MOST_STEPS_LISTED && nodesCard(store, "work out a step", operations),
@@ -148,21 +148,12 @@ function linkCards(store, links, way, end) {
   });
 }
 
-/** @param {number[]} norms */
-function repeatsCard(norms) {
-  const ends = norms.filter((norm) => !Number.isNaN(norm)).map((norm) => number(norm));
-  const zeros = norms.filter((norm) => norm === 0).length;
-  const spark = svg(
-    "svg",
-    { class: "wide-spark", viewBox: "-3 -3 206 56" },
-    svg("path", { class: "axes", d: "M0,0V50H200" }),
-    svg("path", { class: "spark", d: sparkline(norms, 200, 50) }),
-  );
-  return ends.length > 0 && h(
-    "div.card",
-    {},
-    h("div.label.muted", {}, "norm into each repeat (log scale)"),
-    spark,
-    h("p", {}, `from ${ends[0]} in the first to ${ends.at(-1)} in the last`, zeros > 0 && `; ${zeros} get exactly 0`),
-  );
+/** The links on which gradients enter and leave a set of nodes. @param {Store} store @param {number[]} nodes */
+function crossings(store, nodes) {
+  const inside = new Set(nodes);
+  const links = store.view?.links.filter(({ target }) => store.fact(target).kind !== "constant") ?? [];
+  return {
+    entering: links.filter(({ source, target }) => !inside.has(source) && inside.has(target)),
+    leaving: links.filter(({ source, target }) => inside.has(source) && !inside.has(target)),
+  };
 }

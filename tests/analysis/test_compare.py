@@ -17,7 +17,7 @@ NO_STEPS = "w = torch.ones(2, requires_grad=True)\nfor _ in range(30): w.sum().b
 
 def told(first, second):
     result = compare(first, second, 1e-4)
-    return comparison_report(result, 1e-4), comparison_json(result)
+    return comparison_report(result), comparison_json(result)
 
 
 def with_step_gradients(trace, alter):

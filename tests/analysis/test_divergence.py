@@ -37,7 +37,7 @@ recorded = functools.cache(trace_of)
 
 def told(first, second):
     result = compare(first, second)
-    return comparison_report(result, 1e-4), json.loads(json.dumps(comparison_json(result), allow_nan=False))
+    return comparison_report(result), json.loads(json.dumps(comparison_json(result), allow_nan=False))
 
 
 def edited(old, new, body=NET, **options):

@@ -220,3 +220,16 @@ def test_a_gradient_that_was_not_measured_is_shown_neither_as_nan_nor_as_none(vi
     heatmap, *markers = page.locator(".viewer").evaluate("viewer => viewer.store.page.charts.overview.data")
     assert heatmap["text"] == [["w, pass 1: not measured"]]
     assert all(marker["x"] == [None] for marker in markers)
+
+
+@pytest.mark.parametrize(("loss", "last"), [("x.sum()", "1 in the last"), ("x", "2 in repeat 59")])
+def test_a_repeat_s_card_says_which_rounds_its_gradients_enter(view, loss, last):
+    trace = trace_of(f"""
+        x = torch.ones(1, requires_grad=True)
+        for _ in range(60):
+            x = (x * 2).relu()
+        {loss}.backward()
+    """)
+    page = view(trace)
+    page.locator(".viewer").evaluate("({store}) => store.select(~store.view.groups.findIndex((g) => g.repeats.length))")
+    expect(page.locator(".card:has(.wide-spark)")).to_contain_text(f"from 5.76e17 in the first to {last}")

@@ -76,7 +76,7 @@ def _is_at_the_pass(site: Site) -> bool:
 def _headline(compared: Compared) -> str:
     comparison = compared.comparison
     found = comparison.divergence
-    said = divergence.title(found) if found.first else comparison_text.outcome(comparison, comparison.tolerance)
+    said = divergence.title(found) if found.first else comparison_text.outcome(comparison)
     return said[0].lower() + said[1:].removesuffix(".")
 
 
@@ -120,7 +120,7 @@ def _outcome(comparison: Comparison, remarks: list[str]) -> Section:
     if len(shown) < len(unequal):
         texts.insert(0, f"The first {len(shown)} of {len(unequal):,} that do not agree.")
     return Section(
-        title=comparison_text.outcome(comparison, comparison.tolerance),
+        title=comparison_text.outcome(comparison),
         tone="equal" if comparison.match and comparison.complete else "" if comparison.match else "differs",
         texts=texts,
         rows=[["step", "parameter", "norm A", "norm B", "rel. error"], *table] if table else [],

@@ -11,7 +11,7 @@ from explorer.draw.wording.text import json_number
 MOST_ROWS = 12
 
 
-def comparison_report(comparison: Comparison, tolerance: float) -> str:
+def comparison_report(comparison: Comparison) -> str:
     shown = [row for row in comparison.rows if not row.match] or comparison.rows
     width = max([len("parameter"), *(len(row.name) for row in shown)]) + 2
     header = f"{'step':6}{'parameter':{width}}{'norm A':14}{'norm B':14}{'rel. error':12}cosine"
@@ -22,7 +22,7 @@ def comparison_report(comparison: Comparison, tolerance: float) -> str:
     table = [header, *rows, ""] if rows else []
     parting = divergence_lines(comparison.runs, comparison.divergence)
     lines = [*table, *parting, *comparison.remarks, *comparison.problems, *omissions(comparison)]
-    lines.append(outcome(comparison, tolerance))
+    lines.append(outcome(comparison))
     return "\n".join(map(words.printable, lines))
 
 
@@ -49,7 +49,7 @@ def omissions(comparison: Comparison) -> list[str]:
     return [f"Not compared: {part}." for part in comparison.not_compared]
 
 
-def outcome(comparison: Comparison, tolerance: float) -> str:
+def outcome(comparison: Comparison) -> str:
     compared = [row for row in comparison.rows if row.compared]
     agreeing = sum(row.match for row in compared)
     if comparison.problems or agreeing < len(compared):
@@ -62,7 +62,7 @@ def outcome(comparison: Comparison, tolerance: float) -> str:
         return f"{answer}: no gradient was compared."
     sampled = sum(row.figures.sampled for row in compared if row.figures)
     how = f" ({sampled:,} compared by sample)" if sampled else ""
-    return f"{answer}: {agreeing:,} of {len(compared):,} gradients agree within {tolerance:g}{how}."
+    return f"{answer}: {agreeing:,} of {len(compared):,} gradients agree within {comparison.tolerance:g}{how}."
 
 
 def comparison_json(comparison: Comparison) -> dict[str, Any]:
