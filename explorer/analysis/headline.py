@@ -20,6 +20,8 @@ def main_leaf(run: Run, tracks: dict[int, list[Frame]]) -> int | None:
 
 
 def _stated(name: str, summary: Summary | None) -> str:
+    if summary and not summary.measured:
+        return f"{name}, which was not measured"
     link = "=" if not summary or summary.size == 1 else "with"
     return f"{name} {link} {words.size(summary)}"
 
