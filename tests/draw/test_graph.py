@@ -227,3 +227,8 @@ def test_a_leaf_that_autograd_grad_skipped_is_not_said_to_be_returned():
     leaves = json.loads(page_data(preset_trace("matmul-deepcopy")))["leaves"].values()
     first, second = next(leaf["frames"] for leaf in leaves if leaf["name"] == "d")
     assert "returned its gradient" in first["why"] and "returned no gradient" in second["why"]
+
+
+def test_a_short_loop_over_one_module_stays_a_repeat(view):
+    page = view(preset_trace("linear", strategy="summed-loss"))
+    expect(page.locator(".group.open > text .title")).to_have_text(["step ×5", "step 5"])

@@ -85,7 +85,10 @@ def _is_short(repeat: Group) -> bool:
     if repeat.kind != "repeat" or len(repeat.repeats) > MOST_UNROLLED or not isinstance(last, Group):
         return False
     if last.kind == "step":
-        return any(part.kind == "module" for part in last.inner)
+        modules = {part.title for part in last.inner if part.kind == "module"}
+        first = repeat.repeats[0]
+        called_again = isinstance(first, Group) and any(part.title in modules for part in first.inner)
+        return bool(modules) and not called_again  # A loop over one module is no series of layers.
     return last.detail == "Sequential"  # That they share this class does not make them alike.
 
 
