@@ -134,7 +134,7 @@ def test_names_weights_values_and_gradients(case):
     [measured] = loss.measured
     first = next(module for module in measured.modules if module.name == "net.0")
     gradients = torch.stack([flat_gradient(w * value, ran["net"][0]) for w, value in zip(weights, values)])
-    assert np.array(first.products) == pytest.approx((gradients @ gradients.T).numpy(), rel=1e-3, abs=1e-9)
+    assert np.array(first.products) == pytest.approx((gradients @ gradients.T).detach().numpy(), rel=1e-3, abs=1e-9)
     assert_adds_up(trace, measured.event)
 
 
