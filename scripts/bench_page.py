@@ -15,6 +15,7 @@ from scripts import workloads
 from scripts.bench_recorder import recorded
 from scripts.serving import APP, serving
 
+TARGETS = "Targets: a change or opening a group 500 ms; 50 steps 1,000 ms; an upload 1,500 ms; a click 50 ms; 20 frames"
 # From the user's action to the frame after the viewer for a new page is in place, with its charts.
 _WATCH = """() => {
   const old = document.querySelector(".viewer");
@@ -132,6 +133,7 @@ def uploads(page: Page, url: str, folder: Path) -> None:
 
 
 def main() -> None:
+    print(TARGETS)
     with serving(APP) as server, sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
         page = playwright.chromium.launch(executable_path=find_browser()).new_page(
             viewport={"width": 1440, "height": 900}

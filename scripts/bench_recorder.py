@@ -22,6 +22,16 @@ from explorer.trace import file as trace_file
 from scripts import workloads
 from scripts.workloads import Workload
 
+LOOP_TARGETS = {  # By the workload and its `every`: the most time, as a ratio to plain PyTorch.
+    ("mlp_loop", 1): 2.5,
+    ("mlp_loop", 100): 1.3,
+    ("encoder_loop", 1): 1.8,
+    ("encoder_loop", 100): 1.12,
+    ("rollout", 1): 3,
+    ("data_loader", 1): 3,
+}
+OTHER_TARGETS = "Targets: gpt2 1.25x, 1.2x memory, 3 MB; rnn 4x; ten times the steps 12x time, 1.5x memory and file"
+
 
 def plain(workload: Workload) -> None:
     workload[2]().backward()
@@ -144,15 +154,15 @@ def long_run(steps: int) -> tuple[int, int]:
 
 
 def loops() -> None:
-    settings = [("mlp_loop", 1), ("mlp_loop", 100), ("encoder_loop", 1), ("encoder_loop", 100)]
-    for name, every in [*settings, ("rollout", 1), ("data_loader", 1)]:
+    for (name, every), target in LOOP_TARGETS.items():
         base, ratios = in_new_process(measure_loop, name, every, 5)
-        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-        print(f"{name}, every {every}: {statistics.median(ratios):.2f}x ({spread}; plain {base:.2f} s)", flush=True)
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}; plain {base:.2f} s; target {target}x"
+        print(f"{name}, every {every}: {statistics.median(ratios):.2f}x ({spread})", flush=True)
 
 
 def main() -> None:
     loops()
+    print(OTHER_TARGETS)
     for name, rounds in (("gpt2", 11), ("rnn", 11)):
         for tool in TOOLS:
             try:

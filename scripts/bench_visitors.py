@@ -83,6 +83,7 @@ def main() -> None:
         )
         print(f"{VISITORS} visitors at once: {right} of {VISITS} pages right, in {time.monotonic() - start:.0f} s")
         print(f"server memory: {peak / 1e6:.0f} MB at its peak, {process.memory_info().rss / 1e6:.0f} MB at the end")
+        print("Targets: every page right, and 900 MB")
 
 
 if __name__ == "__main__":
