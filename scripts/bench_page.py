@@ -24,7 +24,7 @@ _WATCH = """() => {
   const acted = new Promise((resolve) => actions.forEach((name) => addEventListener(name, resolve, true)));
   window.drawn = acted.then(async ({ timeStamp }) => {
     while ([old, null].includes(document.querySelector(".viewer"))) await frame();
-    while (document.querySelector(".accumulation:not([hidden]) .plot:empty")) await frame();
+    while ([...document.querySelectorAll(".plot:empty")].some((plot) => plot.clientHeight)) await frame();
     await frame();
     return performance.now() - timeStamp;
   });
@@ -78,7 +78,7 @@ def presets(page: Page, url: str) -> None:
     say("experiment", [redraw(page, sidebar.get_by_text(asked.question)) for asked in PRESETS["linear"].experiments])
     for key in PRESETS:
         page.goto(f"{url}/?preset={key}&seed=2")
-        page.wait_for_selector(".viewer .main-svg")
+        page.wait_for_selector(".viewer .box")
         say(f"{key}, new seed", [redraw(page, sidebar.get_by_test_id("stNumberInputStepUp")) for _ in range(3)])
     for query in (
         "preset=linear",
