@@ -60,10 +60,15 @@ def shown_norms(url: str, key: str, settings: Settings) -> list[float]:
     ) as socket:
         socket.send(request.SerializeToString())
         page: Any = None
+        others = []
         while not (message := ForwardMsg.FromString(bytes(socket.recv(300, decode=False)))).HasField("script_finished"):
             component = message.delta.new_element.bidi_component
             if component.component_name == "viewer":
                 page = json.loads(json.loads(component.json)["page"])
+            else:
+                others.append(f"{message.delta.new_element.exception.message} {component.json[-300:]}".strip())
+    if page is None:
+        raise RuntimeError(f"No page for {key} {settings}: {list(filter(None, others))}")
     ends = [tensor for leaf in page["leaves"].values() for frame in leaf["frames"][-2:] for tensor in frame["tensors"]]
     norm = page["tensors"]["$fields"].index("norm")
     return [page["tensors"]["rows"][tensor][norm] or 0.0 for tensor in ends if tensor >= 0]
