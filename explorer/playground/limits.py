@@ -40,7 +40,8 @@ DIMENSIONS = Limit(5, "dimensions in a tensor")
 ELEMENTS = Limit(100_000, "elements in a tensor")
 ALL_ELEMENTS = Limit(10_000_000, "elements over all tensors and gradients")
 WORK = Limit(100_000_000, "multiplications in matrix products and convolutions")
-MILLISECONDS = Limit(700, "milliseconds of processor time, without the recorder")
+# Only a backstop, and a loose one: a crowded server needs several times the processor time for the same work.
+MILLISECONDS = Limit(2000, "milliseconds of processor time, without the recorder")
 LIMITS = [value for value in list(globals().values()) if isinstance(value, Limit)]
 RECORDING_MILLISECONDS = Limit(2000, "milliseconds of processor time for a recording")  # It stops, and never refuses.
 ROUNDS_TO_JUDGE = 10
