@@ -1,6 +1,5 @@
 """Measures the recorder beside plain PyTorch and other tools. docs/performance.md has the method."""
 
-import functools
 import gc
 import json
 import resource
@@ -19,7 +18,7 @@ import explorer
 from explorer.analysis.flow import Flow
 from explorer.draw.graph.diagram import Diagram
 from explorer.trace import file as trace_file
-from scripts import workloads
+from scripts import turns, workloads
 from scripts.workloads import Workload
 
 LOOP_TARGETS = {  # By the workload and its `every`: the most time, as a ratio to plain PyTorch.
@@ -102,20 +101,6 @@ def measure(name: str, tool: str, rounds: int) -> tuple[float, float, float]:
     return base, statistics.median(tooled / alone for alone, tooled in pairs), peak / plain_peak
 
 
-def measure_loop(name: str, every: int, rounds: int) -> tuple[float, list[float]]:
-    """Plain seconds, and the ratio of each recorded run to the plain one before it. Each gets a new model."""
-
-    def record_loop(loop: Callable[[], None]) -> None:
-        with explorer.record(every=every):
-            loop()
-
-    build = getattr(workloads, name)
-    recorded(workloads.rnn(10))
-    build()()
-    pairs = [(seconds(build()), seconds(functools.partial(record_loop, build()))) for _ in range(rounds)]
-    return statistics.median(alone for alone, _ in pairs), [tooled / alone for alone, tooled in pairs]
-
-
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """A whole new interpreter: TorchLens refuses to run in a multiprocessing child."""
     code = f"import json, {__spec__.name} as bench; print(json.dumps(bench.{function.__name__}(*{arguments!r})))"
@@ -155,7 +140,9 @@ def long_run(steps: int) -> tuple[int, int]:
 
 def loops() -> None:
     for (name, every), target in LOOP_TARGETS.items():
-        base, ratios = in_new_process(measure_loop, name, every, 5)
+        pairs = turns.times(name, every, runs=5)
+        base = statistics.median(alone for alone, _ in pairs)
+        ratios = [watched / alone for alone, watched in pairs]
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}; plain {base:.2f} s; target {target}x"
         print(f"{name}, every {every}: {statistics.median(ratios):.2f}x ({spread})", flush=True)
 

@@ -1,11 +1,13 @@
-"""The models that the benchmark records. Each function builds one and returns a function that computes its loss."""
+"""What the benchmark records: models with a function that computes their loss, and whole loops."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import nn
 
 Workload = tuple[nn.Module, tuple[torch.Tensor, ...], Callable[[], torch.Tensor]]
+Loop = Iterator[None]  # It yields at the end of each of its turns.
+TURNS = 25
 
 
 def gpt2() -> Workload:
@@ -46,19 +48,18 @@ def train_mlp(steps: int) -> None:
         optimizer.step()
 
 
-def training(model: nn.Module, loss: Callable[[], torch.Tensor], steps: int) -> Callable[[], None]:
-    def loop() -> None:
-        optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-        for _ in range(steps):
+def training(model: nn.Module, loss: Callable[[], torch.Tensor], steps: int) -> Loop:
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+    for _ in range(TURNS):
+        for _ in range(steps // TURNS):
             optimizer.zero_grad()
             loss().backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
+        yield
 
-    return loop
 
-
-def mlp_loop() -> Callable[[], None]:
+def mlp_loop() -> Loop:
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 10))
     images, labels = torch.randn(8192, 784), torch.randint(10, (8192,))
@@ -70,7 +71,7 @@ def mlp_loop() -> Callable[[], None]:
     return training(model, loss, steps=600)
 
 
-def encoder_loop() -> Callable[[], None]:
+def encoder_loop() -> Loop:
     torch.manual_seed(0)
     layer = nn.TransformerEncoderLayer(128, nhead=4, dim_feedforward=512, batch_first=True)
     model = nn.Sequential(nn.Embedding(256, 128), nn.TransformerEncoder(layer, num_layers=4), nn.Linear(128, 256))
@@ -82,26 +83,29 @@ def encoder_loop() -> Callable[[], None]:
     return training(model, loss, steps=150)
 
 
-def rollout() -> Callable[[], None]:
+def rollout() -> Loop:
     """A small policy acts in a small world, so that nearly all the time goes to calling torch."""
     torch.manual_seed(0)
     policy = nn.Sequential(nn.Linear(4, 64), nn.Tanh(), nn.Linear(64, 2))
 
     @torch.no_grad()
-    def loop() -> None:
+    def loop() -> Loop:
         state = torch.zeros(4)
-        for _ in range(5000):
-            action = torch.multinomial(policy(state).softmax(-1), 1)
-            state = 0.9 * state + 0.1 * torch.randn(4) * (action.item() - 0.5)
+        for _ in range(TURNS):
+            for _ in range(5000 // TURNS):
+                action = torch.multinomial(policy(state).softmax(-1), 1)
+                state = 0.9 * state + 0.1 * torch.randn(4) * (action.item() - 0.5)
+            yield
 
-    return loop
+    return loop()
 
 
-def data_loader() -> Callable[[], None]:
+def data_loader() -> Loop:
     data = torch.utils.data.TensorDataset(torch.randn(50_000, 32), torch.randint(10, (50_000,)))
 
-    def loop() -> None:
-        for _ in torch.utils.data.DataLoader(data, batch_size=64, shuffle=True):
-            pass
+    def loop() -> Loop:
+        for number, _ in enumerate(torch.utils.data.DataLoader(data, batch_size=64, shuffle=True), start=1):
+            if number % 100 == 0:
+                yield
 
-    return loop
+    return loop()
