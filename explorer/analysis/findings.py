@@ -1,7 +1,6 @@
 """Runs every rule over a trace."""
 
-import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from explorer.analysis.ignoring import without_ignored
 from explorer.analysis.rules import (
@@ -61,16 +60,20 @@ CHECKED = ", ".join(rule.checks for rule in RULES[:-1]) + f", and {RULES[-1].che
 SEVERITIES = ("error", "warning", "note")
 
 
-def _marks(which: str, marked: Round) -> list[Hashable]:
-    assert marked.event
-    marks = ((rule.kind, getattr(rule, which)) for rule in RULES)
-    return [(kind, marked.event.place, mark(marked.event, marked)) for kind, mark in marks if mark]
+def _marks(which: str) -> Callable[[Round], list[Hashable]]:
+    marks = [(rule.kind, mark) for rule in RULES if (mark := getattr(rule, which))]
+
+    def marks_of(marked: Round) -> list[Hashable]:
+        assert marked.event
+        return [(kind, marked.event.place, mark(marked.event, marked)) for kind, mark in marks]
+
+    return marks_of
 
 
 MARKS = Marks(
-    harms=functools.partial(_marks, "harm"),
-    outlines=functools.partial(_marks, "outline"),
-    details=functools.partial(_marks, "detail"),
+    harms=_marks("harm"),
+    outlines=_marks("outline"),
+    details=_marks("detail"),
     light=light.mark,
 )
 

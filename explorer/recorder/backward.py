@@ -62,6 +62,7 @@ class Backward:
     graph_facts: dict[str, Any] = field(default_factory=dict)  # Fields of the Graph.
     facts: dict[str, Any] = field(default_factory=dict)  # Fields of the Pass, from the probes that have answered.
     nested: bool = False  # A pass has begun inside it.
+    undisturbed: bool = False  # On their way to the leaves, only PyTorch's own derivatives get hold of its gradients.
     handles: list[Any] = field(default_factory=list)  # Of hooks, which are removed when it ends.
 
     def keep(self, reading: Reading) -> int:

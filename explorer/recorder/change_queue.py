@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable
 
+import numpy as np
 from msgspec import Struct
 
 from explorer.recorder.moves import Movement
 from explorer.recorder.readings import Reading
-from explorer.trace.model import ABSENT, Change, ChangeKind, LeafId, PlaceId
+from explorer.trace.model import ABSENT, Change, ChangeKind, LeafId, Move, PlaceId
 from explorer.trace.retention import Retention
 
 MOST_WAITING = 20_000
@@ -66,9 +67,15 @@ class ChangeQueue:
         kind, place, name = key
         most_values = self._retention.timeline.most_values
         grads = [(leaf, c.grad.summary if c.grad else None) for leaf, c in changes.items() if leaf != ABSENT]
-        moves = [change.movement.move(leaf, most_values) for leaf, change in changes.items() if change.movement]
+        moves = _moves(changes, most_values) if kind == "step" else ()
         settings = next(iter(changes.values())).settings
-        return Change(kind, place, tuple(grads), name, tuple(filter(None, moves)), **(settings() if settings else {}))
+        return Change(kind, place, tuple(grads), name, moves, **(settings() if settings else {}))
+
+
+@np.errstate(all="ignore")
+def _moves(changes: dict[LeafId, LeafChange], most_values: int) -> tuple[Move, ...]:
+    moves = [change.movement.move(leaf, most_values) for leaf, change in changes.items() if change.movement]
+    return tuple(filter(None, moves))
 
 
 def _merged(batch: list[LeafChange]) -> list[tuple[_Key, dict[LeafId, LeafChange]]]:

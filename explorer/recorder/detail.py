@@ -11,7 +11,6 @@ class Detail:
         self._timeline = timeline
         self._nodes_made = 0
         self.with_values = True
-        self.large_graph = False  # Of the latest pass.
 
     def count_nodes(self, made: int) -> None:
         self._nodes_made += made
@@ -21,5 +20,4 @@ class Detail:
     def graph_found(self, nodes: int) -> None:
         """The next forward is likely to be of the same size."""
         self._nodes_made = 0
-        self.large_graph = nodes > SMALL_GRAPH
-        self.with_values = not self.large_graph and self._timeline.most_values >= ROOMY
+        self.with_values = nodes <= SMALL_GRAPH and self._timeline.most_values >= ROOMY

@@ -113,8 +113,7 @@ class Dispatcher:
     ) -> None:
         """A torch function has run. `first` was the next sequence number before it."""
         scene = self._scene
-        if scene.meter.just_clipped:
-            scene.meter.just_clipped.clear()
+        scene.meter.just_clipped.clear()
         inside_derivative = scene.python_nodes and scene.python_node and not torch.is_grad_enabled()
         if inside_derivative and function.name != "set requires_grad":  # A checkpoint makes its inputs like that.
             return None  # A hand-written derivative, or FSDP's own handling of gradients.

@@ -14,12 +14,11 @@ import torch
 from msgspec import Struct
 
 from explorer.recorder import arithmetic, internals
-from explorer.recorder.arithmetic import CHUNK, SAFE_NORM, Figures
+from explorer.recorder.arithmetic import CHUNK, SAFE_NORM, SMALLEST_PIECE, Figures
 from explorer.trace import sampling
 from explorer.trace.model import Summary
 
-LARGEST = 2**21  # Beyond this many values, torch's threads are faster.
-LARGEST_BATCHED = 1024
+THREADED = 2**18  # Beyond this many values, torch's threads are faster.
 _PIECE = 8 * CHUNK  # BLAS keeps many partial sums, so it drifts no more over this many than one sum over a chunk.
 _WIDE = np.dtype(np.float64)
 _INTEGERS = np.dtype("<i8")
@@ -40,7 +39,6 @@ class Plan(Struct, frozen=True, eq=False):
     offsets: np.ndarray | None  # None if all its values are kept, in the order in which they lie.
     sampled: bool
     stored: np.dtype
-    batched: bool  # It is small and of the usual type: see batches.py.
     block: Any  # A ctypes type of the size of its memory.
 
 
@@ -61,8 +59,7 @@ def plan(
         offsets=None if as_they_lie else offsets,
         sampled=len(offsets) < size,
         stored=_STORED.get(dtype, _WIDE),
-        batched=size <= LARGEST_BATCHED and dtype is torch.float32,
-        block=ctypes.c_char * (min(size, LARGEST) * dtype.itemsize),
+        block=ctypes.c_char * (size * dtype.itemsize),
     )
 
 
@@ -75,7 +72,8 @@ def _plan_if_dense(
         if length != 1 and stride != size:
             return None
         size *= length
-    return plan(shape, strides, dtype, most, thinned_to) if dtype in _STORED and 0 < size <= LARGEST else None
+    readable = dtype in _STORED and size > 0 and (dtype.is_floating_point or size <= SMALLEST_PIECE)
+    return plan(shape, strides, dtype, most, thinned_to) if readable else None  # Integers are copied to be read.
 
 
 def direct_plan(tensor: torch.Tensor, most: int | None, thinned_to: int) -> Plan | None:
@@ -98,18 +96,24 @@ def memory_of(tensor: torch.Tensor) -> np.ndarray | None:
     return None if how is None else values_of(tensor, how)
 
 
-def figures_of(values: np.ndarray) -> Figures:
-    if len(values) <= CHUNK and values.itemsize == 4:
+def figures_of(values: np.ndarray, kept_whole: bool = False) -> Figures:
+    """Where all the values are shown, the norm agrees with them to the last digit."""
+    if kept_whole and values.itemsize == 4:
         wide = values.astype(_WIDE)  # Whose squares can neither overflow nor underflow.
         if (norm := math.sqrt(wide.dot(wide))) < math.inf:
             return Figures(norm, 0, 0)
     elif SAFE_NORM < (norm := math.sqrt(_sum_of_squares(values))) < math.inf:
         return Figures(norm, 0, 0)
+    if not values.max() and not values.min():
+        return Figures(0.0)
+    if len(values) > THREADED:
+        with internals.measuring():
+            return arithmetic.figures_of(arithmetic.scaled_squares(torch.from_numpy(values)).numpy())
     with np.errstate(all="ignore"):
         peak = float(np.abs(values).max())
         if not math.isfinite(peak):
             return Figures(peak, int(np.isnan(values).sum()), int(np.isinf(values).sum()))
-        return Figures(peak and peak * math.sqrt(_sum_of_squares(values / np.float64(peak))))
+        return Figures(peak * math.sqrt(_sum_of_squares(values / np.float64(peak))))
 
 
 def looks_finite(values: np.ndarray) -> bool:
@@ -120,14 +124,22 @@ def looks_finite(values: np.ndarray) -> bool:
 def _sum_of_squares(values: np.ndarray) -> float:
     if len(values) <= _PIECE:
         return float(np.vdot(values, values))
-    if len(values) <= 8 * _PIECE:
+    if len(values) <= THREADED:
         first, rest = values[:_PIECE], values[_PIECE:]
         return float(np.vdot(first, first)) + _sum_of_squares(rest)
     end = len(values) - len(values) % CHUNK
-    chunks, rest = values[:end].reshape(-1, 1, CHUNK), values[end:]
-    with np.errstate(all="ignore"):
-        squares = chunks @ chunks.reshape(-1, CHUNK, 1)
-    return sum(squares.ravel().tolist()) + (float(np.vdot(rest, rest)) if len(rest) else 0.0)
+    with internals.measuring():
+        chunks = torch.from_numpy(values[:end].reshape(-1, CHUNK))
+        norms = torch.linalg.vector_norm(chunks, dim=1).numpy().astype(_WIDE)
+    return _sum_of_squares(norms) + _sum_of_squares(values[end:])
+
+
+def _sketch_of(values: np.ndarray, shape: tuple[int, ...]) -> tuple[float, ...]:
+    if len(values) <= THREADED:
+        return sampling.sketch_of_values(values, shape)
+    with internals.measuring():
+        row = arithmetic.sketch_row(torch.from_numpy(values.reshape(shape)))
+        return () if row is None else sampling.sketch_of_row(row.numpy())
 
 
 @functools.lru_cache(1024)
@@ -137,13 +149,26 @@ def outline_of(shape: tuple[int, ...], dtype: torch.dtype) -> Summary:
 
 def summarize(values: np.ndarray, how: Plan, figures: Figures | Summary | None, sketch: bool) -> Summary:
     """A sketch needs the values in order. `figures` spares reading them all, if they are known."""
-    figures, outline = figures or figures_of(values), how.outline
-    data = (values if how.offsets is None else values[how.offsets]).tobytes()
+    figures, outline = figures or figures_of(values, kept_whole=not how.sampled), how.outline
+    data = (values if how.offsets is None else values.take(how.offsets)).tobytes()
     sketched = sketch and how.sampled and math.isfinite(figures.norm)
-    projections = sampling.sketch_of_values(values, outline.shape) if sketched else ()
+    projections = _sketch_of(values, outline.shape) if sketched else ()
     return Summary(
         outline.shape, outline.dtype, figures.norm, figures.nans, figures.infs, how.rows, how.columns, data, projections
     )
+
+
+def summarize_rows(rows: np.ndarray, how: Plan) -> list[Summary]:
+    """Each row has the float32 values of one tensor."""
+    with np.errstate(all="ignore"):
+        wide = rows.astype(_WIDE)
+        norms = np.sqrt(wide[:, None, :] @ wide[:, :, None]).ravel().tolist()
+    if not math.isfinite(sum(norms)):
+        return [summarize(row, how, None, sketch=False) for row in rows]
+    grids = rows if how.offsets is None else rows.take(how.offsets, axis=1)
+    samples = grids.view(f"V{grids[0].nbytes}").ravel().tolist()  # The bytes of each row.
+    shape, dtype = how.outline.shape, how.outline.dtype
+    return [Summary(shape, dtype, norm, 0, 0, how.rows, how.columns, sample) for norm, sample in zip(norms, samples)]
 
 
 def with_figures(outline: Summary, figures: Figures | Summary) -> Summary:

@@ -48,7 +48,8 @@ class Leaves:
 
     def trained(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tensor whose .grad a pass fills on this leaf's behalf. That is itself, except under FSDP2."""
-        found = self.tensor_of(self.known(tensor))
+        known = self.known(tensor)
+        found = tensor if known.identity == id(tensor) else self.tensor_of(known)
         return tensor if found is None else found
 
     def find_shards(self, tensors: list[torch.Tensor]) -> None:

@@ -44,7 +44,7 @@ class LightWatch:
             tensors = [tensor for tensor in tensors if isinstance(tensor, torch.nn.Parameter)]
         found = {leaves.id_of(tensor): leaves.trained(tensor) for tensor in tensors}
         self._leaves |= found
-        grads = {leaf: tensor.grad for leaf, tensor in found.items() if tensor.grad is not None}
+        grads = {leaf: grad for leaf, tensor in found.items() if (grad := tensor.grad) is not None}
         used = {leaf: self._used.pop(leaf) for leaf in found if leaf in self._used}
         untouched = {leaf for leaf, grad in grads.items() if used.get(leaf) == internals.identity(grad)}
         held = self._norms({leaf: grads[leaf] for leaf in untouched | self._stale.intersection(grads)})

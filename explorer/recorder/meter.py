@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import torch
 
-from explorer.recorder import arithmetic, batches, host, internals, through_torch
+from explorer.recorder import arithmetic, host, internals, through_torch
 from explorer.recorder.detail import Detail
 from explorer.recorder.norms import Norms, norms_now
 from explorer.recorder.readings import NonFinite, Postponed, Reading
@@ -26,7 +26,6 @@ class Meter:
         self._timeline = timeline
         self._fault = fault
         self._transfers = Transfers()
-        self._batches = batches.Batches()
         # By the id of the leaf. Whatever the program does next, other than a step, must clear it.
         self.just_clipped: dict[int, tuple[tuple[int, int], Reading]] = {}
         # Runs are compared at their steps. Only one that has none is compared at its end, by any .grad's sketch.
@@ -49,14 +48,17 @@ class Meter:
 
     def edge(self, tensor: torch.Tensor, most: int, same_values: Reading | None = None) -> Reading:
         """`same_values` is the reading of a tensor that this one only rearranges."""
-        thinned_to = self._timeline.most_values // EDGE_SHARE
-        how = host.direct_plan(tensor, most, thinned_to)
-        if how is None:
-            return self._read_or_outline(tensor, most, thinned_to, same_values, False, self._transfers.request)
-        if how.batched and self.detail.large_graph:
-            return self._batches.add(tensor, how)
-        values = host.values_of(tensor, how)
-        return Reading(host.summarize(values, how, same_values.summary if same_values else None, False))
+        return self._read(tensor, most, self._timeline.most_values // EDGE_SHARE, same_values, False)
+
+    def edges(self, alike: list[torch.Tensor], most: int) -> list[Reading]:
+        """For tensors of one shape, type and layout on one device. Many small ones are cheaper together."""
+        first = alike[0]
+        if len(alike) > 1 and first.dtype is torch.float32 and internals.plain_cpu_bytes(first):
+            how = host.plan(first.shape, None, first.dtype, most, self._timeline.most_values // EDGE_SHARE)
+            with internals.measuring():
+                rows = torch.stack(alike).detach().reshape(len(alike), -1).numpy()
+            return list(map(Reading, host.summarize_rows(rows, how)))
+        return [self.edge(tensor, most) for tensor in alike]
 
     def weight(self, tensor: torch.Tensor, same_values: Reading | None = None) -> Reading:
         """Never thinned, so that a small leaf's update is exact."""
@@ -96,7 +98,7 @@ class Meter:
         most = FORWARD_VALUES if self.detail.with_values else 1
         return Postponed(self._read_or_outline(tensor, most, self.whole_values, same_values, False, ask), requests)
 
-    def grad(self, leaf: torch.Tensor, sketch: bool = False) -> Reading | None:
+    def grad(self, leaf: torch.Tensor, sketch: bool = False, same_values: Reading | None = None) -> Reading | None:
         grad = leaf.grad
         if grad is None:
             return None
@@ -104,7 +106,7 @@ class Meter:
         # Memory that NumPy was lent can be written with no torch function and no new version.
         if reading and identity == internals.identity(grad) and not internals.borrows_memory(grad):
             return reading
-        return self.leaf(grad, sketch=sketch)
+        return self.leaf(grad, same_values, sketch)
 
     def clipped_grad(self, leaf: torch.Tensor, grad: torch.Tensor) -> Reading:
         """The step usually comes next, and can use the same reading."""
@@ -140,7 +142,6 @@ class Meter:
         return norms_now(tensors, self._transfers)
 
     def fetch(self) -> None:
-        self._batches.finish()
         if not self._transfers.idle:
             with internals.measuring():
                 self._transfers.fetch()

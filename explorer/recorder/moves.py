@@ -25,14 +25,14 @@ class Movement:
         self._after = meter.weight(tensor, same_values=self._before)  # Only its sample is used.
 
     def move(self, leaf: LeafId, most_values: int) -> Move | None:
-        """Only after a fetch. The update's norm is taken before any values are thinned out."""
+        """Only after a fetch, and with NumPy's warnings off. The update's norm is taken before any thinning."""
         before = self._before.summary
         if self._after is None or not before.data or before.shape != self._after.summary.shape:
             return None
         stored = f"<f{len(before.data) // (before.rows * before.columns)}"
-        with np.errstate(all="ignore"):
-            values = np.frombuffer(before.data, stored) - np.frombuffer(self._after.summary.data, stored)
-        figures, share = host.figures_of(values), before.size / len(values)
+        values = np.frombuffer(before.data, stored) - np.frombuffer(self._after.summary.data, stored)
+        share = before.size / len(values)
+        figures = host.figures_of(values, kept_whole=share == 1)
         update = replace(
             before,
             norm=figures.norm * math.sqrt(share),

@@ -74,7 +74,7 @@ def _module_call(watcher: Watcher, original: Wrapper) -> Wrapper:
 
     @functools.wraps(original)
     def call_module(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or internals.compiler_is_watching() or not watcher.is_ours():
+        if is_dynamo_compiling() or watcher.resting or internals.compiler_is_watching() or not watcher.is_ours():
             return original(self, *args, **kwargs)
         watcher.before_module()
         compiled = internals.is_compiled(self)

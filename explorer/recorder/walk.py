@@ -1,5 +1,6 @@
 """Finds the live autograd nodes behind a pass's outputs, and puts them in order."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -42,7 +43,7 @@ class Found(list[LiveNode]):
     def leaves(self) -> list[LiveNode]:
         return self.by_class.get(internals.LeafNode, [])
 
-    @property
+    @functools.cached_property
     def in_python(self) -> list[LiveNode]:
         """Those whose backward is written in Python."""
         return self.like(lambda live: isinstance(live.node, internals.PythonNode))
@@ -152,8 +153,10 @@ def leaves_behind(nodes: list[internals.Node], visited: set[internals.Node]) -> 
         if node in visited:
             continue
         visited.add(node)
-        if isinstance(node, internals.LeafNode):
+        if type(node) is internals.LeafNode:
             leaves.append(node.variable)
-        else:
-            nodes += [child for child, _ in node.next_functions if child is not None]
+            continue
+        for child, _ in node.next_functions:
+            if child is not None:
+                nodes.append(child)
     return leaves

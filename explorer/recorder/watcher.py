@@ -43,6 +43,7 @@ class Watcher:
         self.mode.observer = self.dispatcher.operation
         self._mode_is_on = False
         self.full = schedule.full
+        self.resting = False  # The pass to come is a light one, and the function mode is off.
 
     def is_ours(self) -> bool:
         """The thread that started the recording is, and so are the engine's while they run its pass."""
@@ -65,6 +66,7 @@ class Watcher:
             self._mode_is_on = internals.add_mode(self.mode)
         elif self._mode_is_on and not wanted:
             self._mode_is_on = not internals.remove_mode(self.mode)
+        self.resting = not self.full and not self._mode_is_on
 
     def set_stepping(self, optimizer: torch.optim.Optimizer | None) -> None:
         self.scene.thread.stepping = optimizer

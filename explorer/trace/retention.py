@@ -94,7 +94,7 @@ class Retention:
         if self._open is None:
             return False
         self._latest.append(self._open)
-        while sum(1 for latest in self._latest if latest.event) > LATEST or len(self._latest) > 3 * LATEST:
+        while len([latest for latest in self._latest if latest.event]) > LATEST or len(self._latest) > 3 * LATEST:
             oldest = self._latest.popleft()
             if not oldest.keep:
                 self.timeline.leave_out(oldest)

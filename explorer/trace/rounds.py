@@ -2,7 +2,6 @@
 
 import enum
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -34,7 +33,7 @@ class Round:
 
     @property
     def steps(self) -> int:
-        return sum(change.kind == "step" for change in self.changes)
+        return [change.kind for change in self.changes].count("step")
 
     @property
     def events(self) -> list[Pass | Change]:
@@ -49,15 +48,17 @@ class Round:
         passes = 1 if self.event else 0
         return Gap(passes=passes, steps=steps, rounds=min(steps, passes), cleared=cleared, pending=pending)
 
-    def summaries(self) -> Iterator[Summary | None]:
+    def summaries(self) -> list[Summary | None]:
+        found: list[Summary | None] = []
         if self.event:
-            yield from self.event.tensors
+            found += self.event.tensors
             for gradient in self.event.leaves:
-                yield from (gradient.before, gradient.added, gradient.after, gradient.unrounded)
+                found += gradient.before, gradient.added, gradient.after, gradient.unrounded
         for change in self.changes:
-            yield from (grad for _, grad in change.grads)
+            found += [grad for _, grad in change.grads]
             for move in change.moves:
-                yield from (move.weight, move.update)
+                found += move.weight, move.update
+        return found
 
     def thin(self, most: int) -> None:
         if self.event:

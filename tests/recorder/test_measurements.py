@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import explorer
 from explorer.analysis.flow import Flow
+from explorer.recorder import backlog, host
 from explorer.trace.model import Change
 from tests.support import gradient, plain, program, summarize, trace_of, values
 
@@ -249,3 +250,89 @@ def test_a_weight_shared_by_reentrant_checkpoints(width):
     assert first.added.norm == pytest.approx(first.after.norm) and not first.added.estimated
     assert second.added.estimated == (width == 800) == any("from a sample" in notice for notice in trace.notices)
     assert second.added.norm == pytest.approx(expected, rel=0.2 if second.added.estimated else 1e-5)
+
+
+LONG_LOOP = """
+    cell = nn.{cell}(3, 5)
+    head = nn.Linear(5, 1)
+    state, kept = None, []
+    for item in torch.randn(120, 2, 3) * {scale}:
+        state = cell(item, state)
+        hidden = state[0] if isinstance(state, tuple) else state
+        scaled = hidden * 2
+        kept.append(scaled)
+        {retain}
+    loss = head(torch.stack(kept)).square().sum()
+    loss.backward()
+"""
+
+
+@pytest.mark.parametrize(("cell", "scale"), [("RNNCell", "1"), ("LSTMCell", "1"), ("GRUCell", "float('nan')")])
+def test_a_long_loops_gradients_are_pytorchs_though_they_are_measured_late(cell, scale, monkeypatch):
+    measured_together = []
+    summarize_rows = host.summarize_rows
+    monkeypatch.setattr(host, "summarize_rows", lambda *args: measured_together.append(1) or summarize_rows(*args))
+    source = LONG_LOOP.format(cell=cell, scale=scale, retain="")
+    oracle = plain(program(LONG_LOOP.format(cell=cell, scale=scale, retain="scaled.retain_grad()")))
+    trace = trace_of(source)
+    flow = Flow(trace, trace.passes[0])
+    arrived = [flow.incoming(index)[0] for index, node in enumerate(flow.nodes) if node.name == "scaled"]
+    assert measured_together and len(arrived) == 120
+    for summary, tensor in zip(arrived, oracle["kept"]):
+        np.testing.assert_array_equal(values(summary), tensor.grad.numpy())
+        assert summary.nans == int(tensor.grad.isnan().sum())
+    np.testing.assert_array_equal(values(gradient(trace, "cell.weight_hh").after), oracle["cell"].weight_hh.grad)
+
+    monkeypatch.setattr(backlog, "suits", lambda *_: False)
+    at_once = trace_of(source)
+    assert _edges(trace) == _edges(at_once)
+
+
+def _edges(trace):
+    [event] = trace.passes
+    return [
+        (firing.node, [None if at < 0 else event.tensors[at].data for at in (*firing.incoming, *firing.outgoing)])
+        for firing in event.firings
+    ]
+
+
+def test_a_long_loop_with_an_older_hook_that_edits_in_place():
+    x = torch.ones(2, requires_grad=True)
+    start = x * 1
+    start.register_hook(lambda grad: grad.mul_(3))
+    with explorer.record() as recording:
+        y = start
+        for _ in range(450):
+            y = y * 1.0
+        y.sum().backward()
+    flow = Flow(recording.trace, recording.trace.passes[0])
+    [(first, _)] = flow.parents[flow.leaf_nodes[0]]
+    [(second, slot)] = flow.parents[first]
+    assert (flow.sent(second, slot).values().tolist(), flow.incoming(first)[0].values().tolist()) == ([1, 1], [3, 3])
+
+
+@pytest.mark.parametrize("when", ["before", "during"])
+@pytest.mark.parametrize("kind", ["post-accumulate", "node"])
+def test_a_hook_that_edits_a_grad_once_it_is_filled(kind, when):
+    weight = torch.nn.Parameter(torch.ones(20_000))
+    optimizer = torch.optim.SGD([weight], lr=0.0)
+    node = torch.autograd.graph.get_gradient_edge(weight).node
+
+    def edit(*_):
+        weight.grad.data[1] = 500.0
+
+    def register():
+        return node.register_hook(edit) if kind == "node" else weight.register_post_accumulate_grad_hook(edit)
+
+    if when == "before":
+        register()
+    with explorer.record() as recording:
+        for step in range(3):
+            if when == "during" and step == 2:
+                register()
+            optimizer.zero_grad()
+            (weight * 2).sum().backward()
+            optimizer.step()
+    [leaf] = recording.trace.passes[-1].leaves
+    assert leaf.after.norm == pytest.approx(float(weight.grad.double().norm()), rel=1e-6)
+    assert leaf.added.norm == pytest.approx(2 * math.sqrt(20_000))

@@ -1,9 +1,8 @@
 """Function modes, dispatch modes, transforms and compilers."""
 
-import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -88,14 +87,20 @@ def remove_mode(mode: object) -> bool:
     return mode in stack
 
 
-@contextlib.contextmanager
-def mode_lifted(mode: object) -> Iterator[None]:
-    was_there = remove_mode(mode)
-    try:
-        yield
-    finally:
-        if was_there:
-            add_mode(mode)
+class mode_lifted:
+    """A class, since it is entered several times a step and a generator costs more."""
+
+    __slots__ = ("_mode", "_was_there")
+
+    def __init__(self, mode: object) -> None:
+        self._mode = mode
+
+    def __enter__(self) -> None:
+        self._was_there = _mode_count() > 0 and remove_mode(self._mode)
+
+    def __exit__(self, *_: object) -> None:
+        if self._was_there:
+            add_mode(self._mode)
 
 
 class EagerDispatchMode(torch.utils._python_dispatch.TorchDispatchMode):

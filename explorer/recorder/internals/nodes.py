@@ -26,6 +26,11 @@ def has_other_hooks(leaf: torch.Tensor, own: torch.utils.hooks.RemovableHandle) 
     return bool(leaf._backward_hooks) or shares_hooks(own)
 
 
+def has_later_hooks(leaf: torch.Tensor, own: torch.utils.hooks.RemovableHandle) -> bool:
+    """Whether any run once its .grad is filled. `own` is the recorder's hook on that leaf's node."""
+    return bool(leaf._post_accumulate_grad_hooks) or shares_hooks(own)
+
+
 def op_name(node: Node) -> str:
     """A custom Function's node is its ctx, on which the user may have set `name`."""
     name = type(node).__name__

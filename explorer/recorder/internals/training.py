@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 import torch
@@ -58,9 +59,12 @@ def parameters_with_state(optimizer: torch.optim.Optimizer) -> list[torch.Tensor
     return [key for key, state in states if isinstance(state, dict) and any(map(torch.is_tensor, state.values()))]
 
 
+def is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
 def group_size() -> int:
-    distributed = torch.distributed
-    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+    return torch.distributed.get_world_size() if is_distributed() else 1
 
 
 def inside_clipping() -> bool:
@@ -70,6 +74,11 @@ def inside_clipping() -> bool:
             return frame is not None
         frame = frame.f_back
     return False
+
+
+def gathers_for_clipping(frame: FrameType) -> bool:
+    """clip_grad_norm_ reads each .grad twice, only to hand them to its two halves."""
+    return frame.f_globals is _CLIPPING and frame.f_code.co_qualname.startswith("clip_grad_norm_")
 
 
 def is_compiled(module: torch.nn.Module) -> bool:

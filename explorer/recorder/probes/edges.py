@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from explorer.recorder import internals
+from explorer.recorder import backlog, internals
 from explorer.recorder.backward import Backward, Gradients, LiveFiring
 from explorer.recorder.probe import Probe
 from explorer.recorder.readings import Reading
@@ -30,6 +30,7 @@ class Edges(Probe):
         self._in_flight: dict[LiveNode, tuple[tuple[int, int], int]] = {}
         self._hooks_may_edit = False  # Through .data, a hook can change a gradient and leave no sign of it.
         self._running: dict[LiveNode, LiveFiring] = {}  # A Python node comes before the pass that it runs.
+        self._backlog: backlog.Backlog | None = None
 
     def recording_began(self) -> None:
         self._hooks_not_the_programs = internals.hooks_registered()
@@ -45,11 +46,20 @@ class Edges(Probe):
             handles.append(live.node.register_prehook(hook(self._reached, backward, live)))
             assert live.tensor is not None
             self._hooks_may_edit |= internals.has_other_hooks(live.tensor, handles[-1])
+        backward.undisturbed = not self._hooks_may_edit and not backward.nested and _all_pytorchs_own(nodes)
         fired = hook(self._fired, backward)
         for live in nodes.in_python:
             handles.append(live.node.register_prehook(hook(self._entered, backward, live)))
             handles.append(live.node.register_hook(functools.partial(fired, live)))
-        for live in nodes.like(lambda live: not isinstance(live.node, (internals.PythonNode, internals.LeafNode))):
+        natives = nodes.like(lambda live: not isinstance(live.node, (internals.PythonNode, internals.LeafNode)))
+        if backlog.suits(backward, nodes, self._scene):
+            self._backlog = backlog.Backlog(backward, self._scene, self._most_values)
+            sharing = set(filter(_takes_shares, nodes.leaves))
+            waiting = [live for live in natives if sharing.isdisjoint(live.children)]
+            natives = [live for live in natives if not sharing.isdisjoint(live.children)] if sharing else []
+            add = self._backlog.add
+            handles += [live.node.register_hook(functools.partial(add, live)) for live in waiting]
+        for live in natives:
             handles.append(live.node.register_hook(functools.partial(fired, live)))
             if self._hooks_may_edit and internals.shares_hooks(handles[-1]):
                 backward.node_facts[live]["hooked"] = True
@@ -62,6 +72,9 @@ class Edges(Probe):
             for tensor, gradient in returned:
                 if live := waiting.pop(id(tensor), None):
                     self._reached(backward, live, (gradient,))
+        if self._backlog:
+            held, self._backlog = self._backlog, None
+            held.measure()
         for firing in self._running.values():  # It raised.
             backward.firings.remove(firing)
         self._running.clear()
@@ -80,8 +93,8 @@ class Edges(Probe):
         backward.firings.append(self._running[live])
 
     def _fired(self, backward: Backward, live: LiveNode, outgoing: Gradients, incoming: Gradients) -> None:
-        readings, source = backward.readings, None
-        if self._running and (firing := self._running.pop(live, None)):
+        source = None
+        if firing := self._running.pop(live, None):
             self._in_flight.clear()  # Its Python code could have edited any of them.
         else:
             firing = LiveFiring(live, self._arrived(backward, live, incoming), ())
@@ -93,23 +106,21 @@ class Edges(Probe):
             if child is None or gradient is None:
                 sent.append(ABSENT)
                 continue
-            is_share = child.tensor is not None and child.uses <= MOST_SHARES
+            is_share = _takes_shares(child)
             if gradient is source and not is_share:
                 position = firing.incoming[0]
             else:
                 rearranges = large_source is not None and internals.same_values(gradient, large_source)
-                same_values = readings[firing.incoming[0]] if rearranges else None
-                position = len(readings)
-                if is_share:
-                    readings.append(self._meter.leaf(gradient, same_values))
-                else:
-                    readings.append(self._meter.edge(gradient, self._most_values, same_values))
+                same_values = backward.readings[firing.incoming[0]] if rearranges else None
+                position = backward.keep(self._measure(gradient, is_share, same_values))
             sent.append(position)
             if child.uses == 1 and not self._hooks_may_edit:
                 self._in_flight[child] = internals.identity(gradient), position
         firing.outgoing = tuple(sent)
 
     def _reached(self, backward: Backward, live: LiveNode, incoming: Gradients) -> None:
+        if self._backlog:
+            self._backlog.measure()
         backward.firings.append(LiveFiring(live, self._arrived(backward, live, incoming), ()))
 
     def _arrived(self, backward: Backward, live: LiveNode, gradients: Gradients) -> tuple[int, ...]:
@@ -118,12 +129,24 @@ class Edges(Probe):
             identity, position = sent
             if internals.identity(gradients[0]) == identity:
                 return (position,)
-        return tuple([ABSENT if g is None else backward.keep(self._measure(live, g)) for g in gradients])
+        of_leaf = live.tensor is not None
+        return tuple([ABSENT if g is None else backward.keep(self._measure(g, of_leaf)) for g in gradients])
 
-    def _measure(self, live: LiveNode, gradient: torch.Tensor) -> Reading:
-        if live.tensor is not None:
-            return self._meter.leaf(gradient)
-        return self._meter.edge(gradient, self._most_values)
+    def _measure(self, gradient: torch.Tensor, of_leaf: bool, same_values: Reading | None = None) -> Reading:
+        if of_leaf:
+            return self._meter.leaf(gradient, same_values)
+        return self._meter.edge(gradient, self._most_values, same_values)
+
+
+def _takes_shares(live: LiveNode) -> bool:
+    return live.tensor is not None and live.uses <= MOST_SHARES
+
+
+def _all_pytorchs_own(nodes: Found) -> bool:
+    """A node that was made before the recording may have been given hooks before it too."""
+    if nodes.in_python or nodes.like(lambda live: internals.is_foreign(live.node)):
+        return False
+    return all(live.origin.time for live in nodes if live.tensor is None)
 
 
 def _to_nested_roots(backward: Backward, firing: LiveFiring) -> tuple[int, ...]:

@@ -11,7 +11,8 @@ from explorer.recorder.change_queue import LeafChange
 from explorer.recorder.probe import Probe
 from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
-from explorer.recorder.walk import Found
+from explorer.recorder.tags import Tags
+from explorer.recorder.walk import Found, LiveNode
 from explorer.trace import sampling
 from explorer.trace.model import ABSENT, LeafGradient, LeafId, Summary
 
@@ -23,6 +24,7 @@ class _Account:
     tensor: torch.Tensor  # The one whose .grad is filled.
     before: Reading | None
     sharded: bool
+    left_alone: bool  # Nothing but its node writes to its .grad during the pass.
     additions: list[int] = field(default_factory=list)  # Positions among the pass's readings.
     running_sum: torch.Tensor | None = None
     summed: Reading | None = None
@@ -37,6 +39,7 @@ class LeafGradients(Probe):
         self._ids: dict[LeafId, _Account] = {}
         self._synchronized: bool | None = None
         self._may_nest = False
+        self._hooked: Tags[bool] = scene.tags()
         self._summed_values = 0
         self._unrounded: dict[LeafId, tuple[Summary, Summary]] = {}  # The sum, and the .grad that it stands for.
 
@@ -48,11 +51,13 @@ class LeafGradients(Probe):
             self._may_nest = bool(nodes.in_python)
         found = [(live, live.tensor) for live in nodes.leaves if live.tensor is not None]
         leaves.find_shards([tensor for _, tensor in found])
+        alone = backward.undisturbed and not internals.is_distributed()  # DistributedDataParallel's hooks are in C++.
         for live, tensor in found:
             if leaves.known(tensor).temporary:
                 continue
             trained = leaves.trained(tensor)
-            account = _Account(trained, self._scene.meter.grad(trained), sharded=trained is not tensor)
+            left_alone = alone and not self._was_hooked(backward, live, tensor)
+            account = _Account(trained, self._scene.meter.grad(trained), trained is not tensor, left_alone)
             self._accounts[id(tensor)] = account
             if self._may_nest and not account.sharded and tensor.numel() > self._scene.meter.whole_values:
                 backward.handles.append(live.node.register_prehook(hook(self._add_up, account)))
@@ -68,7 +73,7 @@ class LeafGradients(Probe):
         for leaf, account in self._ids.items():
             if account.running_sum is not None and len(account.additions) > 1:
                 account.summed = scene.meter.leaf(account.running_sum)
-            grad = scene.meter.grad(account.tensor, sketch=scene.meter.may_be_final)
+            grad = self._grad_after(backward, account)
             if account.all_reduced:
                 scene.changes.add(LeafChange("all-reduce", backward.call.place, leaf, grad))
             else:
@@ -84,6 +89,26 @@ class LeafGradients(Probe):
         if any(added.estimated for added in additions):
             self._scene.log.notice("Where a large gradient arrived in parts, the norm added is from a sample (≈).")
         return {"leaves": tuple(gradients), "no_sync": self._synchronized is False}
+
+    def _was_hooked(self, backward: Backward, live: LiveNode, leaf: torch.Tensor) -> bool:
+        """Before the recording began. Once is enough to look, since any later hook disturbs every pass."""
+        hooked = self._hooked.get(leaf)
+        if hooked is None:
+            trial = live.node.register_hook(lambda *_: None)
+            backward.handles.append(trial)
+            hooked = internals.has_later_hooks(leaf, trial)
+            trial.remove()
+            self._hooked.set(leaf, hooked)
+        return hooked
+
+    def _grad_after(self, backward: Backward, account: _Account) -> Reading | None:
+        """Where there was no .grad, the gradient that arrived has become it, and need not be read again."""
+        meter, call = self._scene.meter, backward.call
+        filled = call.kind == "backward" and not call.failure and not backward.nested
+        if not (filled and account.left_alone and account.before is None and len(account.additions) == 1):
+            return meter.grad(account.tensor, sketch=meter.may_be_final)
+        arrived = backward.readings[account.additions[0]]
+        return meter.grad(account.tensor, sketch=True, same_values=arrived) if meter.may_be_final else arrived
 
     def _add_up(self, account: _Account, incoming: Gradients) -> None:
         """A leaf's node runs once for each nested pass that reaches it."""
