@@ -15,28 +15,26 @@ Group = list[tuple[int, torch.Tensor]]  # Of one type on one device, each with i
 
 
 def norms_now(tensors: list[torch.Tensor], transfers: Transfers) -> Norms:
-    found: Norms = [None] * len(tensors)
-    with internals.measuring():
-        groups: dict[object, Group] = defaultdict(list)
-        for index, tensor in enumerate(tensors):
-            if (dense := _dense_values(tensor)) is None:
-                continue
-            size = dense.numel()
-            if size and (size <= arithmetic.CHUNK or not dense.is_cpu):
-                groups[dense.device, dense.dtype].append((index, dense))
-            else:
-                found[index] = _norm_on_host(dense)
-        for group in groups.values():
-            norms = internals.norms_of([tensor for _, tensor in group])
-            transfers.request([norms], functools.partial(_take, found, group, transfers))
-        while not transfers.idle:
-            transfers.fetch()
+    found = [None if (values := host.memory_of(t)) is None else host.figures_of(values).norm for t in tensors]
+    if None in found:
+        with internals.measuring():
+            _fill_in(found, tensors, transfers)
     return found
 
 
-def _norm_on_host(tensor: torch.Tensor) -> float:
-    values = host.memory_of(tensor)
-    return (arithmetic.figures_now(tensor) if values is None else host.figures_of(values)).norm
+def _fill_in(found: Norms, tensors: list[torch.Tensor], transfers: Transfers) -> None:
+    on_devices: dict[object, Group] = defaultdict(list)
+    for index, tensor in enumerate(tensors):
+        dense = _dense_values(tensor) if found[index] is None else None
+        if dense is not None and (dense.is_cpu or not dense.numel()):
+            found[index] = arithmetic.figures_now(dense).norm
+        elif dense is not None:
+            on_devices[dense.device, dense.dtype].append((index, dense))
+    for group in on_devices.values():
+        norms = internals.norms_of([tensor for _, tensor in group])
+        transfers.request([norms], functools.partial(_take, found, group, transfers))
+    while not transfers.idle:
+        transfers.fetch()
 
 
 def _take(found: Norms, group: Group, transfers: Transfers, norms: np.ndarray) -> None:

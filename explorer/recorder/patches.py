@@ -41,6 +41,7 @@ def installed(watcher: Watcher, wrap_spawn: Callable[[Wrapper], Wrapper]) -> Ite
         (nn.Parameter, "__new__"): staticmethod(_new_parameter(watcher, nn.Parameter.__new__)),
         (torch.optim.Optimizer, "add_param_group"): _add_param_group(watcher, torch.optim.Optimizer.add_param_group),
         (torch.optim.Optimizer, "zero_grad"): _zero_grad(watcher, torch.optim.Optimizer.zero_grad),
+        (nn.utils, "clip_grad_norm_"): _unwatched(watcher, nn.utils.clip_grad_norm_),
         internals.TOTAL_NORM: _unwatched(watcher, getattr(*internals.TOTAL_NORM)),
         internals.CLIP_BY_NORM: _clip_by_norm(watcher, getattr(*internals.CLIP_BY_NORM)),
         internals.NEXT_BATCH: _next_batch(watcher, getattr(*internals.NEXT_BATCH)),
