@@ -64,7 +64,7 @@ def shown_norms(url: str, key: str, settings: Settings) -> list[float]:
         while not (message := ForwardMsg.FromString(bytes(socket.recv(300, decode=False)))).HasField("script_finished"):
             component = message.delta.new_element.bidi_component
             if component.component_name == "viewer":
-                page = json.loads(json.loads(component.json)["page"])
+                page = json.loads(component.bytes.partition(b"\n")[2])
             else:
                 others.append(f"{message.delta.new_element.exception.message} {component.json[-300:]}".strip())
     if page is None:

@@ -13,17 +13,24 @@ Address = dict[str, str]
 PANELS = ("tab", "form", "reshapes", "lens")  # These stay as they are when a control changes.
 MOMENT = ("finding", "at", "open", "leaf", "node", *PANELS)  # The viewer's part of it, as in viewer/moments.js.
 _SHOWN, _WANTED, _MOVED, _KNOWN = "address shown", "address wanted", "widget moved", "widget values"
+_BOUND, _DELIVERED, _ON_SHOW = "widgets of this run", "widgets delivered", "widgets on show"
 
 
 def read(start: Mapping[str, str]) -> Address:
     """Once, at the top of a run. `start` stands in for an empty URL."""
     state = st.session_state
+    state[_BOUND], state[_ON_SHOW] = set(), state.pop(_DELIVERED, set())
     sent = st.query_params.to_dict() or start
     # Streamlit sends the URL as it last saw it, without the moments that the viewer has put there since.
     moved = _SHOWN not in state or subject(sent) != subject(state[_SHOWN])
     write(sent if moved and _WANTED not in state else current())
     state.pop(_WANTED, None)
     return current()
+
+
+def finish() -> None:
+    """At the end of a run. One that is cut short may never reach the browser, so the next sets every widget."""
+    st.session_state[_DELIVERED] = st.session_state[_BOUND]
 
 
 def write(address: Mapping[str, str]) -> None:
@@ -70,8 +77,11 @@ def bound(key: str, value: object, address_for: Callable[[Any], Address]) -> dic
         go(address_for(state[key]))
 
     just_moved = state.get(_MOVED) == key and state.pop(_MOVED)
-    if not just_moved or state.get(key) != value:  # An echo would pull back a slider that has moved on since.
+    # An echo would pull back a slider that has moved on since, and have the browser render the widget again.
+    is_on_show = just_moved or (key, value) in state[_ON_SHOW]
+    if not is_on_show or state.get(key) != value:
         state[key] = value
+    state[_BOUND].add((key, value))
     known[key] = value
     return {"key": key, "on_change": on_change}
 

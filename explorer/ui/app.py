@@ -18,11 +18,13 @@ _ICON = (
     '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16">'
     '<path d="M2 3h12L8 14z" fill="none" stroke="#1593a1" stroke-width="2" stroke-linejoin="round"/></svg>'
 )
+_CONFIGURED = "page configured"
 
 
 def main() -> None:
-    st.set_page_config("Autograd Explorer", _ICON, layout="wide", initial_sidebar_state=270)
-    viewer.style_page()
+    if _CONFIGURED not in st.session_state:  # Each time, the browser would load the icon again and tell its host.
+        st.set_page_config("Autograd Explorer", _ICON, layout="wide", initial_sidebar_state=270)
+    viewer.load()
     launch = server.launch()
     target = _target(launch.target) if launch and launch.target else targets.Target()
     compares = bool(launch and launch.second)
@@ -48,6 +50,8 @@ def main() -> None:
         viewer.show(page)
         with st.sidebar:
             downloads.menu(page)
+    address.finish()
+    st.session_state[_CONFIGURED] = True  # Not earlier: a run that is cut short may send nothing.
 
 
 def _start(target: targets.Target) -> Address:

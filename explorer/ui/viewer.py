@@ -23,6 +23,7 @@ _PAGE_STYLE = """
 [data-testid="stSidebarUserContent"] { padding-bottom: 16px; }
 [data-testid="stSidebarUserContent"] [data-testid="stVerticalBlock"] { gap: 0.75rem; }
 [data-testid="stSidebar"][aria-expanded="false"] ~ div [data-testid="stMainBlockContainer"] { padding-left: 48px; }
+.st-key-code { display: none; }
 [data-testid="stElementContainer"] { transition: none !important; }
 [data-testid="stElementContainer"][data-stale="true"] { opacity: 1; }
 @media (width < 640px) {
@@ -33,8 +34,13 @@ _PAGE_STYLE = """
 """
 
 
-def style_page() -> None:
+def load() -> None:
+    """The viewer's code and styles. Streamlit sends an element that has not changed only once, so no page is in it."""
     st.html(f"<style>{_PAGE_STYLE}</style>")
+    component = st.components.v2.component(
+        "code", js=documents.viewer_script(), css=documents.viewer_style(), isolate_styles=False
+    )
+    component(key="code", data={"plotly": _plotly_address()})
 
 
 def _plotly_address() -> str:
@@ -49,19 +55,17 @@ def show(page: Page) -> None:
     if state.get("page id") != page.id and state.get("page address") == subject:
         address.write(subject)  # A new upload or run, which the moment is not about.
     state["page id"], state["page address"] = page.id, subject
-    component = st.components.v2.component(
-        "viewer", js=documents.viewer_script(), css=documents.viewer_style(), isolate_styles=False
-    )
-    data = {
+    component = st.components.v2.component("viewer", js=documents.viewer_script("carrier"), isolate_styles=False)
+    about = {
         "id": page.id,
         "version": page.version,
         "subject": subject,
-        "plotly": _plotly_address(),
         "lateTab": _strategies_tab(page) if page.has_strategies else "",
     }
-    if state.get("page sent") != data:
-        state["page sent"], state["page sent at"] = data, time.time()
-    data = data | {"page": page.data, "sentAt": state["page sent at"]}
+    if state.get("page sent") != about:
+        state["page sent"], state["page sent at"] = about, time.time()
+    # Streamlit passes bytes on as they are. In a dictionary, it would quote the page's JSON twice over.
+    data = b"\n".join([msgspec.json.encode(about | {"sentAt": state["page sent at"]}), page.data.encode()])
     component(key="viewer", data=data, on_moment_change=lambda: _remember(state["viewer"].get("moment")))
 
 

@@ -2,6 +2,7 @@
 import { h } from "./dom.js";
 import { addressIsAbout } from "./link.js";
 import { afterRelease } from "./live.js";
+import { meetingPoint } from "./meeting.js";
 import { mount } from "./mount.js";
 
 /** @import { Moment } from "./moments.js" */
@@ -51,9 +52,22 @@ function tellFramingHost() {
   parent.postMessage({ stCommVersion: 1, type: "SET_QUERY_PARAM", queryParams: location.search }, "*");
 }
 
-/** As a Streamlit component. A rerun with the same page leaves the viewer as it is. @param {any} component */
-export default function ({ parentElement, data, setTriggerValue }) {
+/** As the Streamlit component that carries the code. @param {{data: {plotly: string}}} component */
+export default function ({ data }) {
   if (!document.getElementById("ax-plotly")) document.head.append(h("script", { id: "ax-plotly", src: data.plotly }));
+  meetingPoint().resolve(showPage);
+}
+
+/** A line of JSON about the page, and then the page's own. @param {Uint8Array} bytes */
+function readCarried(bytes) {
+  const end = bytes.indexOf("\n".charCodeAt(0));
+  const parse = (/** @type {Uint8Array} */ part) => JSON.parse(new TextDecoder().decode(part));
+  return { ...parse(bytes.subarray(0, end)), readPage: () => parse(bytes.subarray(end)) };
+}
+
+/** A rerun with the same page leaves the viewer as it is. @param {any} carrier */
+function showPage({ parentElement, data: bytes, setTriggerValue }) {
+  const data = readCarried(bytes);
   const host = parentElement.querySelector(".ax-host") ?? parentElement.appendChild(h("div.ax-host"));
   if (data.sentAt < host.sentAt) return; // Calls that waited for this module to load may come in any order.
   Object.assign(host, { sentAt: data.sentAt, subject: data.subject, report: setTriggerValue });
@@ -66,7 +80,7 @@ export default function ({ parentElement, data, setTriggerValue }) {
   if (samePage && host.version === data.version) return;
   host.dataset.page = data.id;
   host.version = data.version;
-  const page = withLateTab(JSON.parse(data.page), data.lateTab);
+  const page = withLateTab(data.readPage(), data.lateTab);
   const hasGraph = Object.keys(page.graphs).length > 0;
   if (samePage && hasGraph === Boolean(viewer.store.graph)) {
     return afterRelease(() => viewer.isConnected && viewer.update(page));
