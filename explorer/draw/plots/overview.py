@@ -2,6 +2,7 @@
 
 import html
 import math
+from collections.abc import Callable
 from typing import Any
 
 from explorer.analysis import words
@@ -21,13 +22,14 @@ def overview(trace: Trace, leaves: list[int]) -> charts.Figure:
     names = [html.escape(trace.leaves[leaf].name[-LONGEST_NAME:], quote=False) for leaf in leaves]
     norms = [[span.norms.get(LeafId(leaf)) for span in spans] for leaf in leaves]
     unmeasured = _unmeasured(trace)
-    absences = ["not measured" if leaf in unmeasured else "None" for leaf in leaves]
+    kept = {event.number for event in trace.passes}
+    absences = [[_absence(span, unmeasured.get(leaf), kept) for span in spans] for leaf in leaves]
     times = [_when(span) for span in spans]
     texts = [
-        [f"{name}, {when}: {absence if norm is None else words.number(norm)}" for when, norm in zip(times, row)]
-        for name, absence, row in zip(names, absences, norms)
+        [f"{name}, {when}: {size}" for when, size in zip(times, sizes)]
+        for name, sizes in zip(names, _worded(norms, absences, words.number))
     ]
-    marks = [[absence if norm is None else _mark(norm) for norm in row] for absence, row in zip(absences, norms)]
+    marks = _worded(norms, absences, _mark)
 
     template = charts.overview_template()
     heatmap, *markers = template["data"]
@@ -37,10 +39,30 @@ def overview(trace: Trace, leaves: list[int]) -> charts.Figure:
     return {"data": data, "layout": layout | axes}
 
 
-def _unmeasured(trace: Trace) -> set[int]:
-    """The history has no norm for these leaves, although they got a gradient."""
-    gradients = (gradient for event in trace.passes for gradient in event.leaves)
-    return {gradient.leaf for gradient in gradients if gradient.added and not gradient.added.measured}
+def _unmeasured(trace: Trace) -> dict[int, set[int]]:
+    """By leaf, the numbers of the passes for which the history has no norm, although they gave it a gradient."""
+    numbers: dict[int, set[int]] = {}
+    for event in trace.passes:
+        for gradient in event.leaves:
+            if gradient.added and not gradient.added.measured:
+                numbers.setdefault(gradient.leaf, set()).add(event.number)
+    return numbers
+
+
+def _absence(span: Span, unmeasured: set[int] | None, kept: set[int]) -> str:
+    """What it means that a leaf has no norm in a column. Only a pass that was kept in full can tell."""
+    if not unmeasured:
+        return "None"
+    numbers = range(span.first, span.first + span.passes)
+    if any(number in numbers for number in unmeasured):
+        return "not measured"
+    return "None" if kept.issuperset(numbers) else "None, or not measured"
+
+
+def _worded(
+    norms: list[list[float | None]], absences: list[list[str]], word: Callable[[float], str]
+) -> list[list[str]]:
+    return [[absence if norm is None else word(norm) for norm, absence in zip(*rows)] for rows in zip(norms, absences)]
 
 
 def _when(span: Span) -> str:
