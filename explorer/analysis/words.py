@@ -13,7 +13,8 @@ def number(value: float | None, digits: int = 4) -> str:
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else "∞" if value > 0 else "-∞"
     if value and not 1e-3 <= abs(value) < 1e4:
-        return re.sub(r"\.?0*e\+?(-?)0*", r"e\1", f"{value:.{max(digits - 2, 1)}e}")
+        mantissa, exponent = f"{value:.{max(digits - 2, 1)}e}".split("e")
+        return f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent)}"
     rounded = float(f"{value + 0.0:.{max(digits, len(str(int(abs(value)))))}g}")
     return f"{rounded:.15g}"  # Rounding 99.96 to two digits would leave "1e+02".
 

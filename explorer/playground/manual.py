@@ -1,5 +1,6 @@
 """The list and the limits as Markdown, for the page and for docs/playground.md."""
 
+import functools
 import textwrap
 from collections.abc import Iterable
 
@@ -9,6 +10,7 @@ from explorer.playground.request import Namespace
 WIDTH = 120
 
 
+@functools.cache
 def markdown() -> str:
     modules = [
         f"**{name}:** {_names(key for key, member in module.members.items() if not isinstance(member, Namespace))}"

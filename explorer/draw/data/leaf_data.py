@@ -1,6 +1,7 @@
 """The life of one leaf's gradient, as the Gradient panel plays it."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -42,8 +43,9 @@ def leaf_data(
     why = _why_none(run, leaf, frames, findings)
     frames = frames if any(frame.before or frame.added or frame.after for frame in frames) else []
     charted = on_one_grid(frames)
+    size = functools.cache(words.size)  # Each frame starts from the end of the one before.
     shown = [
-        _frame(frame, on_grid, _headings(frame, events[frame.stop], position), tensors)
+        _frame(frame, on_grid, _headings(frame, events[frame.stop], position), tensors, size)
         for position, (frame, on_grid) in enumerate(zip(frames, charted))
     ]
     distinct = {summary.data: summary for frame in charted for summary in _panels(frame) if summary}
@@ -63,11 +65,13 @@ def leaf_data(
     )
 
 
-def _frame(frame: Frame, on_grid: Frame, headings: tuple[str, ...], tensors: Tensors) -> LeafFrame:
+def _frame(
+    frame: Frame, on_grid: Frame, headings: tuple[str, ...], tensors: Tensors, size: Callable[[Summary | None], str]
+) -> LeafFrame:
     before, added, after = map(tensors.add, _panels(on_grid))
     return LeafFrame(
         tensors=[before, added, after],
-        sizes=[words.size(summary) for summary in _panels(frame)],
+        sizes=[size(summary) for summary in _panels(frame)],
         headings=headings,
         verb=CHANGE_VERBS.get(frame.kind, ""),
         stop=frame.stop,

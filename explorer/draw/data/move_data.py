@@ -32,8 +32,9 @@ class WeightMove(Equation, frozen=True):
 def move_data(move: Move, grad: Summary | None, tensors: Tensors) -> WeightMove:
     panels = moved(move)
     update = panels[1]
-    peak = max(_peak(summary) for summary in panels) or 1.0
-    zoom = _zoom(peak, _peak(update))
+    peaks = [_peak(summary) for summary in panels]
+    peak = max(peaks) or 1.0
+    zoom = _zoom(peak, peaks[1])
     return WeightMove(
         tensors=[tensors.add(summary) for summary in panels],
         sizes=[words.size(summary) for summary in panels],

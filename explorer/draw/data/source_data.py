@@ -1,6 +1,7 @@
 """The program's text, highlighted, and the places in it."""
 
 import functools
+import re
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from explorer.draw.data.schema import Row, Shown
 from explorer.trace.model import Source, Trace
 
 MOST_HIGHLIGHTED = 60_000  # Characters.
+MOST_REMEMBERED, LONGEST_REMEMBERED = 1000, 200  # Lines, and the characters in one.
+_SPANS_LINES = re.compile(r"\"\"\"|'''|\\\n|\r")  # A string might.
 _TOKENS = {"comment": Comment, "keyword": Keyword, "string": String, "number": Number}
 
 
@@ -58,7 +61,18 @@ def _name(source: Source) -> str:
 def _tokens(text: str) -> list[Token]:
     if len(text) >= MOST_HIGHLIGHTED:
         return [Token("", text)]
+    lines = text.removesuffix("\n").split("\n")
+    if _SPANS_LINES.search(text) or max(map(len, lines)) > LONGEST_REMEMBERED:
+        return _lexed(text)
+    return [token for line in lines for token in _lexed_line(line)]
+
+
+def _lexed(text: str) -> list[Token]:
     return [Token(_kind(token), piece) for token, piece in PythonLexer(stripnl=False).get_tokens(text)]
+
+
+# A new setting or an edit changes only a line or two of the program.
+_lexed_line = functools.lru_cache(MOST_REMEMBERED)(_lexed)
 
 
 @functools.cache

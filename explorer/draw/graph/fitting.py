@@ -1,5 +1,6 @@
 """What a layout is made from, and the room that it has to fit."""
 
+import functools
 import graphlib
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,6 +10,7 @@ RANK_GAP = 22
 BOX_GAP = 14
 LONGEST_DROP = 3  # In ranks.
 OUTSIDE = -1
+MOST_REMEMBERED = 500  # Shapes.
 
 Size = tuple[float, float]
 
@@ -49,6 +51,7 @@ PANEL = Room(600, 776, most_strips=2)  # The app's, in a window of 1280×800, wi
 SLIDE = Room(1248, 702, most_strips=5)  # 13.33×7.5 inches, with titles of 10 pt.
 
 
+@functools.lru_cache(MOST_REMEMBERED)
 def length(shape: Shape) -> float:
     """From the first rank to the last. A layout is no shorter, and this takes no time."""
     thickest: dict[int, float] = defaultdict(float)

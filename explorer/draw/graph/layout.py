@@ -9,11 +9,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from explorer.draw.graph import engine
-from explorer.draw.graph.fitting import BOX_GAP, OUTSIDE, RANK_GAP, Shape, Size, ranks_of
+from explorer.draw.graph.fitting import BOX_GAP, MOST_REMEMBERED, OUTSIDE, RANK_GAP, Shape, Size, ranks_of
 
 SECONDS = 5.0  # For all the layouts of one page.
 QUICK_LINKS = 70  # Bare boxes with this few links lay out in milliseconds, far less than a process takes to start.
-MOST_REMEMBERED = 500
 TRUNK_WEIGHT = 4
 COMPRESSION = 0.8  # Edges bend, rather than make a layout broader than this share of its shape's breadth.
 POINTS = 72  # To the inch, which is Graphviz's unit.
