@@ -16,15 +16,17 @@ from scripts.bench_recorder import recorded
 from scripts.serving import APP, serving
 
 TARGETS = "Targets: a change or opening a group 500 ms; 50 steps 1,000 ms; an upload 1,500 ms; a click 50 ms; 20 frames"
-# From the user's action to the frame after the viewer for a new page is in place, with its charts.
+# From the user's action to the frame after the viewer for a new page is in place, with every chart that can be seen.
 _WATCH = """() => {
   const old = document.querySelector(".viewer");
   const frame = () => new Promise(requestAnimationFrame);
+  const isOnShow = (plot) =>
+    plot.clientHeight && plot.getBoundingClientRect().top < plot.closest(".panel").getBoundingClientRect().bottom;
   const actions = ["pointerup", "keydown", "change"];
   const acted = new Promise((resolve) => actions.forEach((name) => addEventListener(name, resolve, true)));
   window.drawn = acted.then(async ({ timeStamp }) => {
     while ([old, null].includes(document.querySelector(".viewer"))) await frame();
-    while ([...document.querySelectorAll(".plot:empty")].some((plot) => plot.clientHeight)) await frame();
+    while ([...document.querySelectorAll(".plot:empty")].some(isOnShow)) await frame();
     await frame();
     return performance.now() - timeStamp;
   });

@@ -1,6 +1,6 @@
 // One box of the graph: a node, a constant, or a group that is closed or open.
 import { show, svg } from "./dom.js";
-import { arrival, drawBar, drawGradient, drawValue, valueNow } from "./figures.js";
+import { arrival, arrivalTick, drawBar, drawGradient, drawValue, valueNow } from "./figures.js";
 import { amountsAt, notesAt } from "./lenses.js";
 import { Tint } from "./lensview.js";
 import { largest } from "./tensors.js";
@@ -27,8 +27,7 @@ export class BoxView {
     this.isSeries = Boolean(group?.isSeries) && !box.inside;
     /** The node whose numbers it shows. */
     this.result = group ? group.result : box.part;
-    const operations = box.nodes.filter((node) => isOperation(store, node));
-    this.firstOperation = operations.reduce((first, node) => Math.min(first, node), Infinity);
+    this.firstOperation = box.nodes.toSorted((a, b) => a - b).find((node) => isOperation(store, node)) ?? Infinity;
     /** How many nodes have fired when it starts to run. */
     this.tick = Infinity;
     /** Stands for the numbers on show, so that a tick redraws only the boxes that it changes. */
@@ -101,7 +100,7 @@ export class BoxView {
     const [origin] = tainted;
     const closed = !box.inside;
     const inert = ["cut", "constant"].includes(this.label.kind);
-    this.tick = box.nodes.reduce((first, node) => Math.min(first, arrival(store, node).tick), Infinity);
+    this.tick = box.nodes.reduce((first, node) => Math.min(first, arrivalTick(store, node)), Infinity);
     this.shown = "";
     element.classList.toggle("idle", this.tick === Infinity && !inert);
     element.classList.toggle("tainted", closed && box.nodes.some((node) => tainted.has(node)));

@@ -24,6 +24,7 @@ export class Camera {
     this.bounds = { x: 0, y: 0, width: 1, height: 1 };
     /** Fits the picture to a resized frame, until the camera is moved. @type {?() => void} */
     this.refit = null;
+    scene.style.display = "none"; // Until it has a place, or the browser would lay it out twice.
     frame.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     frame.addEventListener("pointerdown", (event) => this.drag(event));
     new ResizeObserver(() => this.refit?.()).observe(frame);
@@ -39,6 +40,7 @@ export class Camera {
     this.scene.classList.toggle("glide", glide);
     this.frame.style.touchAction = this.bounds.height * scale > this.size.height ? "none" : "pan-y";
     this.scene.style.transform = `translate(${x}px,${y}px) scale(${scale})`;
+    this.scene.style.display = "";
   }
 
   /** Shows it all. With a `root`, a picture too large to read opens there instead. @param {Area} [root] */

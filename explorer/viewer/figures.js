@@ -5,7 +5,7 @@ import { normText, number, valuesOf } from "./tensors.js";
 /** @import { Store } from "./store.js" */
 /** @import { Tensor } from "./tensors.js" */
 
-const THUMBNAIL = { width: 24, height: 12, rows: 6, columns: 12 };
+const THUMBNAIL = { width: 24, height: 12, rows: 6, columns: 12, shades: 8 };
 const BAR = { width: 50, height: 7, fromRight: 90 };
 
 /** The forward value of a node or a constant, once it has been computed. @param {Store} store @param {number} node */
@@ -17,14 +17,17 @@ export function valueNow(store, node) {
 
 /** What reaches a node in this pass, and how many nodes have fired by then. @param {Store} store @param {number} node */
 export function arrival(store, node) {
+  const incoming = store.pass?.firings[store.position(node) ?? -1]?.incoming ?? [];
+  const severalResults = incoming.filter((id) => id >= 0).length > 1;
+  return { gradient: severalResults ? null : store.received(node), tick: arrivalTick(store, node) };
+}
+
+/** @param {Store} store @param {number} node */
+export function arrivalTick(store, node) {
   const position = store.position(node);
-  const gradient = store.received(node);
-  if (position === undefined) {
-    // autograd.grad returns a leaf's gradient as the pass ends, without firing its node.
-    return { gradient, tick: gradient ? store.ticks(store.passStop) : Infinity };
-  }
-  const severalResults = (store.pass?.firings[position].incoming.filter((id) => id >= 0).length ?? 0) > 1;
-  return { gradient: severalResults ? null : gradient, tick: position + 1 };
+  if (position !== undefined) return position + 1;
+  // autograd.grad returns a leaf's gradient as the pass ends, without firing its node.
+  return store.received(node) ? store.ticks(store.passStop) : Infinity;
 }
 
 /** One number as itself, and anything larger as its norm. @param {Store} store @param {Tensor} summary */
@@ -61,10 +64,17 @@ function thumbnail(store, value, x, y) {
     return values[row * value.columns + column];
   });
   const peak = Math.max(0, ...picked.filter(Number.isFinite).map(Math.abs)) || 1;
-  const cells = picked.map((item, index) => {
-    const place = { x: index % columns, y: Math.floor(index / columns), width: 1, height: 1 };
-    if (!Number.isFinite(item)) return svg("rect", { class: "bad", ...place });
-    return svg("rect", { class: item < 0 ? "negative" : "positive", opacity: Math.abs(item) / peak, ...place });
+  /** One path for each shade: an element for each cell was most of a graph's elements. @type {Map<number, string>} */
+  const outlines = new Map();
+  picked.forEach((item, index) => {
+    const shade = Number.isFinite(item) ? Math.round((THUMBNAIL.shades * item) / peak) : NaN;
+    const cell = `M${index % columns},${Math.floor(index / columns)}h1v1h-1z`;
+    outlines.set(shade, (outlines.get(shade) ?? "") + cell);
+  });
+  const cells = [...outlines].map(([shade, d]) => {
+    if (Number.isNaN(shade)) return svg("path", { class: "bad", d });
+    const opacity = Math.abs(shade) / THUMBNAIL.shades;
+    return svg("path", { class: shade < 0 ? "negative" : "positive", "fill-opacity": opacity, d });
   });
   const transform = `translate(${x},${y}) scale(${THUMBNAIL.width / columns},${THUMBNAIL.height / rows})`;
   return svg("g", { class: "thumbnail", transform }, svg("rect", { width: columns, height: rows }), ...cells);

@@ -44,12 +44,12 @@ export class GraphPanel {
     this.legend = h("div.legend");
     this.caption = lensCaption(store);
     this.closeAll = button("Close the groups again", () => this.closeGroups(), icon("M3 4h10v3H3zM3 9h10v3H3z"));
-    store.watch(() => [store.view], () => this.draw());
+    store.watch(() => [store.view], () => this.place());
+    store.watch(() => [store.view, store.pass, store.lensPass], () => this.paint());
     store.watch(() => [store.viewKey, Boolean(store.lens)], () => this.home()); // A lens's caption takes room.
-    store.watch(() => [store.pass, store.lensPass], () => this.paint());
     store.watch(() => [store.reveals], () => this.reveal());
     store.watch(
-      () => [store.pass, store.lensPass, store.computed, store.fired, store.active, store.selected],
+      () => [store.view, store.pass, store.lensPass, store.computed, store.fired, store.active, store.selected],
       () => this.light(),
     );
     // Last, because the search box also lights the boxes, and they must be those of the new graph by then.
@@ -106,6 +106,12 @@ export class GraphPanel {
   }
 
   draw() {
+    this.place();
+    this.paint();
+    this.light();
+  }
+
+  place() {
     const { store } = this;
     if (!store.view) return;
     this.picture = assemble(store.page, store.view, this.open);
@@ -116,8 +122,6 @@ export class GraphPanel {
     show(this.scene, [...elements, ...this.edges.map(({ number }) => number)]);
     this.camera.bounds = boundsOf(this.picture, spots);
     this.closeAll.hidden = store.view.groups.every((group, id) => group.open || !this.open.has(id));
-    this.paint();
-    this.light();
   }
 
   closeGroups() {

@@ -14,7 +14,7 @@ import { repeatsCard } from "./repeats.js";
 /** @import { Store } from "./store.js" */
 /** @import { Graph, Link, PassStop, View } from "./types.js" */
 
-/** @typedef {{name: string, about: string, body: Child[]}} Inspection */
+/** @typedef {{name: string, about: string, body: () => Child[]}} Inspection The body is made only while the inspector is open. */
 
 const MOST_STEPS_LISTED = 12;
 
@@ -22,9 +22,11 @@ const MOST_STEPS_LISTED = 12;
 export function inspectorPanel(store) {
   const title = h("div.bar");
   const details = h("div.details", { tabindex: 0 });
+  const element = h("section.panel.inspector", { "aria-label": "Inspector" }, title, details);
   /** It lasts from pass to pass, while the same node is on show. @type {?{key: string, pick: Pick}} */
   let last = null;
   const shownPart = () => store.selected ?? store.active ?? store.nodeOfLeaf(store.leaf);
+  const isOpen = () => store.inspecting || store.filled === element;
 
   const draw = () => {
     const part = shownPart();
@@ -37,21 +39,21 @@ export function inspectorPanel(store) {
     const { name, about, body } = inspect(store, part, { pick: last?.key === key ? last.pick : null, choose });
     const idle = store.selected === null && store.active === undefined && !store.playing;
     show(title, [h("h2.code", {}, name), h("span.muted", {}, idle ? "Click any node to inspect it" : about)]);
-    show(details, [...lensLines(store, part), ...body]);
+    show(details, isOpen() ? [...lensLines(store, part), ...body()] : []);
   };
   const subject = () => [shownPart(), store.selected, store.leaf, store.view, store.lensPass];
   const moment = () => [store.pass, store.fired, store.computed];
   store.watch(() => [...subject(), ...moment(), store.colours, store.inspecting, store.filled], draw);
   store.watch(() => [store.selected], () => requestAnimationFrame(() => details.scrollTo(0, 0)));
-  return h("section.panel.inspector", { "aria-label": "Inspector" }, title, details);
+  return element;
 }
 
 /** @param {Store} store @param {?number} part @param {Picker} picker @returns {Inspection} */
 function inspect(store, part, picker) {
   if (part !== null) return part < 0 ? aboutGroup(store, ~part) : aboutNode(store, part, picker);
   const leaf = store.leaf === null ? undefined : store.page.leaves[store.leaf];
-  if (!leaf) return { name: "", about: "", body: [] };
-  return { name: leaf.name, about: "not in this graph", body: aboutLeaf(store, leaf, null, picker) };
+  if (!leaf) return { name: "", about: "", body: () => [] };
+  return { name: leaf.name, about: "not in this graph", body: () => aboutLeaf(store, leaf, null, picker) };
 }
 
 /** @param {Store} store @param {number[]} nodes */
@@ -78,18 +80,18 @@ function aboutNode(store, node, picker) {
     ...alarms(store, [node]),
     code && h("p.code", {}, h("span.muted", {}, `${page.places[place].where}  `), code),
   ];
-  if (kind === "constant") return { name, about: op, body: [...aboutConstant(store, constant), ...footer] };
+  if (kind === "constant") return { name, about: op, body: () => [...aboutConstant(store, constant), ...footer] };
   if (kind === "cut") {
     const words = h("p.rule", {}, "The value crossed this point, but no gradient goes back through it.");
-    return { name, about: op, body: [words, ...footer] };
+    return { name, about: op, body: () => [words, ...footer] };
   }
   const about = [kind === "second" ? subtitle : op, module, timingOf(store, node)].filter(Boolean).join(" · ");
   if (leaf in page.leaves) {
-    return { name, about, body: [...aboutLeaf(store, page.leaves[leaf], node, picker), ...footer] };
+    return { name, about, body: () => [...aboutLeaf(store, page.leaves[leaf], node, picker), ...footer] };
   }
   const bad = store.pass?.badValues.includes(node) && store.hasComputed(node);
   const warning = bad && h("p.muted", {}, "Its result in the forward pass held NaN or infinity.");
-  return { name, about, body: [...aboutOperation(store, node, picker), warning, ...footer] };
+  return { name, about, body: () => [...aboutOperation(store, node, picker), warning, ...footer] };
 }
 
 /** @param {Store} store @param {number} index Among the graph's constants. */
@@ -115,13 +117,19 @@ function nodesCard(store, label, nodes) {
 
 /** @param {Store} store @param {number} id @returns {Inspection} */
 function aboutGroup(store, id) {
+  const { name, subtitle } = /** @type {View} */ (store.view).groups[id];
+  return { name, about: subtitle, body: () => groupCards(store, id) };
+}
+
+/** @param {Store} store @param {number} id @returns {Child[]} */
+function groupCards(store, id) {
   const view = /** @type {View} */ (store.view);
   const nodes = nodesIn(view, ~id);
   const { entering, leaving } = crossings(store, nodes);
   const { result } = view.groups[id];
   const value = result >= 0 && store.hasComputed(result) && store.value(result);
   const operations = nodes.filter((node) => store.graph?.nodes[node].edges.length).sort((a, b) => b - a);
-  const body = [
+  return [
     h(
       "div.cards",
       {},
@@ -134,7 +142,6 @@ function aboutGroup(store, id) {
     ),
     ...alarms(store, nodes),
   ];
-  return { name: view.groups[id].name, about: view.groups[id].subtitle, body };
 }
 
 /** Largest first. @param {Store} store @param {Link[]} links @param {string} way @param {"source" | "target"} end */

@@ -1,5 +1,5 @@
 // Builds the viewer inside a host's element, and keeps it in step with the window.
-import { show } from "./dom.js";
+import { h, show } from "./dom.js";
 import { gradientPanel } from "./gradients.js";
 import { GraphPanel } from "./graph.js";
 import { header } from "./header.js";
@@ -22,6 +22,7 @@ const THEME_CHECK = 300; // Milliseconds. Streamlit does not tell of a new theme
 
 /** @param {HTMLElement} host @param {Page} page @param {() => string} theme @param {Home} home */
 export function mount(host, page, theme, home) {
+  const firstTheme = theme(); // Before the document changes, or this would make the browser lay it out.
   const gone = new AbortController();
   const store = new Store(unpack(page));
   const player = new Player(store, gone.signal);
@@ -34,16 +35,21 @@ export function mount(host, page, theme, home) {
     source,
     timeline: timelinePanel(store, player),
   });
+  root.dataset.theme = firstTheme;
+  // Filled before it joins the document, so that no panel's measurement makes the browser lay out half a page.
+  store.go(page.openingStop, Infinity, { colours: coloursOf(host, firstTheme) });
   show(host, [root]);
-
-  store.colours = applyTheme(root, theme()); // Nothing is drawn until the link has said at which moment.
+  graph.home();
   followLink({ store, graph }, root, home, gone.signal);
   listenForKeys(root, store, player, gone.signal);
   refitOnResize(root, graph, gone.signal);
 
   const themeCheck = setInterval(() => {
     if (!root.isConnected) dispose();
-    else if (root.dataset.theme !== theme()) store.set({ colours: applyTheme(root, theme()) });
+    else if (root.dataset.theme !== theme()) {
+      root.dataset.theme = theme();
+      store.set({ colours: coloursOf(host, theme()) });
+    }
   }, THEME_CHECK);
   const dispose = () => {
     gone.abort();
@@ -55,11 +61,17 @@ export function mount(host, page, theme, home) {
   return Object.assign(root, { store, graph, update, dispose });
 }
 
-/** Returns the theme's colours, for what CSS does not reach. @param {HTMLElement} root @param {string} theme */
-function applyTheme(root, theme) {
-  root.dataset.theme = theme;
-  const style = getComputedStyle(root);
-  return Object.fromEntries(COLOUR_NAMES.split(" ").map((name) => [name, style.getPropertyValue(`--${name}`)]));
+/** By theme, since reading them makes the browser style the page. @type {Record<string, Record<string, string>>} */
+const palettes = {};
+
+/** A theme's colours, for what CSS does not reach. @param {HTMLElement} host @param {string} theme */
+function coloursOf(host, theme) {
+  if (theme in palettes) return palettes[theme];
+  const sample = host.appendChild(h("div.ax", { "data-theme": theme }));
+  const style = getComputedStyle(sample);
+  const colours = COLOUR_NAMES.split(" ").map((name) => [name, style.getPropertyValue(`--${name}`)]);
+  sample.remove();
+  return palettes[theme] = Object.fromEntries(colours);
 }
 
 /** @param {HTMLElement} root @param {Store} store @param {Player} player @param {AbortSignal} signal */

@@ -35,6 +35,18 @@ const plotResizes = new ResizeObserver((entries) => {
   }
 });
 
+const plotArrivals = new IntersectionObserver((entries) => {
+  for (const { target, isIntersecting } of entries) {
+    if (isIntersecting && !target.firstChild) refitPlot(/** @type {HTMLElement} */ (target));
+  }
+});
+
+/** Such a chart is built once it is scrolled into view. @param {HTMLElement} element */
+function isBelowItsTab(element) {
+  const end = element.closest(".sections")?.getBoundingClientRect().bottom ?? Infinity;
+  return element.getBoundingClientRect().top > end;
+}
+
 /** @param {HTMLElement & {layout?: {width: number, height: number}}} element */
 function refitPlot(element) {
   const figure = latestFigures.get(element);
@@ -55,6 +67,7 @@ export function padded([low, high], share = 0.08) {
 export function purgePlots(root) {
   for (const element of root.querySelectorAll("div.plot")) {
     plotResizes.unobserve(element);
+    plotArrivals.unobserve(element);
     latestFigures.delete(/** @type {HTMLElement} */ (element));
     if (element.matches(".js-plotly-plot")) /** @type {any} */ (globalThis).Plotly.purge(element);
   }
@@ -67,8 +80,14 @@ export async function plot(element, figure) {
   const library = await plotly();
   const { clientWidth: width, clientHeight: height } = element;
   if (latestFigures.get(element) !== figure || !width || !height) return;
+  if (!element.firstChild && isBelowItsTab(element)) return plotArrivals.observe(element);
   const { data, layout } = width >= LECTURE.width && element.closest(".filled") ? forLecture(figure) : figure;
-  await library.react(element, data, { ...layout, width, height }, PLOT_CONFIG);
+  await library.react(element, data.filter(isNeeded), { ...layout, width, height }, PLOT_CONFIG);
+}
+
+/** A line without points costs Plotly nearly as much as any other. @param {any} trace */
+function isNeeded(trace) {
+  return trace.type !== "scatter" || trace.x?.length !== 0;
 }
 
 /** @param {Figure} figure @returns {Figure} */

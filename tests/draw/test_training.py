@@ -100,7 +100,7 @@ def test_a_click_plays_that_step_as_weight_minus_update(view, chart):
     click_middle(page, chart)
     expect(page.locator(".caption")).to_have_text("Adam step 5 · line 13")
     expect(page.locator(".headings span")).to_have_text(["weight", "−", "update", "=", "new weight"])
-    panels = page.locator(".equation .plot").evaluate("plot => [0, 2, 4].map(at => plot.data[at])")
+    panels = page.locator(".equation .plot").evaluate("plot => plot.data")
     for panel, expected in zip(panels, (old, old - new, new)):
         assert [value for row in panel["z"] for value in row] == pytest.approx(expected.flatten().tolist())
     zoom = panels[0]["zmax"] / panels[1]["zmax"]

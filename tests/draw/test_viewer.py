@@ -109,6 +109,7 @@ def test_a_cut_is_drawn_and_a_leaf_with_no_gradient_says_why(view):
     page = view(preset_trace("faults", fault="cut"))
     expect(page.locator(".edge[data-state=cut]")).to_have_count(1)
     page.get_by_label("Leaf", exact=True).select_option(label="body.bias")
+    page.get_by_role("button", name="Open the inspector").click()
     expect(page.locator(".inspector .why")).to_contain_text("detach()")
 
 
@@ -132,8 +133,8 @@ def test_a_click_on_the_overview_goes_to_that_leaf_and_pass(view):
 def test_the_chart_keeps_one_scale_for_any_shape(view, shape):
     page = view(trace_of(f"w = torch.ones({shape}, requires_grad=True)\nfor _ in range(4): w.sum().backward()"))
     scale = (
-        "(p => [p.data[4].zmax ?? p.layout.yaxis3.range[1], (p.data[4].z ?? "
-        "p.data[4].y).flat()[0]])(document.querySelector('.equation .plot'))"
+        "(p => [p.data[2].zmax ?? p.layout.yaxis3.range[1], (p.data[2].z ?? "
+        "p.data[2].y).flat()[0]])(document.querySelector('.equation .plot'))"
     )
     page.wait_for_selector(".equation .main-svg")
     top, last = page.evaluate(scale)
@@ -193,7 +194,8 @@ def test_a_late_plotly_draws_only_the_latest_figure(tmp_path, visit):
     (tmp_path / "page.html").write_text(documents.document(page_data(preset_trace("linear")), "", plotly_file="data:,"))
     page = visit((tmp_path / "page.html").as_uri())
     page.keyboard.press("ArrowLeft")
-    page.evaluate("void (window.drawn = [], window.Plotly = { react: (_, data) => drawn.push(data[2].y.at(-1)) })")
+    last_norm = "data.find((trace) => trace.name === 'grad')?.y.at(-1)"
+    page.evaluate(f"void (window.drawn = [], window.Plotly = {{ react: (_, data) => drawn.push({last_norm}) }})")
     page.wait_for_timeout(300)
     assert len(drawn := page.evaluate("drawn")) == 2 and drawn[1] == pytest.approx(44.15, abs=0.01)
 

@@ -18,7 +18,9 @@ _AXIS = {
     "exponentformat": "e",
 }
 _AXIS |= {"ticks": "", "ticklabelstandoff": 3}
+_AXIS |= {"ticklabeloverflow": "allow"}  # To hide a label at the edge, Plotly would measure each, with a layout.
 _BARE = {"fixedrange": True, "showticklabels": False, "showgrid": False, "zeroline": False, "ticks": ""}
+_UNSEEN = {"fixedrange": True, "visible": False}
 _CROSS = {"symbol": "x-thin", "size": 7, "line": {"width": 2, "color": _STAND_IN["alarm"]}}
 
 
@@ -50,8 +52,8 @@ def _equation(as_bars: bool) -> Figure:
         traces.append(_bars(on) if as_bars else _heatmap(on, with_scale=panel == 2))
         traces.append(go.Scatter(mode="markers", marker=_CROSS, hovertemplate="NaN or ∞<extra></extra>", **on))
         left = panel * 0.355
-        upright = _AXIS | {"showticklabels": not panel, "nticks": 5} if as_bars else _BARE
-        axes[f"xaxis{suffix}"] = _BARE | {"domain": [left, left + 0.29], "anchor": f"y{suffix}"}
+        upright = _AXIS | {"showticklabels": not panel, "nticks": 5} if as_bars else _UNSEEN
+        axes[f"xaxis{suffix}"] = _UNSEEN | {"domain": [left, left + 0.29], "anchor": f"y{suffix}"}
         axes[f"yaxis{suffix}"] = upright | {"anchor": f"x{suffix}"}
     return _figure(traces, margin={"l": 52, "r": 8, "t": 6, "b": 6, "autoexpand": False}, bargap=0.18, **axes)
 
@@ -72,7 +74,7 @@ def _heatmap(on: dict[str, str], with_scale: bool) -> go.Heatmap:
     return go.Heatmap(
         colorscale=_SIGN,
         showscale=with_scale,
-        colorbar={"thickness": 8, "outlinewidth": 0, "nticks": 3, **at_the_left},
+        colorbar={"thickness": 8, "outlinewidth": 0, "nticks": 3, "ticklabeloverflow": "allow", **at_the_left},
         hovertemplate="%{z:.5g}<extra></extra>",
         textfont={"size": 11},
         **on,
@@ -131,7 +133,7 @@ def _course() -> Figure:
             **right,
         ),
     ]
-    across = _AXIS | {"showgrid": False, "zeroline": False}
+    across = _AXIS | {"showgrid": False, "zeroline": False, "tickangle": 0}
     return _figure(
         traces,
         margin={"l": 52, "r": 8, "t": 4, "b": 22, "autoexpand": False},
