@@ -13,13 +13,16 @@ import { largest } from "./tensors.js";
 const LINE_HEIGHT = 15;
 const TAG_PITCH = 7.25;
 const BOX_PADDING = 8;
+const TAG_RISE = 9; // Of its middle, above the box.
+const CROSS_ROOM = 11; // Around the centre of a cut's mark.
 const ROOM_FOR_AMOUNT = 84; // A lens's, at the right of the tag.
 
 export class BoxView {
-  /** @param {Store} store @param {PlacedBox} box */
-  constructor(store, box) {
+  /** @param {Store} store @param {PlacedBox} box @param {number[][]} crosses The marks of the picture's cuts. */
+  constructor(store, box, crosses) {
     this.store = store;
     this.box = box;
+    this.crosses = crosses;
     const view = /** @type {View} */ (store.view);
     const group = box.part < 0 ? view.groups[~box.part] : null;
     this.label = group ?? store.graph?.facts[view.retitled[box.part]] ?? store.fact(box.part);
@@ -110,9 +113,20 @@ export class BoxView {
     element.dataset.outline = mark?.outline ?? "";
     this.tint.amounts = closed ? amountsAt(store, box.nodes) : [];
     const tag = mark?.tag || (closed && box.nodes.includes(origin) ? "born here" : "");
-    const end = this.tint.amounts.length ? box.width - ROOM_FOR_AMOUNT : Infinity;
-    this.tag.setAttribute("x", Math.min(10, end - TAG_PITCH * tag.length));
+    this.tag.setAttribute("x", this.tagStart(TAG_PITCH * tag.length));
     show(this.tag, [tag]);
+  }
+
+  /** Over the box's left corner, unless an amount or a cut's mark is in the way. @param {number} width */
+  tagStart(width) {
+    const { box } = this;
+    const end = this.tint.amounts.length ? box.width - ROOM_FOR_AMOUNT : Infinity;
+    const usual = Math.min(10, end - width);
+    const [left, top] = [box.x - box.width / 2, box.y - box.height / 2];
+    const level = this.crosses.filter(([, y]) => Math.abs(top - TAG_RISE - y) < CROSS_ROOM + TAG_RISE);
+    const cross = level.map(([x]) => x - left).find((x) => usual - CROSS_ROOM < x && x < usual + width + CROSS_ROOM);
+    if (cross === undefined) return usual;
+    return cross + CROSS_ROOM + width <= end ? cross + CROSS_ROOM : cross - CROSS_ROOM - width;
   }
 
   /** What depends on the moment and the selection. @param {boolean} lit @param {Set<number>} hits */

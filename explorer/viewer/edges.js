@@ -44,8 +44,9 @@ export class EdgeView {
     /** Apart from the line, so that it can lie above all lines and frames. */
     this.number = svg("g", { class: spot.quiet ? "edge-number quiet" : "edge-number" });
     const line = svg("path", { class: "line", d: edge.path });
-    const cross = this.state(null) === "cut" && severedMark(along(edge.points, 0.55));
-    this.element = svg("g", { class: "edge" }, line, cross);
+    /** Where it is crossed out, if it is a cut. */
+    this.cross = this.state(null) === "cut" ? along(edge.points, 0.55) : null;
+    this.element = svg("g", { class: "edge" }, line, this.cross && severedMark(this.cross));
   }
 
   /** @param {?Tensor} gradient */

@@ -116,8 +116,9 @@ export class GraphPanel {
     if (!store.view) return;
     this.picture = assemble(store.page, store.view, this.open);
     const spots = labelSpots(this.picture);
-    this.boxes = this.picture.boxes.map((box) => new BoxView(store, box));
     this.edges = this.picture.edges.map((edge, index) => new EdgeView(store, edge, spots[index]));
+    const crosses = this.edges.flatMap(({ cross }) => (cross ? [cross] : []));
+    this.boxes = this.picture.boxes.map((box) => new BoxView(store, box, crosses));
     const elements = [...this.edges, ...this.boxes].map(({ element }) => element);
     show(this.scene, [...elements, ...this.edges.map(({ number }) => number)]);
     this.camera.bounds = boundsOf(this.picture, spots);

@@ -37,7 +37,7 @@ export function mount(host, page, theme, home) {
   });
   root.dataset.theme = firstTheme;
   // Filled before it joins the document, so that no panel's measurement makes the browser lay out half a page.
-  store.go(page.openingStop, Infinity, { colours: coloursOf(host, firstTheme) });
+  store.go(page.openingStop, Infinity, { tab: page.openingTab, colours: coloursOf(host, firstTheme) });
   show(host, [root]);
   graph.home();
   followLink({ store, graph }, root, home, gone.signal);

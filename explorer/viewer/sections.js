@@ -12,7 +12,7 @@ export function showSections(store, body, sections) {
 }
 
 /** @param {Store} store @param {Section} section */
-function sectionView(store, { title, tone, stop, texts, rows, jumps, chart }) {
+function sectionView(store, { title, tone, stop, texts, rows, jumps, chart, simpleChart }) {
   const row = (/** @type {string[]} */ [first, ...others], /** @type {number} */ index) => {
     const cells = [index in jumps ? button(first, () => store.jump(jumps[index])) : first, ...others];
     return h("tr", {}, ...cells.map((cell) => h(index ? "td" : "th", {}, cell)));
@@ -23,7 +23,7 @@ function sectionView(store, { title, tone, stop, texts, rows, jumps, chart }) {
     "article",
     { "data-tone": tone },
     title && h("h3", {}, stop < 0 ? title : button(title, () => store.go(stop))),
-    chart && h("div.section-chart", {}, drawing),
+    chart && h(simpleChart ? "div.section-chart.simple" : "div.section-chart", {}, drawing),
     rows.length > 0 && h("table", {}, ...rows.map(row)),
     ...texts.map((text) => h("p", {}, ...prose(text))),
   );

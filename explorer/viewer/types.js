@@ -473,6 +473,7 @@
  * @property {string[][]} rows The first holds the headings.
  * @property {Record<number, Jump>} jumps By position in `rows`: where the row's first cell leads.
  * @property {Figure | null} chart Above the table. "@accent" and the like stand for the theme's colours.
+ * @property {boolean} simpleChart A low window makes it lower, to leave room for the tables.
  */
 
 /**

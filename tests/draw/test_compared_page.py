@@ -63,6 +63,14 @@ def test_only_both_compares():
     assert [bool(page["otherRun"]) for page in pages] == [False, True]
 
 
+def test_the_tag_where_the_runs_part_keeps_clear_of_a_cut_s_mark(tmp_path, visit):
+    data = preset_page(FAULTS, FAULTS.settings({"fault": "cut", "version": "both"})[0]).data
+    (tmp_path / "both.html").write_text(documents.document(data, "both"), encoding="utf-8")
+    page = visit((tmp_path / "both.html").as_uri(), width=1280, height=800)
+    tag, mark = page.locator(".tag", has_text="parts here").bounding_box(), page.locator(".severed").bounding_box()
+    assert tag["x"] >= mark["x"] + mark["width"] - 2 or tag["x"] + tag["width"] <= mark["x"] + 2  # It has a halo.
+
+
 def test_a_run_without_a_pass_leaves_the_other_on_show():
     page = data_of(recorded(NET), recorded("pass"))
     assert page["graphs"] and page["otherRun"]["name"] == "B" and page["headline"].startswith("mismatch")

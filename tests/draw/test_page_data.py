@@ -3,9 +3,10 @@ import json
 import msgspec
 import pytest
 
+from explorer.draw.data import source_data
 from explorer.draw.data.page_data import page_data
 from explorer.trace import sampling
-from explorer.trace.model import Pass
+from explorer.trace.model import Pass, Source
 from scripts import viewer_types
 from tests.support import trace_of
 
@@ -45,6 +46,26 @@ def test_a_leaf_s_chart_has_one_grid(change, count):
 )
 def test_the_headline_claims_only_what_was_recorded(options, headline):
     assert json.loads(page_data(trace_of(LOOP, **options)))["headline"] == headline
+
+
+def test_the_overview_tells_a_gradient_that_was_not_measured_from_none():
+    trace = trace_of("""
+        w = torch.ones(3, device="meta", requires_grad=True)
+        other = torch.ones(3, requires_grad=True)
+        w.sum().backward()
+        other.sum().backward()
+    """)
+    heatmap, none, *_ = json.loads(page_data(trace))["charts"]["overview"]["data"]
+    assert heatmap["text"][0] == ["w, pass 1: not measured", "w, pass 2: None"]
+    assert list(zip(none["x"], none["y"]))[1:] == [(1, 0), (0, 1)]
+
+
+@pytest.mark.parametrize("ending", ["", "\n", '\ns = """one\nif 2"""\n', "\ns = 'one \\\nif 2'\n"])
+def test_a_listing_is_highlighted_as_if_it_were_lexed_whole(ending, monkeypatch):
+    source = Source("test.py", f"for i in range(3):  # Thrice.\n\n    print(f'{{i}}', 1.5,\n        None){ending}")
+    by_line = source_data.listing(source)
+    monkeypatch.setattr(source_data, "LONGEST_REMEMBERED", 0)
+    assert by_line == source_data.listing(source)
 
 
 def test_the_headline_names_the_pass_that_its_value_is_from():

@@ -111,6 +111,46 @@ def test_controls_and_strategies(app, visit):
     expect(page.locator("tr", has_text="In place")).to_be_visible()
 
 
+def test_a_laptop_shows_the_memory_table_and_the_strategies_chart_without_a_scroll(app, visit):
+    page = visit(f"{app}/?preset=transformer&lens=memory", width=1280, height=800)
+    expect(page.locator("table", has_text="a checkpoint would free")).to_be_in_viewport(ratio=0.99)
+    page = visit(f"{app}/?preset=linear&tab=strategies", width=1280, height=800)
+    expect(page.locator(".section-chart:visible .main-svg").first).to_be_in_viewport(ratio=0.99)
+
+
+def test_a_chart_below_the_end_of_its_tab_is_drawn_once_it_is_scrolled_to(app, visit):
+    charts = visit(f"{app}/?preset=two-terms").locator(".section-chart:visible .plot")
+    expect(charts.first.locator(".bars")).not_to_have_count(0)
+    expect(charts.last.locator("*")).to_have_count(0)
+    charts.last.scroll_into_view_if_needed()
+    expect(charts.last.locator(".js-line")).not_to_have_count(0)
+
+
+def test_a_change_does_not_send_the_viewer_s_code_again(app, visit):
+    page, frames = visit("about:blank"), []
+    page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: frames.append(frame)))
+    page.goto(app)
+    expect(page.locator("h1")).to_contain_text("norm 55.07")
+    settle(page)
+    choose(page, "Sigmoid chain")
+    expect(page.locator("h1")).to_contain_text("0.1193")
+    assert sum(b"class GraphPanel" in frame for frame in frames) == 1
+    expect(page).to_have_title("Autograd Explorer")
+
+
+def test_quick_clicks_leave_the_controls_as_the_link_has_them(app, visit):
+    page = visit(f"{app}/?preset=linear&strategy=buffer&seed=7")
+    expect(page.locator("h1")).to_contain_text("buffer")
+    for pause in (0, 20, 60, 150):
+        for title in ("Sigmoid chain", "Linear"):
+            page.get_by_role("radio", name=title).evaluate("radio => radio.click()")
+            page.wait_for_timeout(pause)
+        page.wait_for_timeout(1000)
+        settle(page)
+        expect(page.get_by_role("radio", name="External buffer")).to_be_checked()
+        expect(page.get_by_test_id("stNumberInputField")).to_have_value("7")
+
+
 def test_a_link_restores_everything(app, visit):
     page = visit(f"{app}/?preset=linear&steps=3&seed=7")
     choose(page, "External buffer")

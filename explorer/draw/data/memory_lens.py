@@ -54,6 +54,7 @@ def _lens_pass(holdings: Holdings, stops: list[int]) -> LensPass:
         f"{total} saved for backward, without parameters",
         texts=memory_words.remarks(holdings),
         chart=pass_chart(holdings) if holdings.total else None,
+        simple_chart=True,
     )
     return LensPass(
         stops=stops,

@@ -22,6 +22,7 @@ class Section(Shown, frozen=True):
     rows: list[list[str]] = []  # The first holds the headings.
     jumps: dict[int, Jump] = {}  # By position in `rows`: where the row's first cell leads.
     chart: Figure | None = None  # Above the table. "@accent" and the like stand for the theme's colours.
+    simple_chart: bool = False  # A low window makes it lower, to leave room for the tables.
 
 
 class Tab(Shown, frozen=True):

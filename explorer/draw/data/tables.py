@@ -98,7 +98,7 @@ def _memory_cost(runs: Mapping[str, Run]) -> list[Section]:
         f"step's at once: {words.byte_size(peaks[most])}, against {words.byte_size(peaks[least])}."
     )
     chart = runs_chart({name: held[name] for name in (most, least)})
-    return [Section("Why a summed loss costs memory", texts=[reason], chart=chart)]
+    return [Section("Why a summed loss costs memory", texts=[reason], chart=chart, simple_chart=True)]
 
 
 def strategies_to_come() -> Tab:

@@ -26,8 +26,8 @@ def runs_chart(runs: Mapping[str, Sequence[Holdings]]) -> charts.Figure:
         lines.append(_line(_spread(sizes, 0, 1), colour) | {"name": name})
     most = max(holdings.total for passes in runs.values() for holdings in passes)
     figure = _figure(lines, {"tickvals": [0.5], "ticktext": ["the run, operation by operation"]}, most)
-    legend = {"x": 0.01, "y": 1, "bgcolor": "rgba(0,0,0,0)", "itemclick": False, "itemdoubleclick": False}
-    figure["layout"] |= {"showlegend": True, "legend": legend}
+    legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "itemclick": False, "itemdoubleclick": False}
+    figure["layout"] |= {"showlegend": True, "legend": legend, "margin": figure["layout"]["margin"] | {"t": 28}}
     return figure
 
 
