@@ -2,7 +2,7 @@
 import { h } from "./dom.js";
 import { addressIsAbout } from "./link.js";
 import { afterRelease } from "./live.js";
-import { meetingPoint } from "./meeting.js";
+import { offer } from "./meeting.js";
 import { mount } from "./mount.js";
 
 /** @import { Moment } from "./moments.js" */
@@ -55,7 +55,7 @@ function tellFramingHost() {
 /** As the Streamlit component that carries the code. @param {{data: {plotly: string}}} component */
 export default function ({ data }) {
   if (!document.getElementById("ax-plotly")) document.head.append(h("script", { id: "ax-plotly", src: data.plotly }));
-  meetingPoint().resolve(showPage);
+  offer(showPage);
 }
 
 /** A line of JSON about the page, and then the page's own. @param {Uint8Array} bytes */

@@ -147,7 +147,7 @@ def test_the_viewer_reproduces_autograd_with_every_formula(open_trace):
             const { store } = document.querySelector(".viewer");
             const stops = store.page.stops.flatMap((stop, at) => (stop.kind === "pass" ? [at] : []));
             return worked.flatMap((nodes, pass) => (store.go(stops[pass]), nodes.flatMap((node) => {
-                store.set({ selected: node });
+                store.set({ selected: node, inspecting: true });
                 const text = document.querySelector(".inspector").textContent;
                 const whole = document.querySelector(".inspector .line b") && !/worked out|undefined|[{}]/.test(text);
                 return whole ? [] : [text];
