@@ -20,7 +20,7 @@ _AXIS = {
 _AXIS |= {"ticks": "", "ticklabelstandoff": 3}
 _AXIS |= {"ticklabeloverflow": "allow"}  # To hide a label at the edge, Plotly would measure each, with a layout.
 _BARE = {"fixedrange": True, "showticklabels": False, "showgrid": False, "zeroline": False, "ticks": ""}
-_UNSEEN = {"fixedrange": True, "visible": False}
+_UNSEEN: dict[str, object] = {"fixedrange": True, "visible": False}
 _CROSS = {"symbol": "x-thin", "size": 7, "line": {"width": 2, "color": _STAND_IN["alarm"]}}
 
 
