@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from msgspec import Struct
+from msgspec.structs import replace
 
 from explorer.recorder import arithmetic, internals
 from explorer.recorder.arithmetic import CHUNK, SAFE_NORM, SMALLEST_PIECE, Figures
@@ -40,6 +41,8 @@ class Plan(Struct, frozen=True, eq=False):
     sampled: bool
     stored: np.dtype
     block: Any  # A ctypes type of the size of its memory.
+    span: int  # In values. It differs from `size` where they have gaps between them, or are repeated.
+    gathered: np.ndarray | None = None  # Then, where each one lies.
 
 
 @functools.lru_cache(2048)
@@ -60,27 +63,42 @@ def plan(
         sampled=len(offsets) < size,
         stored=_STORED.get(dtype, _WIDE),
         block=ctypes.c_char * (size * dtype.itemsize),
+        span=size,
     )
 
 
 @functools.lru_cache(2048)
-def _plan_if_dense(
+def _plan_if_readable(
     shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, most: int | None, thinned_to: int
 ) -> Plan | None:
+    size = math.prod(shape)
+    if dtype not in _STORED or not size:
+        return None
+    if _is_dense(shape, strides):
+        is_affordable = dtype.is_floating_point or size <= SMALLEST_PIECE  # Integers are copied to be read.
+        return plan(shape, strides, dtype, most, thinned_to) if is_affordable else None
+    if size > sampling.WHOLE:
+        return None
+    gathered = np.tensordot(strides, np.indices(shape), axes=1).ravel()
+    span = int(gathered[-1]) + 1
+    in_order = plan(shape, None, dtype, most, thinned_to)
+    return replace(in_order, block=ctypes.c_char * (span * dtype.itemsize), span=span, gathered=gathered)
+
+
+def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     size = 1
     for stride, length in sorted(zip(strides, shape)):
         if length != 1 and stride != size:
-            return None
+            return False
         size *= length
-    readable = dtype in _STORED and size > 0 and (dtype.is_floating_point or size <= SMALLEST_PIECE)
-    return plan(shape, strides, dtype, most, thinned_to) if readable else None  # Integers are copied to be read.
+    return True
 
 
 def direct_plan(tensor: torch.Tensor, most: int | None, thinned_to: int) -> Plan | None:
-    """None unless its values fill one block of the host's memory, in any order, and can be read there."""
+    """None unless its values can be read in the host's memory, and are few or fill one block of it in any order."""
     room = internals.plain_cpu_bytes(tensor)
-    how = _plan_if_dense(tensor.shape, tensor.stride(), tensor.dtype, most, thinned_to) if room else None
-    if how is None or (tensor.storage_offset() + how.size) * how.stored.itemsize > room:
+    how = _plan_if_readable(tensor.shape, tensor.stride(), tensor.dtype, most, thinned_to) if room else None
+    if how is None or (tensor.storage_offset() + how.span) * how.stored.itemsize > room:
         return None
     return how
 
@@ -88,6 +106,8 @@ def direct_plan(tensor: torch.Tensor, most: int | None, thinned_to: int) -> Plan
 def values_of(tensor: torch.Tensor, how: Plan) -> np.ndarray:
     """As they lie, and valid only while the tensor is left alone. `how` is its direct plan."""
     values = np.frombuffer(how.block.from_address(tensor.data_ptr()), how.stored)
+    if how.gathered is not None:
+        values = values.take(how.gathered)
     return values.astype(_WIDE) if how.stored is _INTEGERS else values
 
 

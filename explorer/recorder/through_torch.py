@@ -1,4 +1,4 @@
-"""Measures a tensor whose memory cannot be read in place: one on a device, or a sparse, strided or half one."""
+"""Measures a tensor whose memory cannot be read in place: one on a device, or a sparse, half or large strided one."""
 
 import functools
 import math

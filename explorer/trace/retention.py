@@ -38,6 +38,7 @@ class Retention:
         self._marks = marks
         self._history = History(log)
         self._latest: deque[Round] = deque()
+        self._latest_passes = 0  # Among those.
         self._open: Round | None = None  # The round that further changes belong to.
         self._full_passes = 0
         self._last_step = 0  # The number of the pass before it.
@@ -94,8 +95,10 @@ class Retention:
         if self._open is None:
             return False
         self._latest.append(self._open)
-        while len([latest for latest in self._latest if latest.event]) > LATEST or len(self._latest) > 3 * LATEST:
+        self._latest_passes += event is not None
+        while self._latest_passes > LATEST or len(self._latest) > 3 * LATEST:
             oldest = self._latest.popleft()
+            self._latest_passes -= oldest.event is not None
             if not oldest.keep:
                 self.timeline.leave_out(oldest)
         self.timeline.fit()

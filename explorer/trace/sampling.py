@@ -72,7 +72,9 @@ def from_values(like: Summary, values: Floats) -> Summary:
     share = like.size / len(values) if len(values) else math.nan
     with np.errstate(all="ignore"):
         norm = float(np.linalg.norm(values)) * math.sqrt(share)
-    nans, infs = (round(count * share) if count else 0 for count in (np.isnan(values).sum(), np.isinf(values).sum()))
+    nans = infs = 0
+    if len(values) and not math.isfinite(norm):
+        nans, infs = round(np.isnan(values).sum() * share), round(np.isinf(values).sum() * share)
     return msgspec.structs.replace(
         like, norm=norm, nans=nans, infs=infs, data=values.tobytes(), sketch=(), estimated=like.sampled
     )

@@ -88,6 +88,19 @@ def test_a_sample_has_the_same_positions_in_any_layout(convert):
     assert dense.values()[1] == tensor[0, 200 // dense.columns]
 
 
+@given(
+    st.lists(st.tuples(st.integers(1, 9), st.integers(0, 20)), min_size=1, max_size=3),
+    st.integers(0, 5),
+    st.sampled_from([torch.float32, torch.float64, torch.int64]),
+)
+def test_a_view_with_gaps_or_repeats_has_its_own_values(dimensions, offset, dtype):
+    shape, strides = zip(*dimensions)
+    view = torch.arange(1, 600, dtype=dtype).as_strided(shape, strides, offset)
+    summary = summarize(view)
+    assert summary.values().tolist() == view.flatten().tolist()
+    assert summary.norm == pytest.approx(float(view.double().norm()), rel=1e-12)
+
+
 def test_complex_and_empty_gradients():
     trace = trace_of("""
         z = torch.tensor([3 + 4j], requires_grad=True)

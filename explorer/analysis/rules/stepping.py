@@ -102,10 +102,12 @@ def collapsed_rate(run: Run) -> Iterator[Finding]:
 
 def _is_stuck(move: Move, grad: Summary) -> bool:
     """Its values stayed as they were, where its gradient is known not to be zero."""
+    if move.update.norm != 0:
+        return False
     pushed = grad.values() != 0
     if len(pushed) != len(move.update.values()):
-        return move.update.norm == 0 and not move.update.estimated
-    return bool(pushed.any()) and move.update.norm == 0
+        return not move.update.estimated
+    return bool(pushed.any())
 
 
 def _stuck_and_pushed(step: Change) -> tuple[set[LeafId], set[LeafId]]:
