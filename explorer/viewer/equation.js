@@ -77,9 +77,15 @@ function fillHeatmap(trace, values, texts, peak, columns) {
   const gap = values.length <= MOST_SPACED_CELLS ? 1 : 0;
   const z = values.length ? inRows(finiteOnly(values), columns) : [[null]];
   Object.assign(trace, { z, zmin: -peak, zmax: peak, xgap: gap, ygap: gap });
+  trace.colorbar.dtick = firstDigitOf(peak); // Left to itself, Plotly often labels nothing but 0.
   if (texts.length) {
     Object.assign(trace, { text: inRows(finiteTexts(texts, values), columns), texttemplate: "%{text}" });
   }
+}
+
+/** 0.09 for 0.0987. @param {number} size */
+function firstDigitOf(size) {
+  return Number(size.toExponential().replace(/\.\d*/, ""));
 }
 
 /** Those that are not finite, thinned where they are many. @param {number[]} values @param {number} columns */

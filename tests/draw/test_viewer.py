@@ -224,6 +224,17 @@ def test_a_gradient_that_was_not_measured_is_shown_neither_as_nan_nor_as_none(vi
     assert all(marker["x"] == [None] for marker in markers)
 
 
+@pytest.mark.parametrize(
+    ("peak", "label"),
+    [(0.0987, "0.09"), (1, "1"), (470, "400"), (3.3e-7, "3e−7"), (0.0078, "7e−3"), (2.5e12, "2e+12")],
+)
+def test_a_heatmap_s_scale_has_a_number_on_each_side_of_zero(view, peak, label):
+    page = view(trace_of(f"w = torch.ones(9, 9, requires_grad=True)\n(w * {peak}).sum().backward()"))
+    expect(page.locator(".equation .colorbar text")).to_have_text([f"−{label}", "0", label])
+    scale, panel = (page.locator(f".equation {part}").first.bounding_box() for part in (".cbaxis", ".blank"))
+    assert round(scale["x"] + scale["width"]) <= panel["x"]
+
+
 @pytest.mark.parametrize(("loss", "last"), [("x.sum()", "1 in the last"), ("x", "2 in repeat 59")])
 def test_a_repeat_s_card_says_which_rounds_its_gradients_enter(view, loss, last):
     trace = trace_of(f"""

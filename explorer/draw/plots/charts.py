@@ -71,10 +71,11 @@ def _bars(on: dict[str, str]) -> go.Bar:
 
 def _heatmap(on: dict[str, str], with_scale: bool) -> go.Heatmap:
     at_the_left = {"x": 0, "xref": "container", "xanchor": "left", "xpad": 4, "ypad": 4}
+    ticks = {"tick0": 0, "exponentformat": "e", "minexponent": 2, "ticklabeloverflow": "allow"}
     return go.Heatmap(
         colorscale=_SIGN,
         showscale=with_scale,
-        colorbar={"thickness": 8, "outlinewidth": 0, "nticks": 3, "ticklabeloverflow": "allow", **at_the_left},
+        colorbar={"thickness": 8, "outlinewidth": 0, **ticks, **at_the_left},
         hovertemplate="%{z:.5g}<extra></extra>",
         textfont={"size": 11},
         **on,
