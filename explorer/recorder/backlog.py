@@ -59,7 +59,7 @@ class Backlog:
         """By each gradient's id, its position among the pass's readings."""
         kinds = defaultdict(list)
         for gradient in gradients.values():
-            kinds[_kind_of(gradient)].append(gradient)
+            kinds[None if gradient.is_nested else _kind_of(gradient)].append(gradient)
         positions, readings = {id(None): ABSENT}, self._backward.readings
         for alike in kinds.values():
             positions.update(zip(map(id, alike), range(len(readings), len(readings) + len(alike))))

@@ -63,6 +63,7 @@ class Backward:
     facts: dict[str, Any] = field(default_factory=dict)  # Fields of the Pass, from the probes that have answered.
     nested: bool = False  # A pass has begun inside it.
     undisturbed: bool = False  # On their way to the leaves, only PyTorch's own derivatives get hold of its gradients.
+    hides_saved: bool = False  # Some saved tensors cannot be seen, and unpacking them may run the program's code.
     handles: list[Any] = field(default_factory=list)  # Of hooks, which are removed when it ends.
 
     def keep(self, reading: Reading) -> int:

@@ -53,7 +53,7 @@ class Meter:
     def edges(self, alike: list[torch.Tensor], most: int) -> list[Reading]:
         """For tensors of one shape, type and layout on one device. Many small ones are cheaper together."""
         first = alike[0]
-        if len(alike) > 1 and first.dtype is torch.float32 and internals.plain_cpu_bytes(first):
+        if len(alike) > 1 and first.dtype is torch.float32 and internals.plain_cpu_bytes(first) and first.numel():
             how = host.plan(first.shape, None, first.dtype, most, self._timeline.most_values // EDGE_SHARE)
             with internals.measuring():
                 rows = torch.stack(alike).detach().reshape(len(alike), -1).numpy()

@@ -34,6 +34,9 @@ class Mode(torch.overrides.TorchFunctionMode):
             function = self._functions[func] = classify(func)
         if function is None or self._scene.thread.stepping or internals.is_tracing():
             return func(*args, **kwargs)
+        caller = sys._getframe(1)
+        if function.attribute and internals.gathers_for_clipping(caller):
+            return func(*args, **kwargs)
         if function.name == "detach_":
             self._tell("detaching", args[0])
         first = internals.next_sequence_number()
@@ -41,7 +44,7 @@ class Mode(torch.overrides.TorchFunctionMode):
         if self.closing and internals.next_sequence_number() > first:
             self._forward_began()
         else:
-            self._scene.guarded(self.observer, function, args, kwargs, result, first, sys._getframe(1))
+            self._scene.guarded(self.observer, function, args, kwargs, result, first, caller)
         return result
 
 

@@ -31,7 +31,10 @@ _FUSED_FORWARDS = {
 def installed(watcher: Watcher, wrap_spawn: Callable[[Wrapper], Wrapper]) -> Iterator[None]:
     call_module = _module_call(watcher, nn.Module.__call__)
     watcher.scene.module_call = call_module.__code__
+    # A function with two names is replaced under both, or pickle would refuse it.
     start_processes = wrap_spawn(torch.multiprocessing.start_processes)
+    total_norm = _unwatched(watcher, getattr(*internals.TOTAL_NORM))
+    clip_by_norm = _clip_by_norm(watcher, getattr(*internals.CLIP_BY_NORM))
     replacements: dict[tuple[Any, str], object] = {
         internals.ENGINE: functools.partial(watcher.run_pass, getattr(*internals.ENGINE)),
         internals.FUNCTION_APPLY: classmethod(_function_apply(watcher)),
@@ -41,9 +44,10 @@ def installed(watcher: Watcher, wrap_spawn: Callable[[Wrapper], Wrapper]) -> Ite
         (nn.Parameter, "__new__"): staticmethod(_new_parameter(watcher, nn.Parameter.__new__)),
         (torch.optim.Optimizer, "add_param_group"): _add_param_group(watcher, torch.optim.Optimizer.add_param_group),
         (torch.optim.Optimizer, "zero_grad"): _zero_grad(watcher, torch.optim.Optimizer.zero_grad),
-        (nn.utils, "clip_grad_norm_"): _unwatched(watcher, nn.utils.clip_grad_norm_),
-        internals.TOTAL_NORM: _unwatched(watcher, getattr(*internals.TOTAL_NORM)),
-        internals.CLIP_BY_NORM: _clip_by_norm(watcher, getattr(*internals.CLIP_BY_NORM)),
+        internals.TOTAL_NORM: total_norm,
+        (nn.utils, "get_total_norm"): total_norm,
+        internals.CLIP_BY_NORM: clip_by_norm,
+        (nn.utils, "clip_grads_with_norm_"): clip_by_norm,
         internals.NEXT_BATCH: _next_batch(watcher, getattr(*internals.NEXT_BATCH)),
         (LRScheduler, "step"): _scheduler_step(watcher, LRScheduler.step),
         (ReduceLROnPlateau, "step"): _scheduler_step(watcher, ReduceLROnPlateau.step),

@@ -63,6 +63,10 @@ class Inventory:
         # Weak references to one storage are one object, so their ids tell storages apart even once those are gone.
         self._gone = {id(ref) for call in self._calls for ref, _ in call.inputs or () if ref() is None}
 
+    @property
+    def any_unread(self) -> bool:
+        return bool(self._unread)
+
     def add(self, live: LiveNode, tensor: torch.Tensor) -> int:
         """Returns its storage's address."""
         address = internals.storage_address(tensor)

@@ -2,6 +2,7 @@ import gc
 import inspect
 import json
 import math
+import pickle
 import runpy
 import sys
 import threading
@@ -204,6 +205,13 @@ def test_attention_layers_still_compile(compiler):
         with explorer.record():
             got = compiler(layer)(x)
         torch.testing.assert_close(got, layer(x))
+
+
+@pytest.mark.parametrize("name", ["clip_grad_norm_", "clip_grads_with_norm_", "get_total_norm"])
+def test_clipping_functions_can_still_be_pickled(name):
+    with explorer.record():
+        function = getattr(nn.utils, name)
+        assert pickle.loads(pickle.dumps(function)) is function
 
 
 def test_wrapped_functions_keep_their_signatures():

@@ -301,6 +301,30 @@ def test_a_long_loops_gradients_are_pytorchs_though_they_are_measured_late(cell,
     assert _edges(trace) == _edges(at_once)
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("odd", ["h + h[h > 5].sum()", "torch.nested.as_nested_tensor(list(h)).to_padded_tensor(0)"])
+def test_a_long_loop_with_empty_or_nested_gradients(odd):
+    source = f"""
+        w, h = nn.Parameter(torch.eye(5) * 1.1), torch.ones(4, 5)
+        for _ in range(150):
+            h = torch.tanh(h @ w)
+            h = {odd}
+        h.sum().backward()
+    """
+    trace = trace_of(source)
+    assert len(trace.passes[0].firings) == len(trace.graphs[0].nodes)
+    np.testing.assert_array_equal(values(gradient(trace, "w").added), plain(program(source))["w"].grad)
+
+
+def test_a_fault_while_measuring_late_leaves_a_trace_that_opens(monkeypatch, tmp_path):
+    monkeypatch.delenv("AUTOGRAD_EXPLORER_RAISE")
+    monkeypatch.setattr(host, "summarize_rows", None)
+    explorer.save(trace_of(LONG_LOOP.format(cell="RNNCell", scale=1, retain="")), tmp_path / "run.gradtrace")
+    trace = explorer.load(tmp_path / "run.gradtrace")
+    assert any("could not follow" in notice for notice in trace.notices)
+    assert explorer.diagnose(trace) == []
+
+
 def _edges(trace):
     [event] = trace.passes
     return [
@@ -349,3 +373,27 @@ def test_a_hook_that_edits_a_grad_once_it_is_filled(kind, when):
     [leaf] = recording.trace.passes[-1].leaves
     assert leaf.after.norm == pytest.approx(float(weight.grad.double().norm()), rel=1e-6)
     assert leaf.added.norm == pytest.approx(2 * math.sqrt(20_000))
+
+
+FROZEN_LATE = "a.requires_grad_(True); loss = (a * b).sum(); a.requires_grad_(False)"
+ZEROED_WHILE_UNPACKING = """
+            with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda t: (a.grad.data.zero_(), t)[1]):
+                loss = b.exp().sum()
+            loss = loss + a.sum()
+"""
+
+
+@pytest.mark.parametrize(("forward", "left"), [(FROZEN_LATE, None), (ZEROED_WHILE_UNPACKING, [0, 0])])
+def test_a_grad_that_is_not_what_arrived(forward, left):
+    source = f"""
+        a, b = nn.Parameter(torch.ones(2)), nn.Parameter(torch.ones(1))
+        optimizer = torch.optim.SGD([a, b], lr=0.0)
+        for _ in range(3):
+            optimizer.zero_grad()
+            {forward}
+            loss.backward()
+            optimizer.step()
+    """
+    trace, grad = trace_of(source), plain(program(source))["a"].grad
+    [after] = [leaf.after for leaf in trace.passes[-1].leaves if trace.leaves[leaf.leaf].value.shape == (2,)]
+    assert (after and after.values().tolist()) == (None if grad is None else grad.tolist()) == left

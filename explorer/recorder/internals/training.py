@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 import torch
@@ -73,6 +74,11 @@ def inside_clipping() -> bool:
             return frame is not None
         frame = frame.f_back
     return False
+
+
+def gathers_for_clipping(frame: FrameType) -> bool:
+    """clip_grad_norm_ reads each .grad twice, only to hand them to its two halves."""
+    return frame.f_globals is _CLIPPING and frame.f_code.co_qualname.startswith("clip_grad_norm_")
 
 
 def is_compiled(module: torch.nn.Module) -> bool:

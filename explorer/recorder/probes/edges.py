@@ -85,8 +85,9 @@ class Edges(Probe):
         for firing in backward.firings if backward.nested else ():
             if len(firing.outgoing) < len(firing.live.children):
                 firing.outgoing += _to_nested_roots(backward, firing)
-        firings = [Firing(firing.live.index, firing.incoming, firing.outgoing) for firing in backward.firings]
-        return {"firings": tuple(firings)}
+        # A fault of the recorder's, which a notice tells of, can leave one unfinished. The trace must still open.
+        finished = [firing for firing in backward.firings if len(firing.outgoing) == len(firing.live.children)]
+        return {"firings": tuple([Firing(firing.live.index, firing.incoming, firing.outgoing) for firing in finished])}
 
     def _entered(self, backward: Backward, live: LiveNode, incoming: Gradients) -> None:
         self._running[live] = LiveFiring(live, self._arrived(backward, live, incoming), ())

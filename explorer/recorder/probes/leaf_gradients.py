@@ -51,7 +51,8 @@ class LeafGradients(Probe):
             self._may_nest = bool(nodes.in_python)
         found = [(live, live.tensor) for live in nodes.leaves if live.tensor is not None]
         leaves.find_shards([tensor for _, tensor in found])
-        alone = backward.undisturbed and not internals.is_distributed()  # DistributedDataParallel's hooks are in C++.
+        alone = backward.undisturbed and not backward.hides_saved
+        alone = alone and not internals.is_distributed()  # DistributedDataParallel's hooks are in C++.
         for live, tensor in found:
             if leaves.known(tensor).temporary:
                 continue
@@ -105,6 +106,7 @@ class LeafGradients(Probe):
         """Where there was no .grad, the gradient that arrived has become it, and need not be read again."""
         meter, call = self._scene.meter, backward.call
         filled = call.kind == "backward" and not call.failure and not backward.nested
+        filled = filled and account.tensor.grad is not None  # A leaf that was frozen after the forward gets none.
         if not (filled and account.left_alone and account.before is None and len(account.additions) == 1):
             return meter.grad(account.tensor, sketch=meter.may_be_final)
         arrived = backward.readings[account.additions[0]]

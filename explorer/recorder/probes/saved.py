@@ -38,6 +38,7 @@ class SavedTensors(Probe):
         else:
             inventory = self._inventory = Inventory(nodes.leaves, list(backward.walk.calls))
         self._read(backward, nodes.like(lambda live: internals.can_save(live.node.__class__)), inventory)
+        backward.hides_saved |= inventory.any_unread
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
         found, self._saved = self._saved, []
