@@ -18,6 +18,13 @@ from explorer.trace.timeline import Timeline
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
 HEADER = "import torch; import torch.nn.functional as F; from torch import nn; torch.manual_seed(0)\n"
+# The browser hears of each change late, and meanwhile sends the widgets that it knows.
+LAG = """{
+    const listen = WebSocket.prototype.addEventListener;
+    WebSocket.prototype.addEventListener = function (name, handler) {
+        listen.call(this, name, name === "message" ? (event) => setTimeout(handler, 1200, event) : handler);
+    };
+}"""
 
 
 def program(body):

@@ -12,8 +12,10 @@ Address = dict[str, str]
 
 PANELS = ("tab", "form", "reshapes", "lens")  # These stay as they are when a control changes.
 MOMENT = ("finding", "at", "open", "leaf", "node", *PANELS)  # The viewer's part of it, as in viewer/moments.js.
+MOST_REPLACED = 8
 _SHOWN, _WANTED, _MOVED, _KNOWN = "address shown", "address wanted", "widget moved", "widget values"
 _BOUND, _DELIVERED, _ON_SHOW = "widgets of this run", "widgets delivered", "widgets on show"
+_REPLACED = "widget values replaced"  # A browser sends these until it has seen the run that replaced them.
 
 
 def read(start: Mapping[str, str]) -> Address:
@@ -66,16 +68,21 @@ def without(*keys: str) -> Address:
 def bound(key: str, value: object, address_for: Callable[[Any], Address]) -> dict[str, Any]:
     """A widget's arguments: it shows `value`, and a new value leads to the address that `address_for` gives."""
     state = st.session_state
-    known = state.setdefault(_KNOWN, {})
+    known, replaced = state.setdefault(_KNOWN, {}), state.setdefault(_REPLACED, {})
 
     def on_change() -> None:
         # Streamlit also calls this when a browser that lags sends the unchanged value of a widget that is gone.
         if state.get(key, known[key]) == known[key]:
             return
+        may_be_old = state[key] in replaced.get(key, ())
+        if may_be_old and subject(st.query_params.to_dict()) != subject(state[_SHOWN]):
+            return
         known[key] = state[key]
-        state[_MOVED] = key
+        state[_MOVED] = None if may_be_old else key
         go(address_for(state[key]))
 
+    others = [old for old in (state.get(key, value), known.get(key, value)) if old != value]
+    replaced[key] = [*replaced.get(key, ())[-MOST_REPLACED:], *others] if others else []
     just_moved = state.get(_MOVED) == key and state.pop(_MOVED)
     # An echo would pull back a slider that has moved on since, and have the browser render the widget again.
     is_on_show = just_moved or (key, value) in state[_ON_SHOW]

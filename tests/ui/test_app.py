@@ -10,7 +10,7 @@ from explorer.presets import PRESETS
 from explorer.trace import file as trace_file
 from explorer.ui import server as launcher
 from scripts.serving import APP, serving
-from tests.support import ROOT, download_picture, preset_trace
+from tests.support import LAG, ROOT, download_picture, preset_trace
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +149,19 @@ def test_quick_clicks_leave_the_controls_as_the_link_has_them(app, visit):
         settle(page)
         expect(page.get_by_role("radio", name="External buffer")).to_be_checked()
         expect(page.get_by_test_id("stNumberInputField")).to_have_value("7")
+
+
+def test_a_click_before_the_last_one_is_answered_builds_on_it(app, visit):
+    page = visit("about:blank")
+    page.add_init_script(LAG)
+    page.goto(f"{app}/?preset=sigmoid-chain&depth=7")
+    page.wait_for_selector(".box")
+    page.get_by_text("What if the chain is 6 deep?").click()
+    page.wait_for_timeout(600)
+    choose(page, "External buffer")
+    expect(page.locator("h1")).to_contain_text("buffer")
+    expect(page).to_have_url(re.compile("depth=6"))
+    expect(page.get_by_role("slider", name="Depth")).to_have_value("6")
 
 
 def test_a_link_restores_everything(app, visit):

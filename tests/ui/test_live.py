@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from explorer.trace import file as trace_file
 from scripts.serving import APP, serving
-from tests.support import ROOT, preset_trace, program, trace_of
+from tests.support import LAG, ROOT, preset_trace, program, trace_of
 
 EXPLORER = [sys.executable, "-m", "explorer"]
 # It runs as many passes as the test allows, in a file beside it. From pass 100 on, it forgets to clear.
@@ -37,13 +37,6 @@ while not file.load(output).passes:
     time.sleep(0.1)
 os.kill(os.getpid(), 9)
 """
-# The browser hears of each change late, and meanwhile sends the widgets that it knows.
-LAG = """{
-    const listen = WebSocket.prototype.addEventListener;
-    WebSocket.prototype.addEventListener = function (name, handler) {
-        listen.call(this, name, name === "message" ? (event) => setTimeout(handler, 1200, event) : handler);
-    };
-}"""
 
 
 def write_script(folder, body):
