@@ -82,6 +82,10 @@ def presets(page: Page, url: str) -> None:
         page.goto(f"{url}/?preset={key}&seed=2")
         page.wait_for_selector(".viewer .box")
         say(f"{key}, new seed", [redraw(page, sidebar.get_by_test_id("stNumberInputStepUp")) for _ in range(3)])
+    page.goto(f"{url}/?preset=transformer")
+    page.wait_for_selector(".viewer .main-svg")
+    for name in ("Blocks", "Steps"):
+        say(f"transformer, {name} to 6", [redraw(page, sidebar.get_by_role("slider", name=name), "End")])
     for query in (
         "preset=linear",
         "preset=cosine-similarity",
