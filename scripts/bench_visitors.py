@@ -18,6 +18,7 @@ from websockets.sync.client import connect
 from explorer.presets import PRESETS
 from explorer.presets.examples import EXAMPLES, PLAYGROUND
 from explorer.presets.preset import Settings
+from explorer.runners.programs import use_one_core
 from scripts.serving import APP, serving
 
 VISITORS, VISITS = 20, 500
@@ -75,6 +76,7 @@ def shown_norms(url: str, key: str, settings: Settings) -> list[float]:
 
 
 def main() -> None:
+    use_one_core()  # As the server does. A gradient that is only rounding noise depends on the number of threads.
     visits = [random_visit(seed) for seed in range(VISITS)]
     expected = [plain_norms(*visit) for visit in visits]
     with serving(APP) as server, concurrent.futures.ThreadPoolExecutor(VISITORS) as pool:
