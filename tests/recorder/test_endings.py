@@ -44,9 +44,14 @@ def events_in(path):
     return [event.kind for event in explorer.load(path).events] if path.exists() else []
 
 
+def heed_hangups():
+    """Under `nohup` a child is born ignoring them."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGHUP])
 def test_a_killed_run_keeps_all_that_it_did_and_says_that_it_was_cut_short(tmp_path, how):
-    with start(tmp_path, program(THREE_STEPS) + "time.sleep(600)") as process:
+    with start(tmp_path, program(THREE_STEPS) + "time.sleep(600)", preexec_fn=heed_hangups) as process:
         wait_until(lambda: events_in(tmp_path / "run.gradtrace") == ["backward", "read", "step", "clear"] * 3)
         process.send_signal(how)
     report = json.loads(command("report", "--json", tmp_path / "run.gradtrace").stdout)
