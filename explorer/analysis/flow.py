@@ -51,6 +51,11 @@ class Flow:
         """Each node's position in the firing order."""
         return {firing.node: position for position, firing in enumerate(self.event.firings)}
 
+    @functools.cached_property
+    def later_results(self) -> dict[tuple[int, int], int]:
+        """By an edge's node and slot, which result it takes. The others take the first."""
+        return {(edge.node, edge.slot): edge.result for edge in self.graph.later_results or ()}
+
     def children(self, node: int) -> list[int]:
         return [child for child in self.nodes[node].edges if child != ABSENT]
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from explorer.recorder.calls import Call
 from explorer.recorder.leaves import Leaves
 from explorer.recorder.walk import LiveNode, Walk
-from explorer.trace.model import ABSENT, Graph, Node, Scope
+from explorer.trace.model import ABSENT, Graph, LaterResult, Node, Scope
 
 
 def graph_of(walk: Walk, leaves: Leaves, facts: Mapping[LiveNode, dict[str, Any]]) -> Graph:
@@ -20,7 +20,13 @@ def graph_of(walk: Walk, leaves: Leaves, facts: Mapping[LiveNode, dict[str, Any]
     nodes = [_operation(live, scopes) if live.tensor is None else _leaf(live, leaves, scopes) for live in ordered]
     for live, fields in facts.items():
         nodes[live.index] = replace(nodes[live.index], **fields)
-    return Graph(nodes=tuple(nodes), roots=tuple(root.index for root in walk.roots), scopes=tuple(scopes.rows))
+    later = [LaterResult(live.index if live else ABSENT, slot, result) for live, slot, result in walk.later_results]
+    return Graph(
+        nodes=tuple(nodes),
+        roots=tuple(root.index for root in walk.roots),
+        scopes=tuple(scopes.rows),
+        later_results=tuple(later),
+    )
 
 
 class _Scopes(dict[Call | None, int]):

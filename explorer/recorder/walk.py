@@ -59,6 +59,7 @@ class Walk:
         self.nodes: dict[internals.Node, LiveNode] = {}
         self.roots: list[LiveNode] = []
         self.calls: dict[Call, None] = {}  # Of the modules that made any of them, as an ordered set.
+        self.later_results: list[tuple[LiveNode | None, int, int]] = []  # As in the trace's LaterResult.
 
     def extend(self, outputs: tuple[object, ...], outer: LiveNode | None = None) -> Found:
         """Add the graphs behind `outputs`."""
@@ -68,10 +69,12 @@ class Walk:
             root.uses += 1
         for parent in new:  # Grows as it goes.
             children = parent.children
-            for node, _ in parent.node.next_functions:
+            for node, result in parent.node.next_functions:
                 if node is None:
                     children.append(None)
                     continue
+                if result:
+                    self.later_results.append((parent, len(children), result))
                 child = known.get(node) or self._meet(node, parent.origin, outer, new)
                 child.uses += 1
                 children.append(child)
@@ -79,6 +82,7 @@ class Walk:
             outer.children += roots
         else:
             self.roots += roots
+            self.later_results += [(None, slot, result) for slot, result in enumerate(_root_results(outputs)) if result]
         return new
 
     def _meet(self, node: internals.Node, parent: Origin, outer: LiveNode | None, new: Found) -> LiveNode:
@@ -136,6 +140,10 @@ def _time_of_making(live: LiveNode) -> tuple[int, int]:
 
 def root_nodes(outputs: tuple[object, ...]) -> list[internals.Node]:
     return [node for node in map(_node_of, outputs) if node is not None]
+
+
+def _root_results(outputs: tuple[Any, ...]) -> list[int]:
+    return [output.output_nr for output in outputs if _node_of(output) is not None]
 
 
 def _node_of(output: object) -> internals.Node:

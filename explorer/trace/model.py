@@ -151,6 +151,14 @@ class Constant(Data, frozen=True):
     users: tuple[int, ...]
 
 
+class LaterResult(Data, frozen=True):
+    """An edge that takes another result of its node than the first, as from `chunk`."""
+
+    node: int  # That the edge starts from. ABSENT for a root.
+    slot: int
+    result: int
+
+
 class Graph(Data, frozen=True):
     """Nodes in the order they were made: every edge leads to an earlier node."""
 
@@ -158,6 +166,7 @@ class Graph(Data, frozen=True):
     roots: tuple[int, ...]
     scopes: tuple[Scope, ...]
     constants: tuple[Constant, ...] = ()
+    later_results: tuple[LaterResult, ...] | None = None  # None in format 1, which cannot tell.
 
 
 class Firing(Data, frozen=True):

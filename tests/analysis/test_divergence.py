@@ -102,6 +102,40 @@ def test_names_lines_and_the_order_of_operands_do_not_count():
     assert "difference" not in text and data["match"]
 
 
+GATED = """
+layer = nn.Linear(4, 8)
+value, gate = layer(torch.randn(3, 4)).chunk(2, dim=-1)
+mixed = value * gate
+loss = (mixed * gate.sigmoid()).sum()
+loss.backward()
+"""
+
+
+def test_swapped_results_of_one_call_are_a_change_of_structure():
+    _, data = edited("value, gate =", "gate, value =", GATED)
+    [edit] = data["structure"]
+    assert (edit["kind"], edit["a"]["line"], edit["b"]["line"]) == ("rewired", 5, 5)
+    assert edit["message"].startswith("`gate.sigmoid()` takes result [1] of ") and "result [0] in B" in edit["message"]
+    assert edit["message"] in data["first_difference"]["message"]
+
+
+def test_the_order_of_two_results_in_a_product_does_not_count():
+    _, data = edited("value * gate", "gate * value", GATED)
+    assert (data["first_difference"], data["harmless_difference"], data["structure"]) == (None, None, [])
+
+
+def test_a_pass_that_starts_from_another_result():
+    body = "w = torch.ones(2, requires_grad=True)\nfirst, second = (w * 2).unbind()\nfirst.backward()"
+    [edit] = edited("first.backward", "second.backward", body)[1]["structure"]
+    assert edit["message"].startswith("The pass starts from result [0] of ")
+
+
+def test_a_trace_that_does_not_tell_results_apart_is_not_called_rewired():
+    trace = recorded(GATED)
+    older = replace(trace, graphs=tuple(replace(graph, later_results=None) for graph in trace.graphs))
+    assert told(older, trace)[1]["structure"] == []
+
+
 def test_a_reshape_is_no_first_difference():
     other = NET.replace("torch.tanh(h)", "torch.tanh(h.view(-1)).view(6, 4)").replace(".pow(2)", ".pow(4)")
     assert where(told(recorded(NET), recorded(other))[1]["first_difference"]) == ("value", "pass 1, forward", 10, 10)

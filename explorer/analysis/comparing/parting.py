@@ -10,6 +10,7 @@ from explorer.analysis import words
 from explorer.analysis.comparing.distance import APART, Basis, Distance, contrast, distance
 from explorer.analysis.comparing.pass_pair import PassPair, constant_of, value_of
 from explorer.analysis.comparing.sites import FORWARD, Kind, Parting, Site, both_names, cut_site, node_site
+from explorer.analysis.comparing.structure import other_results
 from explorer.analysis.flow import Flow
 from explorer.trace.model import ABSENT, Summary
 
@@ -76,6 +77,7 @@ class Search:
         figures = contrast(*self._pair.values(node), apart)
         if a.leaf == ABSENT:
             message = f"The value of {both_names(a, b)} differs: {figures}.{self._settings(node)}"
+            message += "".join(f" {edit.message}" for edit in itertools.islice(other_results(self._pair, node), 1))
             yield self._parting("value", message, a, b, apart)
         else:
             verb = "starts differently" if self._a.event.number == 1 else "differs"

@@ -81,24 +81,45 @@ class PassPair:
 
     def slots(self, node: int) -> list[tuple[int, int]]:
         """The positions of its operands in each run. One that the other run lacks comes with ABSENT."""
-        own, theirs = self.a.nodes[node].edges, self.b.nodes[self.partners[node]].edges
-        if self.a.ops[node] in _COMMUTING and len(own) == len(theirs) == 2:
-            wanted = [self.partners.get(child) for child in own]
-            if wanted[0] != theirs[0] and wanted[1] != theirs[1] and (wanted[0] == theirs[1] or wanted[1] == theirs[0]):
-                return [(0, 1), (1, 0)]
+        own, theirs = self._edges(node)
+        if node != ABSENT and self.a.ops[node] in _COMMUTING and len(own) == len(theirs) == 2:
+            crossed = [(0, 1), (1, 0)]
+            if self._likeness(node, crossed) > self._likeness(node, [(0, 0), (1, 1)]):
+                return crossed
         longest = range(max(len(own), len(theirs)))
         return [(slot if slot < len(own) else ABSENT, slot if slot < len(theirs) else ABSENT) for slot in longest]
 
     def operands(self, node: int) -> Iterator[tuple[int, int]]:
-        """The nodes in those positions. The operands of ABSENT are the roots."""
+        """The nodes in those positions."""
+        own, theirs = self._edges(node)
+        for a, b in self.slots(node):
+            yield ABSENT if a == ABSENT else own[a], ABSENT if b == ABSENT else theirs[b]
+
+    def changed_results(self, node: int) -> Iterator[tuple[int, tuple[int, int]]]:
+        """The operands of which each run takes another result, with those results."""
+        for slots, (own, theirs) in zip(self.slots(node), self.operands(node)):
+            results = self._results(node, slots)
+            if self.partners.get(own) == theirs and results[0] != results[1]:
+                yield own, results
+
+    def _edges(self, node: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Those of ABSENT are the roots."""
         if node == ABSENT:
-            own, theirs = self.a.graph.roots, self.b.graph.roots
-            slots = [(slot, slot) for slot in range(max(len(own), len(theirs)))]
-        else:
-            own, theirs = self.a.nodes[node].edges, self.b.nodes[self.partners[node]].edges
-            slots = self.slots(node)
-        for a, b in slots:
-            yield own[a] if 0 <= a < len(own) else ABSENT, theirs[b] if 0 <= b < len(theirs) else ABSENT
+            return self.a.graph.roots, self.b.graph.roots
+        return self.a.nodes[node].edges, self.b.nodes[self.partners[node]].edges
+
+    def _results(self, node: int, slots: tuple[int, int]) -> tuple[int, int]:
+        """Unless both traces tell, they count as the same."""
+        if self.a.graph.later_results is None or self.b.graph.later_results is None:
+            return 0, 0
+        own, theirs = (node, slots[0]), (self.partners.get(node, ABSENT), slots[1])
+        return self.a.later_results.get(own, 0), self.b.later_results.get(theirs, 0)
+
+    def _likeness(self, node: int, slots: list[tuple[int, int]]) -> tuple[int, int]:
+        """How many of these positions hold counterparts, and how many of those the same result."""
+        own, theirs = self._edges(node)
+        alike = [self._results(node, (a, b)) for a, b in slots if self.partners.get(own[a]) == theirs[b]]
+        return len(alike), sum(a == b for a, b in alike)
 
     def changed_operands(self, node: int) -> list[tuple[int, int]]:
         """Those that are not each other's counterparts."""

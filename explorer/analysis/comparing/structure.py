@@ -54,16 +54,29 @@ def _each_edit(pair: PassPair) -> Iterator[Edit]:
                 yield Edit("only-b", f"Only B has {has_b}.{_cut(pair.a, 'A', own, a)}", a, b, nodes)
             else:
                 yield _rewired(pair, user, (own, theirs), a, b)
+        yield from other_results(pair, user)
+
+
+def other_results(pair: PassPair, user: int) -> Iterator[Edit]:
+    """Where `user` takes another result of the same operand, as when the halves of a `chunk` are swapped."""
+    for operand, (own, theirs) in pair.changed_results(user):
+        a, b = node_site(pair.a, operand), node_site(pair.b, pair.partners[operand])
+        yield _taking(pair, user, f"result [{own}] of {both_names(a, b)} in A, and result [{theirs}] in B.", a, b)
 
 
 def _rewired(pair: PassPair, user: int, operands: tuple[int, int], a: Site, b: Site) -> Edit:
     names = ["a tensor outside the graph" if node == ABSENT else site.name for node, site in zip(operands, (a, b))]
     cuts = _cut(pair.a, "A", operands[0], a) + _cut(pair.b, "B", operands[1], b)
+    return _taking(pair, user, f"{names[0]} in A, and {names[1]} in B.{cuts}", a, b)
+
+
+def _taking(pair: PassPair, user: int, what: str, a: Site, b: Site) -> Edit:
+    """`a` and `b` are the operands, which stand in where the user is the pass itself."""
     taker = "The pass starts from"
     if user != ABSENT:
         a, b = node_site(pair.a, user), node_site(pair.b, pair.partners[user])
         taker = f"{both_names(a, b)} takes"
-    return Edit("rewired", f"{taker} {names[0]} in A, and {names[1]} in B.{cuts}", a, b, (0, 0))
+    return Edit("rewired", f"{taker} {what}", a, b, (0, 0))
 
 
 def _claim(flow: Flow, head: int, known: set[int]) -> list[int]:
