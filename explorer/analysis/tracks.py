@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
 
-import msgspec
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from explorer.analysis.flow import Flow
 from explorer.analysis.run import Run
@@ -22,8 +22,7 @@ CHANGE_VERBS = {
 }
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(Struct, frozen=True):
     stop: int  # Its event's position on the timeline.
     tick: int  # Within a pass, how many nodes have fired when it shows.
     kind: str  # "backward", "grad", "share", or the kind of a change.
@@ -87,20 +86,21 @@ def moved(move: Move) -> tuple[Summary, Summary, Summary]:
     if not (same_grid and weight.data):
         return _without_values(weight), _without_values(update), Summary(weight.shape, weight.dtype)
     with np.errstate(all="ignore"):
-        values = weight.values() - update.values()
+        before = weight.values()
+        values = before - update.values()
         new = sampling.from_values(weight, values)
         if len(weight.data) < len(new.data):  # Rounded as the weights are, it is what the next step starts from.
-            new = msgspec.structs.replace(new, data=values.astype("<f4").tobytes())
+            new = replace(new, data=values.astype("<f4").tobytes())
     if weight.sampled and new.finite:
         # The sample's own norm may be off by far more than the step moved it. So take only the change from it.
-        old = sampling.from_values(weight, weight.values())
+        old = sampling.from_values(weight, before)
         square = weight.norm * weight.norm + (new.norm - old.norm) * (new.norm + old.norm)
-        new = msgspec.structs.replace(new, norm=math.sqrt(max(square, 0)))
+        new = replace(new, norm=math.sqrt(max(square, 0)))
     return weight, update, new
 
 
 def _without_values(summary: Summary) -> Summary:
-    return msgspec.structs.replace(summary, rows=0, columns=0, data=b"")
+    return replace(summary, rows=0, columns=0, data=b"")
 
 
 def _unmeasured(run: Run, leaf: int) -> Summary:

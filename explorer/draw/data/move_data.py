@@ -49,7 +49,8 @@ def move_data(move: Move, grad: Summary | None, tensors: Tensors) -> WeightMove:
 
 def _peak(summary: Summary) -> float:
     values = np.abs(summary.values())
-    return float(values[np.isfinite(values)].max(initial=0))
+    peak = float(values.max(initial=0))
+    return peak if math.isfinite(peak) else float(values[np.isfinite(values)].max(initial=0))
 
 
 def _zoom(peak: float, update_peak: float) -> float:
