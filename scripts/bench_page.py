@@ -82,10 +82,6 @@ def presets(page: Page, url: str) -> None:
         page.goto(f"{url}/?preset={key}&seed=2")
         page.wait_for_selector(".viewer .box")
         say(f"{key}, new seed", [redraw(page, sidebar.get_by_test_id("stNumberInputStepUp")) for _ in range(3)])
-    page.goto(f"{url}/?preset=transformer")
-    page.wait_for_selector(".viewer .main-svg")
-    for name in ("Blocks", "Steps"):
-        say(f"transformer, {name} to 6", [redraw(page, sidebar.get_by_role("slider", name=name), "End")])
     for query in (
         "preset=linear",
         "preset=cosine-similarity",
@@ -101,6 +97,18 @@ def presets(page: Page, url: str) -> None:
         page.wait_for_timeout(700)
         say(f"{query}, click to inspector", [box.evaluate(_CLICK) for box in page.locator(".box").all()])
         print(f"{query}, playback: {page.evaluate(_FRAMES):.0f} frames a second")
+
+
+def largest_transformer(page: Page, url: str) -> None:
+    sidebar = page.get_by_test_id("stSidebar")
+    times: dict[str, list[float]] = {"Blocks": [], "Steps": []}
+    for seed in range(10, 15):  # Another each time, or the server's cache would answer.
+        page.goto(f"{url}/?preset=transformer&seed={seed}")
+        page.wait_for_selector(".viewer .main-svg")
+        for name, taken in times.items():
+            taken.append(redraw(page, sidebar.get_by_role("slider", name=name), "End"))
+    for name, taken in times.items():
+        say(f"transformer, {name} to 6", taken)
 
 
 def playground(page: Page, url: str) -> None:
@@ -145,6 +153,7 @@ def main() -> None:
             viewport={"width": 1440, "height": 900}
         )
         presets(page, server.url)
+        largest_transformer(page, server.url)
         playground(page, server.url)
         uploads(page, server.url, Path(folder))
 
