@@ -11,6 +11,7 @@ RESHAPES = {
     *("alias", "clone", "flatten", "unflatten"),
 }
 PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "linear", "convolution"}
+COMMUTING = {"add", "mul", "maximum", "minimum"}
 LINEAR = RESHAPES | {"add", "sub", "rsub", "neg", "mean", "sum", "stack", "cat", "to_copy", "select", "copy_slices"}
 
 
@@ -56,12 +57,42 @@ class Flow:
         """By an edge's node and slot, which result it takes. The others take the first."""
         return {(edge.node, edge.slot): edge.result for edge in self.graph.later_results or ()}
 
+    @functools.cached_property
+    def with_several_results(self) -> set[int]:
+        """Those that an edge shows to have more than one."""
+        return {self.operands(node)[slot] for node, slot in self.later_results}
+
+    @functools.cached_property
+    def call_results(self) -> list[int]:
+        """For a node inside a call, a result of that call. For any other, itself."""
+        results = list(range(len(self.nodes)))
+        for index in reversed(results):
+            node = self.nodes[index]
+            users = [user for user, _ in self.parents[index] if self.nodes[user].place == node.place]
+            if users and node.role == "inner" and node.leaf == ABSENT:
+                results[index] = results[users[0]]
+        return results
+
+    def operands(self, node: int) -> tuple[int, ...]:
+        """Its edges. Those of ABSENT are the roots."""
+        return self.graph.roots if node == ABSENT else self.nodes[node].edges
+
+    def commutes(self, node: int) -> bool:
+        """Whether the order of its operands makes no difference, as that of the roots does not."""
+        if node == ABSENT:
+            return True
+        return self.ops[node] in COMMUTING and dict(self.nodes[node].settings).get("alpha", 1) == 1
+
     def children(self, node: int) -> list[int]:
         return [child for child in self.nodes[node].edges if child != ABSENT]
 
     def incoming(self, node: int) -> list[Summary]:
         ids = self.event.firings[self.fired[node]].incoming if node in self.fired else ()
         return [self.event.tensors[index] for index in ids if index != ABSENT]
+
+    def incoming_by_result(self, node: int) -> list[Summary | None]:
+        ids = self.event.firings[self.fired[node]].incoming if node in self.fired else ()
+        return [None if index == ABSENT else self.event.tensors[index] for index in ids]
 
     def sent(self, node: int, slot: int) -> Summary | None:
         index = self.event.firings[self.fired[node]].outgoing[slot] if node in self.fired else ABSENT

@@ -78,11 +78,11 @@ class Walk:
                 child = known.get(node) or self._meet(node, parent.origin, outer, new)
                 child.uses += 1
                 children.append(child)
-        if outer:
-            outer.children += roots
-        else:
-            self.roots += roots
-            self.later_results += [(None, slot, result) for slot, result in enumerate(_root_results(outputs)) if result]
+        edges = outer.children if outer else self.roots
+        for slot, result in enumerate(_root_results(outputs), start=len(edges)):
+            if result:
+                self.later_results.append((outer, slot, result))
+        edges.extend(roots)
         return new
 
     def _meet(self, node: internals.Node, parent: Origin, outer: LiveNode | None, new: Found) -> LiveNode:

@@ -124,6 +124,8 @@ def _check_graph(trace: Trace, graph: Graph) -> None:
     _refer((constant.place for constant in graph.constants), trace.places, "place")
     _refer((user for constant in graph.constants for user in constant.users), graph.nodes, "node")
     _refer((edge.node for edge in graph.later_results or ()), graph.nodes, "node", ABSENT)
+    for edge in graph.later_results or ():
+        _refer([edge.slot], graph.roots if edge.node == ABSENT else graph.nodes[edge.node].edges, "slot")
     _require(all(constant.users for constant in graph.constants), "a constant is not used")
     in_order = all(ABSENT <= edge < index for index, node in enumerate(graph.nodes) for edge in node.edges)
     _require(in_order, "an edge does not lead to an earlier node")

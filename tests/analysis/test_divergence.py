@@ -136,6 +136,140 @@ def test_a_trace_that_does_not_tell_results_apart_is_not_called_rewired():
     assert told(older, trace)[1]["structure"] == []
 
 
+GATES = """
+layer = nn.Linear(4, 8)
+first, second = layer(torch.randn(3, 4)).chunk(2, 1)
+first = first.sigmoid()
+second = second.sigmoid()
+(first * torch.randn(3, 4) + second).pow(2).sum().backward()
+"""
+TWINS = """
+net = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))
+x, y = torch.randn(2, 3, 4)
+p = net(x)
+q = net(y)
+z = p.sigmoid()
+(z * p + (1 - z) * q).pow(2).sum().backward()
+"""
+UNBOUND = "w = torch.ones(2, requires_grad=True)\none, two = (w * w).unbind()\ntorch.autograd.backward([one, two])"
+
+
+@pytest.mark.parametrize(
+    ("body", "old", "new"),
+    [
+        (TWINS, "p = net(x)\nq = net(y)", "q = net(y)\np = net(x)"),
+        (TWINS, "z * p + (1 - z) * q", "q * (1 - z) + p * z"),
+        (UNBOUND, "[one, two]", "[two, one]"),
+        (
+            GATES.replace("first, second =", "layer.weight.data.zero_(); layer.bias.data.zero_()\nfirst, second ="),
+            "first = first.sigmoid()\nsecond = second.sigmoid()",
+            "second = torch.sigmoid(second)\nfirst = torch.sigmoid(first)",
+        ),
+    ],
+)
+def test_another_order_of_the_same_work_is_no_difference(body, old, new):
+    _, data = edited(old, new, body)
+    assert (data["first_difference"], data["harmless_difference"], data["structure"]) == (None, None, [])
+
+
+FORMS = ["{}.tanh()", "f({})", "g({})", "torch.cat({}.chunk(2)[::-1])", "{} + {}", "{} * {}", "{} - {}"]
+
+
+def written_out(steps, name):
+    """Each step is its number, its form and its operands' numbers."""
+    lines = ["f, g = nn.Linear(3, 3), nn.Linear(3, 3, bias=False)"]
+    lines += [f"{name}{number} = torch.randn(2, 3, requires_grad=True)" for number in (0, 1)]
+    for number, form, operands in steps:
+        lines.append(f"{name}{number} = " + form.format(*(f"{name}{operand}" for operand in operands)))
+    results = ", ".join(f"{name}{number}" for number, _, _ in sorted(steps))
+    return "\n".join([*lines, f"torch.stack([{results}]).pow(2).sum().backward()"])
+
+
+@settings(max_examples=40)
+@given(st.randoms())
+def test_no_reordering_or_renaming_is_a_change_of_structure(random):
+    work = {}  # Nothing is computed twice, since such twins cannot be told apart.
+    for _ in range(random.randint(2, 9)):
+        form = random.choice(FORMS)
+        work.setdefault((form, tuple(sorted(random.sample(range(len(work) + 2), form.count("{}"))))), len(work) + 2)
+    steps = [(number, form, operands) for (form, operands), number in work.items()]
+    shuffled, made = [], {0, 1}
+    while ready := [step for step in steps if step[0] not in made and made.issuperset(step[2])]:
+        number, form, operands = random.choice(ready)
+        commuted = form in ("{} + {}", "{} * {}") and random.choice([True, False])
+        shuffled.append((number, form, operands[::-1] if commuted else operands))
+        made.add(number)
+    _, data = told(trace_of(written_out(steps, "v")), trace_of(written_out(shuffled, random.choice("vw"))))
+    assert (data["first_difference"], data["structure"]) == (None, [])
+
+
+def test_swapped_results_are_named_where_their_users_read_the_same():
+    _, data = edited("first, second =", "second, first =", GATES)
+    assert "It comes from result [0] of " in data["first_difference"]["message"]
+    assert [edit["times"] for edit in data["structure"]] == [1, 1]
+
+
+def test_the_order_of_operands_counts_beside_alpha():
+    body = GATED.replace("value * gate", "torch.add(value, gate, alpha=3)")
+    assert edited("add(value, gate", "add(gate, value", body)[1]["structure"]
+
+
+def test_results_swapped_inside_a_checkpoint():
+    body = """
+        from torch.utils.checkpoint import checkpoint
+        x = torch.randn(4, requires_grad=True)
+        one, two = checkpoint(lambda x: x.exp().chunk(2), x, use_reentrant=True)
+        (one.pow(2).sum() + two.sum()).backward()
+    """
+    assert [edit["kind"] for edit in edited("chunk(2)", "chunk(2)[::-1]", body)[1]["structure"]] == ["rewired"] * 2
+
+
+def test_a_cut_names_the_one_result_that_it_cuts_off():
+    message = edited("value * gate", "value * gate.detach()", GATED)[1]["first_difference"]["message"]
+    assert "send a gradient to result [1] of " in message
+
+
+def test_a_result_that_only_one_run_uses_gets_another_gradient():
+    body = "w = torch.rand(4, requires_grad=True)\none, two = w.chunk(2)\none.sum().backward()"
+    other = body.replace("one.sum()", "(one.sum() + two.sum())")
+    [pair] = compare(recorded(body), recorded(other)).runs.passes
+    arrivals = pair.gradients(pair.a.ops.index("split"))
+    assert (arrivals.result, arrivals.a) == (1, None)
+    assert arrivals.b.norm == pytest.approx(float(plain(program(other))["w"].grad[2:].norm()))
+
+
+@pytest.mark.parametrize(
+    ("layer", "result"),
+    [
+        ("Linear(4, 2)", "layer(x)"),
+        ("GRU(4, 2)", "layer(x)[0]"),
+        ("LSTM(4, 2, batch_first=True)", "layer(x)[1][0]"),
+        ("TransformerEncoderLayer(4, 2, 8)", "layer(x)"),
+    ],
+)
+def test_a_changed_input_comes_before_the_inside_of_its_layer(layer, result):
+    body = f"layer = nn.{layer}\nx = torch.randn(3, 5, 4)\n{result}.pow(3).mean().backward()"
+    found = edited("randn(3, 5, 4)", "randn(3, 5, 4) * 2", body)[1]["first_difference"]
+    assert (found["kind"], found["relative_error"]) == ("input", pytest.approx(1))
+    assert found["message"].startswith("The input `x` of ")
+
+
+@pytest.mark.parametrize("items", ["torch.randn(5, 2, 4)", "torch.randn(5, 2, 4, requires_grad=True)"])
+@pytest.mark.parametrize("cell", ["RNNCell", "GRUCell"])
+def test_a_loop_that_ends_sooner_lines_up_at_its_start(cell, items):
+    body = f"cell, h = nn.{cell}(4, 4), None\nfor x in {items}.unbind()[:5]:\n    h = cell(x, h)\nh.sum().backward()"
+    _, data = edited("[:5]", "[:4]", body)
+    a, b = (plain(program(one))["h"].detach() for one in (body, body.replace("[:5]", "[:4]")))
+    assert data["first_difference"]["relative_error"] == pytest.approx(float((a - b).norm() / a.norm()), rel=1e-5)
+    assert [edit["kind"] for edit in data["structure"]] == ["only-a"]
+
+
+def test_a_result_without_values_is_owned_up_to_whichever_run_has_it():
+    body = "rnn = nn.LSTM(3, 4, batch_first=True)\nrnn(torch.randn(2, 5, 3))[0][:, -1].sum().backward()"
+    runs = recorded(body), recorded(body.replace("True", "False"))
+    assert "First difference seen" in told(*runs)[0] and "First difference seen" in told(*reversed(runs))[0]
+
+
 def test_a_reshape_is_no_first_difference():
     other = NET.replace("torch.tanh(h)", "torch.tanh(h.view(-1)).view(6, 4)").replace(".pow(2)", ".pow(4)")
     assert where(told(recorded(NET), recorded(other))[1]["first_difference"]) == ("value", "pass 1, forward", 10, 10)

@@ -11,6 +11,7 @@ from explorer.analysis.flow import Flow
 from explorer.trace.model import ABSENT
 
 Labels = tuple[Sequence[Hashable], Sequence[Hashable]]
+Results = Mapping[tuple[int, int], int]  # As `Flow.later_results`.
 
 
 def align(a: Flow, b: Flow, leaves: Mapping[int, int]) -> dict[int, int]:
@@ -19,11 +20,22 @@ def align(a: Flow, b: Flow, leaves: Mapping[int, int]) -> dict[int, int]:
     for leaf, node in a.leaf_nodes.items():
         if leaves.get(leaf) in b.leaf_nodes:
             pairs.join(node, b.leaf_nodes[leaves[leaf]])
-    for label in (_by_value, _by_code, _by_operation):
-        pairs.spread((label(a), label(b)))
+    by_value, by_code, by_operation = ((label(a), label(b)) for label in (_by_value, _by_code, _by_operation))
+    pairs.spread(by_value, in_order=False)
+    pairs.spread(by_value)
+    for labels in (by_code, by_operation):
+        pairs.join_common_start(labels)
+        pairs.spread(labels)
     pairs.join_leftovers()
-    pairs.spread((_by_operation(a), _by_operation(b)))
+    pairs.spread(by_operation)
     return dict(sorted(pairs.of_a.items()))
+
+
+def results_taken(a: Flow, b: Flow) -> tuple[Results, Results]:
+    """Unless both traces tell a node's results apart, neither does."""
+    if a.graph.later_results is None or b.graph.later_results is None:
+        return {}, {}
+    return a.later_results, b.later_results
 
 
 def _by_value(flow: Flow) -> list[Hashable]:
@@ -53,6 +65,7 @@ def grouped(items: Iterable[int], key: Callable[[int], Hashable]) -> dict[Hashab
 class _Pairs:
     def __init__(self, a: Flow, b: Flow) -> None:
         self._a, self._b = a, b
+        self._results = results_taken(a, b)
         self.of_a: dict[int, int] = {}
         self._of_b: dict[int, int] = {}
         self._joined: list[tuple[int, int]] = []
@@ -62,23 +75,38 @@ class _Pairs:
             self.of_a[a], self._of_b[b] = b, a
             self._joined.append((a, b))
 
-    def spread(self, labels: Labels) -> None:
-        """Towards the loss while that finds any, so that loops of different lengths line up at their starts."""
-        self._upwards(0, labels)
+    def join_common_start(self, labels: Labels) -> None:
+        """For as long as the runs make the same nodes from the same operands, as loops of different lengths do."""
+        own = [a for a, node in enumerate(self._a.nodes) if a not in self.of_a and node.leaf == ABSENT]
+        theirs = [b for b, node in enumerate(self._b.nodes) if b not in self._of_b and node.leaf == ABSENT]
+        for a, b in zip(own, theirs):
+            if labels[0][a] != labels[1][b] or not self._take_the_same(a, b):
+                return
+            self.join(a, b)
+
+    def _take_the_same(self, a: int, b: int) -> bool:
+        wanted = tuple(ABSENT if child == ABSENT else self.of_a.get(child) for child in self._a.nodes[a].edges)
+        own, theirs = self._results
+        same_results = all(own.get((a, slot)) == theirs.get((b, slot)) for slot in range(len(wanted)))
+        return same_results and wanted == self._b.nodes[b].edges
+
+    def spread(self, labels: Labels, in_order: bool = True) -> None:
+        """Towards the loss while that finds any. Users of one node that look alike pair up `in_order`, or wait."""
+        self._upwards(0, labels, in_order)
         risen = len(self._joined)
         self._join_alike(self._a.graph.roots, self._b.graph.roots, labels)
         for a, b in self._joined:  # Grows as it goes.
-            self._upwards(risen, labels)
+            self._upwards(risen, labels, in_order)
             risen = len(self._joined)
             self._join_alike(self._a.nodes[a].edges, self._b.nodes[b].edges, labels)
 
-    def _upwards(self, start: int, labels: Labels) -> None:
+    def _upwards(self, start: int, labels: Labels, in_order: bool) -> None:
         while start < len(self._joined):
             a, b = self._joined[start]
             start += 1
-            theirs = _free_users(self._b, b, labels[1], self._of_b)
-            for key, own in _free_users(self._a, a, labels[0], self.of_a).items():
-                if len(own) == len(theirs.get(key, ())):
+            theirs = _free_users(self._b, b, labels[1], self._results[1], self._of_b)
+            for key, own in _free_users(self._a, a, labels[0], self._results[0], self.of_a).items():
+                if len(own) == len(theirs.get(key, ())) and (in_order or len(own) == 1):
                     for pair in zip(own, theirs[key]):
                         self.join(*pair)
 
@@ -99,13 +127,17 @@ class _Pairs:
 
 
 def _free_users(
-    flow: Flow, node: int, labels: Sequence[Hashable], taken: Mapping[int, int]
+    flow: Flow, node: int, labels: Sequence[Hashable], results: Results, taken: Mapping[int, int]
 ) -> dict[Hashable, list[int]]:
-    users: dict[Hashable, list[int]] = defaultdict(list)
-    for parent, slot in flow.parents[node]:
-        if parent not in taken:
-            users[labels[parent], slot].append(parent)
-    return users
+    """By their label, the result that they take and its position. Those that commute come again, with no position."""
+    users = [(user, slot, results.get((user, slot))) for user, slot in flow.parents[node] if user not in taken]
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    for user, slot, result in users:
+        groups[labels[user], result, slot].append(user)
+    for user, _, result in users:
+        if flow.commutes(user):
+            groups[labels[user], result].append(user)
+    return groups
 
 
 def _leftovers(flow: Flow, in_a: Mapping[int, int]) -> dict[Hashable, list[int]]:

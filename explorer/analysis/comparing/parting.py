@@ -9,8 +9,18 @@ from collections.abc import Iterator
 from explorer.analysis import words
 from explorer.analysis.comparing.distance import APART, Basis, Distance, contrast, distance
 from explorer.analysis.comparing.pass_pair import PassPair, constant_of, value_of
-from explorer.analysis.comparing.sites import FORWARD, Kind, Parting, Site, both_names, cut_site, node_site
-from explorer.analysis.comparing.structure import other_results
+from explorer.analysis.comparing.sites import (
+    FORWARD,
+    Kind,
+    Parting,
+    Site,
+    both_names,
+    call_name,
+    cut_site,
+    node_site,
+    result_name,
+)
+from explorer.analysis.comparing.structure import fork_remark, other_results
 from explorer.analysis.flow import Flow
 from explorer.trace.model import ABSENT, Summary
 
@@ -25,6 +35,7 @@ class Search:
         self._pair, self._a, self._b = pair, pair.a, pair.b
         self._tolerance = tolerance
         self._seen = seen
+        self._compared_inputs: set[tuple[int, int]] = set()
 
     def each(self) -> Iterator[Parting]:
         """In running order."""
@@ -51,25 +62,28 @@ class Search:
 
     def _forward(self) -> Iterator[Parting]:
         for node in self._pair.partners:
-            yield from self._inputs(node)
+            yield from self._inputs(self._a.call_results[node])  # They are kept there, but come before its inside.
             yield from self._value(node)
         yield from self._operands(ABSENT)
         yield from self._loss()
 
     def _inputs(self, node: int) -> Iterator[Parting]:
         for own, theirs in self._pair.constants.get(node, ()):
+            if (own, theirs) in self._compared_inputs:
+                continue
+            self._compared_inputs.add((own, theirs))
             if self._parts(apart := self._pair.constant_distance(own, theirs)):
                 a, b = _constant_site(self._a, own), _constant_site(self._b, theirs)
                 figures = contrast(constant_of(self._a, own), constant_of(self._b, theirs), apart)
-                user = node_site(self._a, node).name
-                message = f"The input {both_names(a, b)} of {user} differs: {figures}."
+                message = f"The input {both_names(a, b)} of {call_name(self._a, node)} differs: {figures}."
                 yield self._parting("input", message, a, b, apart)
 
     def _value(self, node: int) -> Iterator[Parting]:
         apart = self._pair.value_distance(node)
         if not apart.agrees(self._tolerance):
             yield from self._operands(node)
-        if apart.basis == "unmeasured" and self._a.nodes[node].role == "inner" and self._a.nodes[node].leaf == ABSENT:
+        both = self._a.nodes[node], self._b.nodes[self._pair.partners[node]]
+        if apart.basis == "unmeasured" and all(each.role == "inner" and each.leaf == ABSENT for each in both):
             return  # The result of its call stands for it.
         if not self._parts(apart):
             return
@@ -100,7 +114,8 @@ class Search:
                 (True, False): f"Only B {takes_b}, and A goes on with {a.name}",
                 (True, True): f"{user} {a.name} in A, and {b.name} in B",
             }[paired]
-            yield self._parting("value", f"{what}: {contrast(*values, apart)}.", a, b, apart)
+            message = f"{what}: {contrast(*values, apart)}.{fork_remark(self._pair, own, theirs)}"
+            yield self._parting("value", message, a, b, apart)
 
     def _loss(self) -> Iterator[Parting]:
         """All that a trace without forward values knows of them."""
@@ -134,11 +149,12 @@ class Search:
             yield from self._sent(node)
 
     def _arriving(self, node: int) -> Iterator[Parting]:
-        gradients = self._pair.gradients(node)
-        if not any(gradients) or not self._parts(apart := self._pair.between_gradients(*gradients)):
+        at = self._pair.gradients(node)
+        if not (at.a or at.b) or not self._parts(apart := self._pair.between_gradients(at.a, at.b)):
             return
         a, b = self._sites(node)
-        message = f"The gradient that reaches {both_names(a, b)} differs: {contrast(*gradients, apart)}."
+        name = result_name(both_names(a, b), at.result)
+        message = f"The gradient that reaches {name} differs: {contrast(at.a, at.b, apart)}."
         own = _unpaired_sender(self._a, node, self._pair.partners)
         theirs = _unpaired_sender(self._b, b.node, self._pair.partners_of_b)
         routes = [f"through {site.name} in {run}" for run, site in (("A", own), ("B", theirs)) if site]
@@ -156,7 +172,7 @@ class Search:
             if not self._parts(apart := pair.between_gradients(sent_a, sent_b)):
                 continue
             a, b = self._sites(node)
-            operand = (node_site(self._a, own) if sent_a else node_site(self._b, theirs)).name
+            operand = _operand_name(self._a, node, slots[0]) if sent_a else _operand_name(self._b, other, slots[1])
             if sent_a and sent_b:
                 message = (
                     f"{both_names(a, b)} sends a different gradient to {operand}: {contrast(sent_a, sent_b, apart)}."
@@ -195,6 +211,12 @@ class Search:
                 message += f" Before it, that was {words.size(own.before)} in A, and {words.size(other.before)} in B."
                 a, b = _pass_site(self._a, node), _pass_site(self._b, self._pair.partners[node])
                 yield self._parting("accumulated", message, a, b, apart)
+
+
+def _operand_name(flow: Flow, node: int, slot: int) -> str:
+    operand = flow.nodes[node].edges[slot]
+    result = flow.later_results.get((node, slot), 0) if operand in flow.with_several_results else None
+    return result_name(node_site(flow, operand).name, result)
 
 
 def _number(value: float) -> Summary:

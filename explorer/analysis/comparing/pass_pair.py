@@ -1,16 +1,30 @@
 """The same pass of two runs, node against node."""
 
 import functools
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from explorer.analysis.comparing.alignment import results_taken
 from explorer.analysis.comparing.distance import APART, UNKNOWN, Distance, distance
 from explorer.analysis.comparing.gradient_rows import noise_of
 from explorer.analysis.flow import Flow
 from explorer.trace.model import ABSENT, Summary
 
-_COMMUTING = {"add", "mul", "maximum", "minimum"}
+
+class Fork(NamedTuple):
+    """The runs go on from different results of one node."""
+
+    node: int
+    results: tuple[int, int]
+
+
+class Arrivals(NamedTuple):
+    a: Summary | None
+    b: Summary | None
+    result: int | None = None  # None for a node that has only one.
 
 
 def value_of(flow: Flow, node: int) -> Summary | None:
@@ -29,11 +43,11 @@ def constant_of(flow: Flow, constant: int) -> Summary | None:
     return None if index == ABSENT else flow.event.tensors[index]
 
 
-def gradients_of(flow: Flow, node: int) -> list[Summary]:
-    """What reached a node. Under autograd.grad a leaf's node may not fire."""
+def gradients_of(flow: Flow, node: int) -> list[Summary | None]:
+    """What reached each of a node's results. Under autograd.grad a leaf's node may not fire."""
     leaf = flow.nodes[node].leaf
     if node in flow.fired or leaf == ABSENT:
-        return flow.incoming(node)
+        return flow.incoming_by_result(node)
     return [gradient.added for gradient in flow.event.leaves if gradient.leaf == leaf and gradient.added]
 
 
@@ -43,6 +57,7 @@ class PassPair:
     def __init__(self, a: Flow, b: Flow, partners: dict[int, int]) -> None:
         self.a, self.b = a, b
         self.partners = partners
+        self._results = results_taken(a, b)
 
     @functools.cached_property
     def partners_of_b(self) -> dict[int, int]:
@@ -65,12 +80,13 @@ class PassPair:
                 return Distance(0.0, apart.basis)
         return apart
 
-    def gradients(self, node: int) -> tuple[Summary | None, Summary | None]:
-        """Of a node with several results, the two that are furthest apart."""
+    def gradients(self, node: int) -> Arrivals:
+        """Of a node with several results, at the one where they are furthest apart."""
         own, theirs = gradients_of(self.a, node), gradients_of(self.b, self.partners[node])
-        if len(own) == len(theirs) > 1:
-            return max(zip(own, theirs), key=lambda both: self.between_gradients(*both).error)
-        return next(iter(own), None), next(iter(theirs), None)
+        if len(own) <= 1 and len(theirs) <= 1:
+            return Arrivals(next(iter(own), None), next(iter(theirs), None))
+        each = [Arrivals(a, b, result) for result, (a, b) in enumerate(itertools.zip_longest(own, theirs)) if a or b]
+        return max(each, key=lambda at: self.between_gradients(at.a, at.b).error, default=Arrivals(None, None))
 
     def between_gradients(self, a: Summary | None, b: Summary | None) -> Distance:
         if not a or not b:
@@ -81,45 +97,54 @@ class PassPair:
 
     def slots(self, node: int) -> list[tuple[int, int]]:
         """The positions of its operands in each run. One that the other run lacks comes with ABSENT."""
-        own, theirs = self._edges(node)
-        if node != ABSENT and self.a.ops[node] in _COMMUTING and len(own) == len(theirs) == 2:
-            crossed = [(0, 1), (1, 0)]
-            if self._likeness(node, crossed) > self._likeness(node, [(0, 0), (1, 1)]):
-                return crossed
-        longest = range(max(len(own), len(theirs)))
-        return [(slot if slot < len(own) else ABSENT, slot if slot < len(theirs) else ABSENT) for slot in longest]
+        other = self.partners.get(node, ABSENT)
+        own, theirs = range(len(self.a.operands(node))), range(len(self.b.operands(other)))
+        matched = self._matched(node) if self.a.commutes(node) and self.b.commutes(other) else {}
+        own_left = [slot for slot in own if slot not in matched]
+        theirs_left = sorted(set(theirs) - set(matched.values()))
+        left = itertools.zip_longest(own_left, theirs_left, fillvalue=ABSENT)
+        return sorted([*matched.items(), *left], key=lambda slots: (slots[0] == ABSENT, slots))
+
+    def _matched(self, node: int) -> dict[int, int]:
+        """Whatever their order, the positions that hold the same result of counterparts, or else counterparts."""
+        other = self.partners.get(node, ABSENT)
+        wanted = [self.partners.get(child) for child in self.a.operands(node)]
+        theirs = self.b.operands(other)
+        alike = [(a, b) for a, child in enumerate(wanted) for b in range(len(theirs)) if theirs[b] == child]
+        matched: dict[int, int] = {}
+        for a, b in sorted(alike, key=lambda slots: (self._takes_other_result(node, slots), slots[0] != slots[1])):
+            if a not in matched and b not in matched.values():
+                matched[a] = b
+        return matched
 
     def operands(self, node: int) -> Iterator[tuple[int, int]]:
-        """The nodes in those positions."""
-        own, theirs = self._edges(node)
+        """The nodes in those positions. The operands of ABSENT are the roots."""
+        own, theirs = self.a.operands(node), self.b.operands(self.partners.get(node, ABSENT))
         for a, b in self.slots(node):
             yield ABSENT if a == ABSENT else own[a], ABSENT if b == ABSENT else theirs[b]
 
-    def changed_results(self, node: int) -> Iterator[tuple[int, tuple[int, int]]]:
-        """The operands of which each run takes another result, with those results."""
+    def changed_results(self, node: int) -> Iterator[Fork]:
+        """The operands of which each run takes another result."""
         for slots, (own, theirs) in zip(self.slots(node), self.operands(node)):
-            results = self._results(node, slots)
-            if self.partners.get(own) == theirs and results[0] != results[1]:
-                yield own, results
+            if self.partners.get(own) == theirs and self._takes_other_result(node, slots):
+                yield Fork(own, self._results_at((node, self.partners.get(node, ABSENT)), slots))
 
-    def _edges(self, node: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """Those of ABSENT are the roots."""
-        if node == ABSENT:
-            return self.a.graph.roots, self.b.graph.roots
-        return self.a.nodes[node].edges, self.b.nodes[self.partners[node]].edges
+    def fork_behind(self, own: int, theirs: int) -> Fork | None:
+        """For two nodes that do the same to different results of one call."""
+        while ABSENT not in (own, theirs) and self.a.ops[own] == self.b.ops[theirs]:
+            users, results = (own, theirs), self._results_at((own, theirs), (0, 0))
+            own, theirs = (next(iter(flow.operands(user)), ABSENT) for flow, user in zip((self.a, self.b), users))
+            if self.partners.get(own) == theirs:
+                return Fork(own, results) if results[0] != results[1] else None
+        return None
 
-    def _results(self, node: int, slots: tuple[int, int]) -> tuple[int, int]:
-        """Unless both traces tell, they count as the same."""
-        if self.a.graph.later_results is None or self.b.graph.later_results is None:
-            return 0, 0
-        own, theirs = (node, slots[0]), (self.partners.get(node, ABSENT), slots[1])
-        return self.a.later_results.get(own, 0), self.b.later_results.get(theirs, 0)
+    def _takes_other_result(self, node: int, slots: tuple[int, int]) -> bool:
+        own, theirs = self._results_at((node, self.partners.get(node, ABSENT)), slots)
+        return own != theirs
 
-    def _likeness(self, node: int, slots: list[tuple[int, int]]) -> tuple[int, int]:
-        """How many of these positions hold counterparts, and how many of those the same result."""
-        own, theirs = self._edges(node)
-        alike = [self._results(node, (a, b)) for a, b in slots if self.partners.get(own[a]) == theirs[b]]
-        return len(alike), sum(a == b for a, b in alike)
+    def _results_at(self, nodes: tuple[int, int], slots: tuple[int, int]) -> tuple[int, int]:
+        own, theirs = self._results
+        return own.get((nodes[0], slots[0]), 0), theirs.get((nodes[1], slots[1]), 0)
 
     def changed_operands(self, node: int) -> list[tuple[int, int]]:
         """Those that are not each other's counterparts."""

@@ -54,6 +54,19 @@ def node_name(flow: Flow, node: int) -> str:
     return f"{name} in {flow.graph.scopes[scope].name}" if nested and name.startswith("`") else name
 
 
+def call_name(flow: Flow, node: int) -> str:
+    """A library's layer goes by its own name, since its last operation is not what was given its inputs."""
+    about = flow.nodes[node]
+    if about.role == "written" or about.scope == ABSENT:
+        return node_name(flow, node)
+    scope = flow.graph.scopes[about.scope]
+    return f"{scope.name} ({scope.kind})"
+
+
+def result_name(name: str, result: int | None) -> str:
+    return name if result is None else f"result [{result}] of {name}"
+
+
 def cut_site(flow: Flow, user: int) -> Site | None:
     """Where an operand of this node left the graph, if that was seen."""
     cuts = flow.nodes[user].cuts if user != ABSENT else flow.event.root_cuts

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from explorer.analysis import words
-from explorer.analysis.comparing.pass_pair import PassPair
-from explorer.analysis.comparing.sites import Site, both_names, cut_site, node_site
+from explorer.analysis.comparing.pass_pair import Fork, PassPair
+from explorer.analysis.comparing.sites import Site, both_names, cut_site, node_site, result_name
 from explorer.analysis.flow import Flow
 from explorer.trace.model import ABSENT
 
@@ -19,6 +19,7 @@ class Edit:
     b: Site
     nodes: tuple[int, int]  # How many each run has there that the other lacks.
     times: int = 1  # The same lines may run in many blocks.
+    taken: tuple[object, ...] = ()  # For a rewiring: the result or the operation that each run takes.
 
 
 def edits(pair: PassPair) -> list[Edit]:
@@ -26,7 +27,7 @@ def edits(pair: PassPair) -> list[Edit]:
     merged: dict[object, Edit] = {}
     for edit in _each_edit(pair):
         operations = _operation(pair.a, edit.a), _operation(pair.b, edit.b)
-        key = edit.kind, edit.a.place, edit.b.place, operations, edit.nodes
+        key = edit.kind, edit.a.place, edit.b.place, operations, edit.nodes, edit.taken
         merged[key] = replace(merged[key], times=merged[key].times + 1) if key in merged else edit
     return list(merged.values())
 
@@ -59,15 +60,33 @@ def _each_edit(pair: PassPair) -> Iterator[Edit]:
 
 def other_results(pair: PassPair, user: int) -> Iterator[Edit]:
     """Where `user` takes another result of the same operand, as when the halves of a `chunk` are swapped."""
-    for operand, (own, theirs) in pair.changed_results(user):
-        a, b = node_site(pair.a, operand), node_site(pair.b, pair.partners[operand])
-        yield _taking(pair, user, f"result [{own}] of {both_names(a, b)} in A, and result [{theirs}] in B.", a, b)
+    for fork in pair.changed_results(user):
+        edit = _taking(pair, user, f"{_results(pair, fork)}.", *_fork_sites(pair, fork))
+        yield replace(edit, taken=fork.results)
+
+
+def fork_remark(pair: PassPair, own: int, theirs: int) -> str:
+    """Without it, two operands may read the same."""
+    fork = pair.fork_behind(own, theirs)
+    return f" It comes from {_results(pair, fork)}." if fork else ""
+
+
+def _results(pair: PassPair, fork: Fork) -> str:
+    own, theirs = fork.results
+    return f"{result_name(both_names(*_fork_sites(pair, fork)), own)} in A, and result [{theirs}] in B"
+
+
+def _fork_sites(pair: PassPair, fork: Fork) -> tuple[Site, Site]:
+    return node_site(pair.a, fork.node), node_site(pair.b, pair.partners[fork.node])
 
 
 def _rewired(pair: PassPair, user: int, operands: tuple[int, int], a: Site, b: Site) -> Edit:
     names = ["a tensor outside the graph" if node == ABSENT else site.name for node, site in zip(operands, (a, b))]
     cuts = _cut(pair.a, "A", operands[0], a) + _cut(pair.b, "B", operands[1], b)
-    return _taking(pair, user, f"{names[0]} in A, and {names[1]} in B.{cuts}", a, b)
+    edit = _taking(pair, user, f"{names[0]} in A, and {names[1]} in B.{cuts}{fork_remark(pair, *operands)}", a, b)
+    operations = ["" if node == ABSENT else flow.ops[node] for flow, node in zip((pair.a, pair.b), operands)]
+    fork = pair.fork_behind(*operands)
+    return replace(edit, taken=(*operations, fork and fork.results))
 
 
 def _taking(pair: PassPair, user: int, what: str, a: Site, b: Site) -> Edit:

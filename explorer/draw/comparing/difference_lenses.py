@@ -119,9 +119,10 @@ def _values(compared: Compared, pair: PassPair, graphs: Mapping[int, Graph]) -> 
 
 def _gradients(compared: Compared, pair: PassPair) -> Iterator[_Measure]:
     for a, b in pair.partners.items():
-        gradients = pair.gradients(a)
-        apart = pair.between_gradients(*gradients)
-        yield _Measure(compared.own(a, b), apart, contrast(*gradients, apart) if apart.error else "")
+        at = pair.gradients(a)
+        apart = pair.between_gradients(at.a, at.b)
+        where = "" if at.result is None else f"at result [{at.result}], "
+        yield _Measure(compared.own(a, b), apart, where + contrast(at.a, at.b, apart) if apart.error else "")
 
 
 def _amount(compared: Compared, measure: _Measure) -> Amount:

@@ -59,7 +59,7 @@ class Constants(Probe):
                 self._names[key] = self._name(tensor, operation, origin.place, owner)
             if (name := self._names[key]) is not None:
                 found.append(self._constant(tensor, name, origin.place, result))
-        if found:
+        for _, node in nodes if found else ():  # The pass may reach only some of them.
             node.metadata[self._key] = found
 
     def nodes_found(self, backward: Backward, nodes: Found) -> None:
