@@ -101,6 +101,38 @@ SUMS = {
         "def both(): return F.mse_loss(out, y), -0.5 * out.exp().mean()\nrec, kl = both()\nloss = rec + 2 * kl",
         {"rec": (1, "rec"), "kl": (2, "kl")},
     ),
+    "results of one call": (
+        "a, b, c = (out - y).pow(2).mean(0); loss = a + 0.1 * b - c",
+        {"a": (1, "a"), "b": (0.1, "b"), "c": (-1, "c")},
+    ),
+    "results with weight 0, and used twice": (
+        "var, mean = torch.var_mean(out); loss = 2 * var + 0 * mean + var",
+        {"var": (3, "var"), "mean": (0, "mean")},
+    ),
+    "results by index": (
+        "both = torch.var_mean(out); loss = both[0] + 0.1 * both[-1]",
+        {"both[0]": (1, "both[0]"), "both[-1]": (0.1, "both[1]")},
+    ),
+    "results in a dict": (
+        "d = dict(zip('uv', torch.var_mean(out))); loss = sum(d.values())",
+        {"u": (1, "d['u']"), "v": (1, "d['v']")},
+    ),
+    "results with no name": (
+        "loss = sum(torch.var_mean(out))",
+        {
+            "output 0 of torch.var_mean(out)": (1, "out.var()"),
+            "output 1 of torch.var_mean(out)": (1, "out.mean()"),
+        },
+    ),
+    "results of two sizes": (
+        "rest, last = out.pow(2).mean(0).split([2, 1]); a = out.var()[None]\n"
+        "loss = (torch.tensor([2., 3.]) * torch.cat([a, last])).sum()",
+        {"a": (2, "a"), "last": (3, "last")},
+    ),
+    "results that are reduced": (
+        "rec, kl, _ = out.pow(2).unbind(1); loss = rec.sum() + 0.1 * kl.mean()",
+        {"rec": (1, "rec.sum()"), "kl": (0.1, "kl.mean()")},
+    ),
     "calls": (
         "def prior(): return -0.5 * out.exp().mean()\ncrit = nn.MSELoss()\nloss = crit(out, y) + 0.1 * prior()",
         {"crit(out, y)": (1, "crit(out, y)"), "prior()": (0.1, "prior()")},
@@ -169,6 +201,8 @@ def assert_adds_up(trace, event):
         "torch.stack([F.mse_loss(net(x), y) for _ in range(3)]).mean().backward()",
         "total = 0\nfor _ in range(3):\n loss = F.mse_loss(net(x), y)\n total += loss / 3\ntotal.backward()",
         "losses = []\nfor _ in range(3):\n loss = net(x).var()\n losses.append(loss)\nsum(losses).backward()",
+        "losses = out.pow(2).sum(1)[:5]\nsum(losses).backward()",
+        "total = 0\nfor loss in out.pow(2).sum(1)[:5]:\n total = total + loss\ntotal.backward()",
         "h = out[0]; (h + net[2].bias).sum().backward()",
         "hidden = out.tanh(); (out + hidden).mean().backward()",
         "w = torch.tensor(2.0, requires_grad=True); (w**2 + 3 * w).backward()",
@@ -177,6 +211,24 @@ def assert_adds_up(trace, event):
 def test_a_loss_of_one_term_has_none(body):
     trace = trace_of(START + body)
     assert not trace.term_history and not trace.passes[0].loss_terms
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["torch.compile(both, backend='aot_eager')(out)", "checkpoint(both, out, use_reentrant=True)"],
+)
+def test_the_results_of_a_function_that_is_one_node(call):
+    body = f"{START}{CHECKPOINT}\ndef both(v): return v.pow(2).mean(), v.abs().mean()\nrec, kl = {call}\n"
+    loss = only_loss(trace_of(body + "(rec + 0.1 * kl).backward()"))
+    ran = plain(program(body))
+    assert loss.names == ["rec", "kl"]
+    assert [term.weight for term in loss.terms] == pytest.approx([1, 0.1])
+    assert [term.unweighted for term in loss.terms] == pytest.approx([ran["rec"].item(), ran["kl"].item()])
+
+
+def test_a_result_that_was_not_read_has_no_value():
+    loss = only_loss(trace_of(START + "a, b, *_ = out.pow(2).sum(1); (a + 0 * b).backward()"))
+    assert [(term.name, term.weight, term.unweighted) for term in loss.terms] == [("a", 1, None), ("b", 0, None)]
 
 
 def test_micro_batches_of_two_terms_and_a_constant():

@@ -63,6 +63,17 @@ def gradient_shape(node: Any, slot: int) -> list[int]:
     return list(node._input_metadata[slot].shape)
 
 
+def result_shapes(node: Any) -> list[list[int] | None]:
+    return [_shape_of(result) for result in node._input_metadata]
+
+
+def _shape_of(result: Any) -> list[int] | None:
+    try:
+        return list(result.shape)
+    except RuntimeError:  # A nested tensor has no one shape.
+        return None
+
+
 def gradient_dtype(node: Node, slot: int) -> torch.dtype:
     dtype: torch.dtype = node._input_metadata[slot].dtype
     return dtype

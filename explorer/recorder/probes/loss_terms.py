@@ -1,5 +1,6 @@
 """The terms of a summed loss: each one's name, weight and value, and when asked, its own gradient."""
 
+import itertools
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from explorer.trace.model import PlaceId, TermSample
 from explorer.trace.term_history import TermHistory
 
 MOST_TERMS = 12  # Any more count as one.
+MOST_RESULTS = 64  # Of one call, for their values to be read. More are a batch's items.
 _ADDERS = ADDITIONS | {"stack", "cat"}
 
 
@@ -34,7 +36,10 @@ class LossTerms(Probe):
         self._names = TermNames(scene)
         self._history = TermHistory(scene.log)
         self._passes = TermPasses(scene) if scene.options.terms else None
-        self._totals_key, self._scaler_key = object(), object()  # In a node's metadata.
+        # In a node's metadata:
+        self._totals_key = object()
+        self._results_key = object()
+        self._scaler_key = object()
         self._adds_terms: dict[PlaceId, bool] = {}  # An addition that was in no loss is not looked at again.
         self._tried: set[PlaceId] = set()
         self._terms: _Terms = {}
@@ -48,6 +53,15 @@ class LossTerms(Probe):
             nodes[0][1].metadata[self._scaler_key] = True
         elif operation.name == "apply" and self._passes:
             obstacles.note_custom_call(operation)
+        if 1 < len(nodes) <= MOST_RESULTS:
+            self._note_results(nodes)
+
+    def _note_results(self, nodes: NewNodes) -> None:
+        """A node with several results has no forward value, and each single number among them may be a term."""
+        for tensor, node in nodes:
+            if tensor.numel() == 1 and not internals.has_one_result(node):
+                results = node.metadata.setdefault(self._results_key, {})
+                results[tensor.output_nr] = self._scene.meter.value(tensor)
 
     def _added(self, operation: Operation, result: torch.Tensor, node: internals.Node) -> None:
         origin = self._scene.origin(node) if not result.is_nested and sums.could_be_loss(result.shape) else None
@@ -91,12 +105,18 @@ class LossTerms(Probe):
         self._terms = terms
         on_the_way = (roots[0], *found.above, *(part.edge.child for part in found.parts))
         self._scaler = next((live for live in on_the_way if self._scaler_key in live.metadata), None)
-        for edge in (part.edge for part in found.parts):
-            if total := edge.parent.metadata.get(self._totals_key, {}).get(edge.slot):
-                self._totals[edge] = self._scene.meter.claim(total)
+        for piece in itertools.chain.from_iterable(terms.values()):
+            self._claim_total(piece.part.edge)
+            self._claim_total(piece.named.edge)
         if self._passes:
             edges = [[piece.part.edge for piece in pieces] for pieces in terms.values()]
             self._passes.run_if_due(backward, (call.place, *terms), edges, found.above)
+
+    def _claim_total(self, edge: Edge) -> None:
+        of_operand = edge.parent.metadata.get(self._totals_key, {}).get(edge.slot)
+        of_result = edge.child.metadata.get(self._results_key, {}).get(edge.result)
+        if total := of_operand or of_result:
+            self._totals[edge] = self._scene.meter.claim(total)
 
     def _grouped(self, parts: list[Part]) -> _Terms:
         terms: _Terms = {}

@@ -30,12 +30,14 @@ class Figures:
 
     def term(self, name: str, place: PlaceId, pieces: list[Piece]) -> LossTerm:
         value = _sum([self._value(piece.part.edge) for piece in pieces])
-        uses: dict[LiveNode, list[Piece]] = {}
+        uses: dict[tuple[LiveNode, int], list[Piece]] = {}  # By the node and the result.
         for piece in pieces:
-            uses.setdefault(piece.named.edge.child, []).append(piece)
+            edge = piece.named.edge
+            uses.setdefault((edge.child, edge.result), []).append(piece)
         weights = {_sum([self._weight(piece) for piece in each]) for each in uses.values()}
         weight = weights.pop() if len(weights) == 1 else None
-        own = _sum([self._total(each[0].named.edge) if sums.is_number(live) else None for live, each in uses.items()])
+        edges = [each[0].named.edge for each in uses.values()]
+        own = _sum([self._total(edge) if edge.size == 1 else None for edge in edges])
         if own is None and value is not None and weight:
             own = value / weight
         return LossTerm(name, place, pieces[-1].named.edge.child.index, value, weight, own, parts=len(uses))
@@ -53,9 +55,9 @@ class Figures:
         """Under a mean over items, a term is the mean of its own."""
         edge = piece.named.edge
         gradient = self._gradient(edge)
-        if gradient is None or not piece.part.averaged or sums.is_number(edge.child):
+        if gradient is None or not piece.part.averaged or edge.size == 1:
             return gradient
-        return float(f"{gradient * sums.size_of(edge.child):.6g}")  # 1 / n was rounded.
+        return float(f"{gradient * edge.size:.6g}")  # 1 / n was rounded.
 
     def _gradient(self, edge: Edge) -> float | None:
         sent = self._sent(edge)

@@ -4,7 +4,7 @@ import ast
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -32,6 +32,9 @@ class Named(NamedTuple):
     edge: Edge  # To the term itself, below any factors.
 
 
+_Result = tuple[internals.Node, int]
+
+
 class _Alias(NamedTuple):
     name: str
     is_key: bool  # In a dict, which may hold the term with its weight.
@@ -42,7 +45,7 @@ class TermNames:
 
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
-        self._key = object()
+        self._key = object()  # In a node's metadata: the alias of each of its results.
         self._has_aliases: dict[PlaceId, bool] = {}  # An addition that had none at first is not searched again.
 
     def added(self, adder: internals.Node, origin: Origin) -> None:
@@ -54,16 +57,19 @@ class TermNames:
         """Whether any operand turned out to have another name."""
         mentioned = set(re.findall(r"\w+", code)) - {total}
         frames = itertools.islice(self._scene.places.user_frames(), 1)
-        aliases: dict[internals.Node, _Alias] = {}
+        aliases: dict[_Result, _Alias] = {}
         for name, value in variables(frames):
-            for alias, tensor in _tensors_in(name, value, name in mentioned):
-                if (node := internals.node_of(tensor)) is not None and (alias.is_key or node not in aliases):
-                    aliases[node] = alias
+            for alias, tensor in _tensors_in(name, value, name in mentioned, code):
+                held = (internals.node_of(tensor), tensor.output_nr)
+                if alias.is_key or held not in aliases:
+                    aliases[held] = alias
         found = False
-        for node in _just_below(adder):
+        for node, result in _just_below(adder):
             origin = self._scene.origin(node)
-            if node in aliases and origin and origin.name not in mentioned:
-                node.metadata[self._key] = aliases[node]
+            if origin is None or (node, result) not in aliases:
+                continue
+            if origin.name not in mentioned or not internals.has_one_result(node):
+                node.metadata.setdefault(self._key, {})[result] = aliases[node, result]
                 found = True
         return found
 
@@ -72,28 +78,36 @@ class TermNames:
         way = list(_through_factors(part.edge))
         key = ""
         for edge in way:
-            alias = edge.child.metadata.get(self._key)
+            alias = self._alias(edge)
             if alias and alias.is_key and alias.name not in part.totals:
                 key = key or alias.name
-            elif name := self._variable(edge.child, part):
+            elif name := self._variable(edge, part):
                 return Named(key or name, _place(edge), edge)
         edge = self._last_written_together(way)
         if not key and (name := self._reduced_variable(edge.child, part)):
-            return Named(name, _place(Edge(edge.child, 0)), edge)
-        return Named(key or self._expression(edge), _place(edge), edge)
+            return Named(name, _place(sums.edges_of(edge.child)[0]), edge)
+        return Named(key or self._unnamed(edge, part), _place(edge), edge)
 
-    def _variable(self, live: LiveNode, part: Part) -> str:
+    def _alias(self, edge: Edge) -> _Alias | None:
+        aliases: dict[int, _Alias] = edge.child.metadata.get(self._key, {})
+        return aliases.get(edge.result)
+
+    def _variable(self, edge: Edge, part: Part) -> str:
         """The `loss` of `loss = mse(...)` is no name for a term once `loss += penalty` follows."""
+        live = edge.child
         if live.tensor is not None:
             return self._scene.leaves.known(live.tensor).name
-        alias = live.metadata.get(self._key)
-        name = alias.name if alias else live.origin.name
+        alias = self._alias(edge)
+        assigned = "" if _shares_node(edge) else live.origin.name
+        name = alias.name if alias else assigned
         return "" if name in part.totals else name
 
     def _reduced_variable(self, live: LiveNode, part: Part) -> str:
         """The `kl` of `kl.mean()`."""
-        inner = live.children[0] if sums.family(live) in sums.REDUCTIONS else None
-        name = self._variable(inner, part) if inner and inner.tensor is None else ""
+        if sums.family(live) not in sums.REDUCTIONS:
+            return ""
+        inner = sums.edges_of(live)[0]
+        name = self._variable(inner, part) if inner.child.tensor is None else ""
         return name if name and self._code(live) in (f"{name}.mean()", f"{name}.sum()") else ""
 
     def _last_written_together(self, way: list[Edge]) -> Edge:
@@ -104,6 +118,15 @@ class TermNames:
                 return edge
         return way[-1]
 
+    def _unnamed(self, edge: Edge, part: Part) -> str:
+        """The results of one call are told apart, but not the items that `sum(losses)` takes from one tensor."""
+        live, adder = edge.child, part.edge.parent
+        on_one_line = self._scene.places.same_line(live.origin.place, adder.origin.place)
+        is_item = sums.family(live) == "Unbind" and on_one_line
+        if is_item or not _shares_node(edge):
+            return self._expression(edge)
+        return f"output {edge.result} of {self._expression(edge)}"
+
     def _expression(self, edge: Edge) -> str:
         return self._called(edge) or self._code(edge.child) or sums.family(edge.child).lower() or edge.child.op
 
@@ -113,7 +136,7 @@ class TermNames:
         if self._code(edge.child) in code:
             return ""
         calls = _calls_beside_operator(code)
-        if len(sums.edges_of(edge.parent)) == len(calls) == 2:
+        if len(calls) == 2 and len(sums.edges_of(edge.parent)) == 2:
             return calls[edge.slot]
         return "".join(calls) if "" in calls else ""
 
@@ -126,14 +149,21 @@ def _place(edge: Edge) -> PlaceId:
     return edge.child.origin.place or edge.parent.origin.place
 
 
-def _tensors_in(name: str, value: object, mentioned: bool) -> Iterator[tuple[_Alias, torch.Tensor]]:
-    """Any dict's, since a loop may run over it. Variables and attributes count only if the expression has them."""
+def _shares_node(edge: Edge) -> bool:
+    """Whether other results of the same call may be in the graph too."""
+    return edge.child.uses > 1 and len(sums.result_shapes(edge.child)) > 1
+
+
+def _tensors_in(name: str, value: object, mentioned: bool, code: str) -> Iterator[tuple[_Alias, torch.Tensor]]:
+    """Any dict's, since a loop may run over it. Variables, items and attributes count only if `code` has them."""
     kind = type(value)
     if issubclass(kind, torch.Tensor):
         members = [(_Alias(name, False), value)] if mentioned else []
     elif issubclass(kind, dict) and isinstance(value, dict):
         items = itertools.islice(dict.items(value), MOST_KEYS)
         members = [(_Alias(key, True), item) for key, item in items if type(key) is str]
+    elif mentioned and kind in (list, tuple) and isinstance(value, list | tuple):
+        members = _indexed_results(name, value, code)
     elif mentioned:
         members = [(_Alias(f"{name}.{key}", False), item) for key, item in _attributes(value).items()]
     else:
@@ -141,6 +171,17 @@ def _tensors_in(name: str, value: object, mentioned: bool) -> Iterator[tuple[_Al
     for alias, item in members:
         if issubclass(type(item), torch.Tensor) and isinstance(item, torch.Tensor):
             yield alias, item
+
+
+def _indexed_results(name: str, items: Sequence[object], code: str) -> list[tuple[_Alias, object]]:
+    """The `parts[1]` of `parts = x.unbind()`. Any other item is called by its own variable or expression."""
+    found: list[tuple[_Alias, object]] = []
+    for index in map(int, re.findall(rf"(?<![\w.]){re.escape(name)}\[(-?\d+)\]", code)):
+        item = items[index] if -len(items) <= index < len(items) else None
+        node = internals.node_of(item) if type(item) is torch.Tensor else None
+        if node is not None and not internals.has_one_result(node):
+            found.append((_Alias(f"{name}[{index}]", False), item))
+    return found
 
 
 def _attributes(value: object) -> dict[str, object]:
@@ -151,12 +192,13 @@ def _attributes(value: object) -> dict[str, object]:
     return dict(itertools.islice(members.items(), MOST_KEYS))
 
 
-def _just_below(adder: internals.Node) -> Iterator[internals.Node]:
+def _just_below(adder: internals.Node) -> Iterator[_Result]:
     """Its operands, and what is a factor or two under them."""
     level = [adder]
     for _ in range(3):
-        level = [child for node in level for child, _ in node.next_functions[:MOST_KEYS] if child is not None]
-        yield from level
+        results = [result for node in level for result in node.next_functions[:MOST_KEYS] if result[0] is not None]
+        yield from results
+        level = [node for node, _ in results]
 
 
 def _through_factors(edge: Edge) -> Iterator[Edge]:
@@ -166,7 +208,7 @@ def _through_factors(edge: Edge) -> Iterator[Edge]:
         if live.uses != 1:
             return
         inner = sums.edges_of(live) if sums.scales(live) else _beside_learned_weight(live)
-        if len(inner) != 1 or sums.size_of(inner[0].child) != sums.size_of(live):
+        if len(inner) != 1 or inner[0].size != edge.size:
             return
         edge = inner[0]
 
@@ -175,7 +217,8 @@ def _beside_learned_weight(live: LiveNode) -> list[Edge]:
     if sums.family(live) not in ("Mul", "Div"):
         return []
     others = [edge for edge in sums.edges_of(live) if not _is_weight(edge.child, sums.LONGEST_RUN)]
-    return [] if sums.family(live) == "Div" and others[:1] != [Edge(live, 0)] else others
+    has_numerator = any(edge.slot == 0 for edge in others)
+    return [] if sums.family(live) == "Div" and not has_numerator else others
 
 
 def _is_weight(live: LiveNode, depth: int) -> bool:

@@ -16,7 +16,7 @@ from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
 from explorer.recorder.terms import replay
 from explorer.recorder.terms.obstacles import obstacle
-from explorer.recorder.terms.sums import Edge
+from explorer.recorder.terms.sums import Edge, edges_of
 from explorer.recorder.walk import LiveNode
 from explorer.trace import sampling
 from explorer.trace.model import ABSENT, Firing, LeafId, Summary, TermGradient
@@ -154,7 +154,8 @@ def _route(edges: list[Edge], above: dict[LiveNode, Edge]) -> set[Edge]:
 
 
 def _only_along(route: set[Edge], live: LiveNode, outgoing: Gradients) -> Gradients:
-    return tuple(gradient if Edge(live, slot) in route else None for slot, gradient in enumerate(outgoing))
+    slots = {edge.slot for edge in edges_of(live) if edge in route}
+    return tuple(gradient if slot in slots else None for slot, gradient in enumerate(outgoing))
 
 
 def _send(waiting: _Waiting, term: int, live: LiveNode, outgoing: Gradients) -> None:

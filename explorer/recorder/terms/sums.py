@@ -16,17 +16,23 @@ _ADDITIONS = {"Add", "Sub", "Rsub"}
 _STACKS = {"Stack", "Cat"}
 _RESHAPES = {"View", "UnsafeView", "ReshapeAlias", "Squeeze", "Unsqueeze", "Clone", "Alias", "ToCopy"}
 REDUCTIONS = {"Mean", "Sum"}
+_SHAPES = object()  # In a node's metadata.
 
 
 class Edge(NamedTuple):
     parent: LiveNode
     slot: int
+    result: int  # Which of the child's results it takes, as from `unbind`.
 
     @property
     def child(self) -> LiveNode:
         child = self.parent.children[self.slot]
         assert child
         return child
+
+    @property
+    def size(self) -> int:
+        return size_of(self.child, self.result)
 
 
 class Part(NamedTuple):
@@ -53,18 +59,25 @@ def _family(op: str) -> str:
 
 
 def edges_of(live: LiveNode) -> list[Edge]:
-    return [Edge(live, slot) for slot, child in enumerate(live.children) if child]
+    inputs = enumerate(live.node.next_functions)
+    return [Edge(live, slot, result) for slot, (node, result) in inputs if node is not None]
 
 
-def shape_of(live: LiveNode) -> list[int]:
-    try:
-        return internals.gradient_shape(live.node, 0)
-    except RuntimeError:  # A nested tensor has no one shape, and is neither a number nor a vector.
-        return [0, 0]
+def result_shapes(live: LiveNode) -> list[list[int] | None]:
+    """Kept, because PyTorch lists them all to give one, and `sum(losses)` has a result for each item."""
+    if _SHAPES not in live.metadata:
+        live.metadata[_SHAPES] = internals.result_shapes(live.node)
+    shapes: list[list[int] | None] = live.metadata[_SHAPES]
+    return shapes
 
 
-def size_of(live: LiveNode) -> int:
-    return math.prod(shape_of(live))
+def shape_of(live: LiveNode, result: int = 0) -> list[int]:
+    shape = result_shapes(live)[result]
+    return [0, 0] if shape is None else shape  # A nested tensor is neither a number nor a vector.
+
+
+def size_of(live: LiveNode, result: int = 0) -> int:
+    return math.prod(shape_of(live, result))
 
 
 def is_number(live: LiveNode) -> bool:
@@ -115,13 +128,13 @@ def _adds_terms(way: list[LiveNode], edges: list[Edge]) -> bool:
     """Single numbers are terms. So are losses with one value for each item, but not a bias or a skip connection."""
     adder = way[-1]
     if family(adder) in _STACKS:
-        return all(is_number(edge.child) for edge in edges)
+        return all(edge.size == 1 for edge in edges)
     if is_number(adder):
         return True
     if adder.origin.role != "written" or any(edge.child.tensor is not None for edge in edges):
         return False
     in_same_module = adder.origin.call is way[0].origin.call
-    return in_same_module and any(_is_named(edge.child) or is_number(edge.child) for edge in edges)
+    return in_same_module and any(_is_named(edge.child) or edge.size == 1 for edge in edges)
 
 
 def _is_named(live: LiveNode) -> bool:
@@ -164,7 +177,7 @@ def _named_parts(part: Part, way: list[LiveNode], above: dict[LiveNode, Edge], d
     """A sum with a name of its own is one term, unless it adds single numbers that all have names too."""
     between = {way[0]: part.edge}
     parts = _parts(way, part.totals, part.averaged, between, depth + 1)
-    if not all(is_number(found.edge.child) and _is_named(found.edge.child) for found in parts):
+    if not all(found.edge.size == 1 and _is_named(found.edge.child) for found in parts):
         return []
     above |= between
     return parts
