@@ -8,7 +8,7 @@ import { normText, number, tensor, valuesOf } from "./tensors.js";
 import { graphRules, isWhole, workedNode } from "./worked.js";
 
 /** @import { Picker } from "./cards.js" */
-/** @import { Bundle, Trail } from "./paths.js" */
+/** @import { Bundle, Passed, Trail } from "./paths.js" */
 /** @import { Store } from "./store.js" */
 /** @import { Tensor } from "./tensors.js" */
 /** @import { Leaf } from "./types.js" */
@@ -120,8 +120,8 @@ function pathRow(store, path, added) {
 /** Where the paths cannot be worked out: the measured gradient along the way. @param {Store} store @param {number} node @param {string} reason */
 function routeView(store, node, reason) {
   const { route, count } = mainRoute(store, node);
-  const normLink = (/** @type {number} */ passed) => {
-    const gradient = store.received(passed);
+  const normLink = (/** @type {Passed} */ { node: passed, result }) => {
+    const gradient = result === null ? store.received(passed) : store.receivedByResult(passed)[result];
     return chainLink(store, gradient ? normText(gradient, 3) : "?", passed, "");
   };
   const links = shortChain(route, normLink, (middle) => plainLink("…", `${middle.length} more`));

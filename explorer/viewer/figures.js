@@ -17,9 +17,7 @@ export function valueNow(store, node) {
 
 /** What reaches a node in this pass, and how many nodes have fired by then. @param {Store} store @param {number} node */
 export function arrival(store, node) {
-  const incoming = store.pass?.firings[store.position(node) ?? -1]?.incoming ?? [];
-  const severalResults = incoming.filter((id) => id >= 0).length > 1;
-  return { gradient: severalResults ? null : store.received(node), tick: arrivalTick(store, node) };
+  return { gradient: store.received(node), tick: arrivalTick(store, node) };
 }
 
 /** @param {Store} store @param {number} node */

@@ -79,9 +79,11 @@ class OperationView {
     return [forward, ...lines];
   }
 
-  /** A node with several uses gets the sum of their shares. @param {WorkedStep} step */
-  sign({ target }) {
-    return this.senders[target].length > 1 ? "+=" : "=";
+  /** A result with several uses gets the sum of their shares. @param {WorkedStep} step */
+  sign({ step, target }) {
+    const result = this.store.resultTaken(this.node, step.slot);
+    const uses = this.senders[target].filter(({ user, slot }) => this.store.resultTaken(user, slot) === result);
+    return uses.length > 1 ? "+=" : "=";
   }
 
   /** @param {WorkedStep} step */

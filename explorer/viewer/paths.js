@@ -7,6 +7,7 @@ import { graphRules, isClose, isWhole, workedNode } from "./worked.js";
 /** @import { Graph } from "./types.js" */
 
 /** @typedef {{node: number, element: number, slope: number, rest: ?Trail, product: number}} Trail Down to the leaf. */
+/** @typedef {{node: number, result: ?number}} Passed A node on a route, and its result if that is known. */
 /** @typedef {{count: number, total: number, magnitude: number, largest: Trail[]}} Bundle Paths between two elements. */
 
 const MOST_PATHS = 4;
@@ -100,11 +101,14 @@ export function mainRoute(store, leafNode) {
     const sent = store.sent(user, slot);
     return sent?.bad ? Infinity : sent?.norm || 0;
   };
-  const route = [leafNode];
+  /** @type {Passed[]} */
+  const route = [];
   let node = leafNode;
   while (senders[node].length) {
-    node = senders[node].reduce((best, next) => (size(next) > size(best) ? next : best)).user;
-    route.push(node);
+    const { user, slot } = senders[node].reduce((best, next) => (size(next) > size(best) ? next : best));
+    route.push({ node, result: store.resultTaken(user, slot) });
+    node = user;
   }
+  route.push({ node, result: null });
   return { route: route.reverse(), count: routes[leafNode] };
 }

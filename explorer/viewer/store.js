@@ -156,15 +156,28 @@ export class Store extends Clock {
     return position === undefined ? null : this.tensor(this.pass?.firings[position].outgoing[slot] ?? -1);
   }
 
-  /** The gradient that reached a node's first output that got one. @param {number} node */
+  /** Which result of its target an edge takes; null if the trace cannot tell. @param {number} node @param {number} slot */
+  resultTaken(node, slot) {
+    const later = this.graph?.laterResults;
+    if (!later) return null;
+    return later[node]?.[slot] ?? 0;
+  }
+
+  /** The gradient that reached a node; null if several of its results got one. @param {number} node */
   received(node) {
+    const arrived = this.receivedByResult(node).filter(Boolean);
+    return arrived.length === 1 ? arrived[0] : null;
+  }
+
+  /** The gradient of each of a node's results; null for one that got none. @param {number} node */
+  receivedByResult(node) {
     const other = this.lensPass?.gradients;
-    if (other) return tensor(this.page, rowsAt(other.firings, [node])[0]?.incoming.find((id) => id >= 0) ?? -1);
-    const incoming = this.pass?.firings[this.position(node) ?? -1]?.incoming.find((id) => id >= 0);
-    if (incoming !== undefined) return this.tensor(incoming);
+    if (other) return rowsAt(other.firings, [node])[0]?.incoming.map((id) => tensor(this.page, id)) ?? [];
+    const incoming = this.pass?.firings[this.position(node) ?? -1]?.incoming;
+    if (incoming?.some((id) => id >= 0)) return incoming.map((id) => this.tensor(id));
     // Under autograd.grad a leaf's node does not fire.
     const frames = this.page.leaves[this.fact(node).leaf]?.frames;
-    return tensor(this.page, frames?.find(({ stop }) => stop === this.passStop)?.tensors[1] ?? -1);
+    return [tensor(this.page, frames?.find(({ stop }) => stop === this.passStop)?.tensors[1] ?? -1)];
   }
 
   /** @param {?number} part */

@@ -73,12 +73,19 @@ function treeRow(store, { prefix, node, again }) {
 /** @param {Store} store @param {number} node */
 function treeResults(store, node) {
   const value = store.value(node);
-  const gradient = store.received(node);
-  const tone = gradient?.bad ? "alarm" : "muted";
+  const gradients = store.receivedByResult(node);
+  const tone = gradients.some((gradient) => gradient?.bad) ? "alarm" : "muted";
   return [
     value?.measured && h("span.tree-value.muted", {}, `  value ${treeBrief(store.page, value)}`),
-    gradient && h(`span.tree-gradient.${tone}`, {}, `  ← ${normText(gradient, 3)}`),
+    gradients.some(Boolean) && h(`span.tree-gradient.${tone}`, {}, `  ← ${treeNorms(gradients)}`),
   ];
+}
+
+/** One for each of a node's results. @param {(?Tensor)[]} gradients */
+function treeNorms(gradients) {
+  const norms = gradients.slice(0, MOST_LISTED).map((gradient) => (gradient ? normText(gradient, 3) : "None"));
+  const more = gradients.length - norms.length;
+  return norms.join(", ") + (more ? ` and ${more} more` : "");
 }
 
 /** @param {Store} store @param {string} prefix @param {number} node @param {Leaf} leaf */

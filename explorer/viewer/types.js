@@ -143,6 +143,7 @@
  * @property {string} key The same for the same graph in every version of a live page.
  * @property {Fact[]} facts
  * @property {GraphNode[]} nodes The trace's, then the severed ends, then the constants.
+ * @property {Record<number, Record<number, number>> | null} laterResults By node and slot, as in the trace. Format 1 cannot tell.
  * @property {number[][]} constants The nodes that use each tensor that needs no gradient.
  * @property {Record<number, number>} ends The node that draws each cut's severed end.
  * @property {View[]} views With reshaping nodes and, if it has any, without.

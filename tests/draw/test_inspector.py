@@ -85,6 +85,17 @@ PROGRAMS = {
         rows, line = torch.rand(32, 32), nn.Linear(32, 1)
         line(rows).norm().backward()
     """,
+    "halves": """
+        whole = torch.ones(4, requires_grad=True)
+        weak, strong = whole.chunk(2)
+        ((weak * 0.001).sum() + (strong * 100).sum()).backward()
+    """,
+    "pieces": """
+        once, twice = torch.ones(2, requires_grad=True).unbind()
+        thrice = once * 3
+        fivefold = twice * 5
+        (thrice + fivefold + twice).backward()
+    """,
     "diamonds": """
         start = torch.tensor(0.5, requires_grad=True)
         state = start
@@ -256,6 +267,24 @@ def test_a_rule_that_is_not_true_here_is_not_shown(inspect, key, name, reason):
     inspector = inspect(key, name)
     expect(inspector.locator(".rule")).to_contain_text(reason)
     expect(inspector.locator(".line")).to_have_count(0)
+
+
+def test_a_route_shows_the_result_that_it_goes_through(inspect):
+    ran = plain(program(PROGRAMS["halves"]))
+    strong = number(ran["whole"].grad[2:].norm().item(), 3)
+    expect(inspect("halves", "whole").locator(".path .factor", has_text="split")).to_have_text(f"{strong}split")
+
+
+def test_only_a_result_with_several_uses_is_added_to(inspect):
+    expect(inspect("pieces", "thrice =").locator(".line").last).not_to_contain_text("+=")
+    expect(inspect("pieces", "fivefold =").locator(".line").last).to_contain_text("+=")
+
+
+def test_the_tree_shows_the_gradient_of_each_result(open_trace):
+    page = open_trace(trace_of("a, _, c = torch.ones(3, requires_grad=True).unbind(); (a * 3 + c * 5).backward()"))
+    page.get_by_role("button", name="Tree", exact=True).click()
+    row = page.locator(".tree .row", has_text="UnbindBackward0").first
+    expect(row.locator(".tree-gradient")).to_have_text("← 3, None, 5")
 
 
 def test_no_sum_is_written_from_a_sample(inspect):

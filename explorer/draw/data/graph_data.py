@@ -70,6 +70,7 @@ class Graph(Shown, frozen=True):
     key: str  # The same for the same graph in every version of a live page.
     facts: list[Fact]
     nodes: Rows[GraphNode]  # The trace's, then the severed ends, then the constants.
+    later_results: dict[int, dict[int, int]] | None  # By node and slot, as in the trace. Format 1 cannot tell.
     constants: list[tuple[int, ...]]  # The nodes that use each tensor that needs no gradient.
     ends: dict[int, int]  # The node that draws each cut's severed end.
     views: list[View]  # With reshaping nodes and, if it has any, without.
@@ -99,12 +100,22 @@ def graph_data(flow: Flow, severed: frozenset[int], layouts: SentLayouts) -> Gra
         key=_key(flow),
         facts=list(facts),
         nodes=rows(nodes),
+        later_results=_later_results(flow),
         constants=[constant.users for constant in flow.graph.constants],
         ends=ends,
         views=views,
         tree=rows(tree[:MOST_TREE_ROWS]),
         tree_note="… the tree goes on: `report --tree` prints all of it." if len(tree) > MOST_TREE_ROWS else "",
     )
+
+
+def _later_results(flow: Flow) -> dict[int, dict[int, int]] | None:
+    if flow.graph.later_results is None:
+        return None
+    results: dict[int, dict[int, int]] = {}
+    for edge in flow.graph.later_results:
+        results.setdefault(edge.node, {})[edge.slot] = edge.result
+    return results
 
 
 def _key(flow: Flow) -> str:
