@@ -397,3 +397,14 @@ def test_a_grad_that_is_not_what_arrived(forward, left):
     trace, grad = trace_of(source), plain(program(source))["a"].grad
     [after] = [leaf.after for leaf in trace.passes[-1].leaves if trace.leaves[leaf.leaf].value.shape == (2,)]
     assert (after and after.values().tolist()) == (None if grad is None else grad.tolist()) == left
+
+
+def test_a_checkpoint_sends_each_result_of_one_call_its_own_gradient():
+    trace = trace_of("""
+        from torch.utils.checkpoint import checkpoint
+        a, b = checkpoint(torch.unbind, torch.ones(2, requires_grad=True), use_reentrant=True)
+        (a * 3 + b * 5).backward()
+    """)
+    flow = Flow(trace, trace.passes[0])
+    shares = flow.shares(flow.ops.index("unbind"))
+    assert [gradient.norm for _, gradient in shares] == [3, 5]

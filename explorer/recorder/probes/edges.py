@@ -152,6 +152,12 @@ def _all_pytorchs_own(nodes: Found) -> bool:
 
 def _to_nested_roots(backward: Backward, firing: LiveFiring) -> tuple[int, ...]:
     """A node that ran a nested pass has further edges, to that pass's roots."""
-    roots = firing.live.children[len(firing.outgoing) :]
-    arrived = {other.live: other.incoming[0] for other in backward.firings if other.live in roots and other.incoming}
-    return tuple(arrived.get(root, ABSENT) if root else ABSENT for root in roots)
+    first = len(firing.outgoing)
+    roots = firing.live.children[first:]
+    arrived = {other.live: other.incoming for other in backward.firings if other.live in roots and other.incoming}
+    results = {slot: result for user, slot, result in backward.walk.later_results if user is firing.live}
+    sent = []
+    for slot, root in enumerate(roots, start=first):
+        incoming = arrived.get(root) if root else None
+        sent.append(incoming[results.get(slot, 0)] if incoming else ABSENT)
+    return tuple(sent)
