@@ -114,8 +114,8 @@ class Search:
                 (True, False): f"Only B {takes_b}, and A goes on with {a.name}",
                 (True, True): f"{user} {a.name} in A, and {b.name} in B",
             }[paired]
-            message = f"{what}: {contrast(*values, apart)}.{fork_remark(self._pair, own, theirs)}"
-            yield self._parting("value", message, a, b, apart)
+            remark = fork_remark(self._pair, self._pair.fork_behind(own, theirs))
+            yield self._parting("value", f"{what}: {contrast(*values, apart)}.{remark}", a, b, apart)
 
     def _loss(self) -> Iterator[Parting]:
         """All that a trace without forward values knows of them."""

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -106,15 +106,16 @@ class PassPair:
         return sorted([*matched.items(), *left], key=lambda slots: (slots[0] == ABSENT, slots))
 
     def _matched(self, node: int) -> dict[int, int]:
-        """Whatever their order, the positions that hold the same result of counterparts, or else counterparts."""
+        """Whatever their order, the positions that hold the same result of counterparts."""
         other = self.partners.get(node, ABSENT)
-        wanted = [self.partners.get(child) for child in self.a.operands(node)]
-        theirs = self.b.operands(other)
-        alike = [(a, b) for a, child in enumerate(wanted) for b in range(len(theirs)) if theirs[b] == child]
-        matched: dict[int, int] = {}
-        for a, b in sorted(alike, key=lambda slots: (self._takes_other_result(node, slots), slots[0] != slots[1])):
-            if a not in matched and b not in matched.values():
-                matched[a] = b
+        own_results, their_results = self._results
+        free: dict[object, deque[int]] = defaultdict(deque)
+        for slot, child in enumerate(self.b.operands(other)):
+            free[child, their_results.get((other, slot))].append(slot)
+        matched = {}
+        for slot, child in enumerate(self.a.operands(node)):
+            if alike := free[self.partners.get(child), own_results.get((node, slot))]:
+                matched[slot] = alike.popleft()
         return matched
 
     def operands(self, node: int) -> Iterator[tuple[int, int]]:
@@ -126,21 +127,19 @@ class PassPair:
     def changed_results(self, node: int) -> Iterator[Fork]:
         """The operands of which each run takes another result."""
         for slots, (own, theirs) in zip(self.slots(node), self.operands(node)):
-            if self.partners.get(own) == theirs and self._takes_other_result(node, slots):
-                yield Fork(own, self._results_at((node, self.partners.get(node, ABSENT)), slots))
+            results = self._results_at((node, self.partners.get(node, ABSENT)), slots)
+            if self.partners.get(own) == theirs and results[0] != results[1]:
+                yield Fork(own, results)
 
     def fork_behind(self, own: int, theirs: int) -> Fork | None:
         """For two nodes that do the same to different results of one call."""
         while ABSENT not in (own, theirs) and self.a.ops[own] == self.b.ops[theirs]:
-            users, results = (own, theirs), self._results_at((own, theirs), (0, 0))
-            own, theirs = (next(iter(flow.operands(user)), ABSENT) for flow, user in zip((self.a, self.b), users))
+            results = self._results_at((own, theirs), (0, 0))
+            own = next(iter(self.a.operands(own)), ABSENT)
+            theirs = next(iter(self.b.operands(theirs)), ABSENT)
             if self.partners.get(own) == theirs:
                 return Fork(own, results) if results[0] != results[1] else None
         return None
-
-    def _takes_other_result(self, node: int, slots: tuple[int, int]) -> bool:
-        own, theirs = self._results_at((node, self.partners.get(node, ABSENT)), slots)
-        return own != theirs
 
     def _results_at(self, nodes: tuple[int, int], slots: tuple[int, int]) -> tuple[int, int]:
         own, theirs = self._results

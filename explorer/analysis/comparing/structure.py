@@ -65,9 +65,8 @@ def other_results(pair: PassPair, user: int) -> Iterator[Edit]:
         yield replace(edit, taken=fork.results)
 
 
-def fork_remark(pair: PassPair, own: int, theirs: int) -> str:
+def fork_remark(pair: PassPair, fork: Fork | None) -> str:
     """Without it, two operands may read the same."""
-    fork = pair.fork_behind(own, theirs)
     return f" It comes from {_results(pair, fork)}." if fork else ""
 
 
@@ -83,9 +82,9 @@ def _fork_sites(pair: PassPair, fork: Fork) -> tuple[Site, Site]:
 def _rewired(pair: PassPair, user: int, operands: tuple[int, int], a: Site, b: Site) -> Edit:
     names = ["a tensor outside the graph" if node == ABSENT else site.name for node, site in zip(operands, (a, b))]
     cuts = _cut(pair.a, "A", operands[0], a) + _cut(pair.b, "B", operands[1], b)
-    edit = _taking(pair, user, f"{names[0]} in A, and {names[1]} in B.{cuts}{fork_remark(pair, *operands)}", a, b)
-    operations = ["" if node == ABSENT else flow.ops[node] for flow, node in zip((pair.a, pair.b), operands)]
     fork = pair.fork_behind(*operands)
+    edit = _taking(pair, user, f"{names[0]} in A, and {names[1]} in B.{cuts}{fork_remark(pair, fork)}", a, b)
+    operations = ["" if node == ABSENT else flow.ops[node] for flow, node in zip((pair.a, pair.b), operands)]
     return replace(edit, taken=(*operations, fork and fork.results))
 
 
