@@ -115,7 +115,7 @@ def test_swapped_results_of_one_call_are_a_change_of_structure():
     _, data = edited("value, gate =", "gate, value =", GATED)
     [edit] = data["structure"]
     assert (edit["kind"], edit["a"]["line"], edit["b"]["line"]) == ("rewired", 5, 5)
-    assert edit["message"].startswith("`gate.sigmoid()` takes result [1] of ") and "result [0] in B" in edit["message"]
+    assert edit["message"].startswith("`gate.sigmoid()` takes output 1 of ") and "output 0 in B" in edit["message"]
     assert edit["message"] in data["first_difference"]["message"]
 
 
@@ -127,7 +127,7 @@ def test_the_order_of_two_results_in_a_product_does_not_count():
 def test_a_pass_that_starts_from_another_result():
     body = "w = torch.ones(2, requires_grad=True)\nfirst, second = (w * 2).unbind()\nfirst.backward()"
     [edit] = edited("first.backward", "second.backward", body)[1]["structure"]
-    assert edit["message"].startswith("The pass starts from result [0] of ")
+    assert edit["message"].startswith("The pass starts from output 0 of ")
 
 
 def test_a_trace_that_does_not_tell_results_apart_is_not_called_rewired():
@@ -205,7 +205,7 @@ def test_no_reordering_or_renaming_is_a_change_of_structure(random):
 
 def test_swapped_results_are_named_where_their_users_read_the_same():
     _, data = edited("first, second =", "second, first =", GATES)
-    assert "It comes from result [0] of " in data["first_difference"]["message"]
+    assert "It comes from output 0 of " in data["first_difference"]["message"]
     assert [edit["times"] for edit in data["structure"]] == [1, 1]
 
 
@@ -226,7 +226,7 @@ def test_results_swapped_inside_a_checkpoint():
 
 def test_a_cut_names_the_one_result_that_it_cuts_off():
     message = edited("value * gate", "value * gate.detach()", GATED)[1]["first_difference"]["message"]
-    assert "send a gradient to result [1] of " in message
+    assert "send a gradient to output 1 of " in message
 
 
 def test_a_result_that_only_one_run_uses_gets_another_gradient():

@@ -64,7 +64,7 @@ def call_name(flow: Flow, node: int) -> str:
 
 
 def result_name(name: str, result: int | None) -> str:
-    return name if result is None else f"result [{result}] of {name}"
+    return name if result is None else f"output {result} of {name}"
 
 
 def cut_site(flow: Flow, user: int) -> Site | None:

@@ -72,7 +72,7 @@ def fork_remark(pair: PassPair, fork: Fork | None) -> str:
 
 def _results(pair: PassPair, fork: Fork) -> str:
     own, theirs = fork.results
-    return f"{result_name(both_names(*_fork_sites(pair, fork)), own)} in A, and result [{theirs}] in B"
+    return f"{result_name(both_names(*_fork_sites(pair, fork)), own)} in A, and output {theirs} in B"
 
 
 def _fork_sites(pair: PassPair, fork: Fork) -> tuple[Site, Site]:

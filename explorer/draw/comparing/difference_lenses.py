@@ -121,7 +121,7 @@ def _gradients(compared: Compared, pair: PassPair) -> Iterator[_Measure]:
     for a, b in pair.partners.items():
         at = pair.gradients(a)
         apart = pair.between_gradients(at.a, at.b)
-        where = "" if at.result is None else f"at result [{at.result}], "
+        where = "" if at.result is None else f"at output {at.result}, "
         yield _Measure(compared.own(a, b), apart, where + contrast(at.a, at.b, apart) if apart.error else "")
 
 
