@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -262,6 +263,14 @@ def test_a_loop_that_ends_sooner_lines_up_at_its_start(cell, items):
     a, b = (plain(program(one))["h"].detach() for one in (body, body.replace("[:5]", "[:4]")))
     assert data["first_difference"]["relative_error"] == pytest.approx(float((a - b).norm() / a.norm()), rel=1e-5)
     assert [edit["kind"] for edit in data["structure"]] == ["only-a"]
+
+
+@pytest.mark.parametrize("step", ["cell(x, h)", "(h @ cell.weight_hh + x).tanh()"])
+def test_a_loop_over_other_items_parts_in_its_first_round(step):
+    start = "cell, h = nn.RNNCell(4, 4), torch.ones(2, 4)\nitems = torch.randn(4, 2, 4).requires_grad_().unbind()\n"
+    _, data = edited("[::1]", "[::-1]", f"{start}for x in items[::1]:\n    h = {step}\nh.sum().backward()")
+    taken = [re.findall(r"output (\d)", edit["message"]) for edit in data["structure"]]
+    assert taken == [["0", "3"], ["1", "2"], ["2", "1"], ["3", "0"]]
 
 
 def test_a_result_without_values_is_owned_up_to_whichever_run_has_it():

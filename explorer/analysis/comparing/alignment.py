@@ -6,12 +6,22 @@ with the same operation. Names and line numbers play no part, and the time is ab
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from explorer.analysis.flow import Flow
 from explorer.trace.model import ABSENT
 
 Labels = tuple[Sequence[Hashable], Sequence[Hashable]]
 Results = Mapping[tuple[int, int], int]  # As `Flow.later_results`.
+_UNTOLD: tuple[Results, Results] = ({}, {})
+
+
+class _Likeness(NamedTuple):
+    """What two nodes must share to pair up."""
+
+    labels: Labels
+    results: tuple[Results, Results]
+    in_order: bool = True  # Several alike users of one node pair up in their order. Otherwise they wait.
 
 
 def align(a: Flow, b: Flow, leaves: Mapping[int, int]) -> dict[int, int]:
@@ -21,20 +31,24 @@ def align(a: Flow, b: Flow, leaves: Mapping[int, int]) -> dict[int, int]:
         if leaves.get(leaf) in b.leaf_nodes:
             pairs.join(node, b.leaf_nodes[leaves[leaf]])
     by_value, by_code, by_operation = ((label(a), label(b)) for label in (_by_value, _by_code, _by_operation))
-    pairs.spread(by_value, in_order=False)
-    pairs.spread(by_value)
-    for labels in (by_code, by_operation):
-        pairs.join_common_start(labels)
-        pairs.spread(labels)
+    results = results_taken(a, b)
+    # What is beyond doubt comes first, whichever results it takes: those may be what changed.
+    pairs.spread(_Likeness(by_value, _UNTOLD, in_order=False))
+    pairs.join_common_start(_Likeness(by_code, _UNTOLD))
+    pairs.spread(_Likeness(by_value, results))
+    pairs.spread(_Likeness(by_code, results))
+    loosest = _Likeness(by_operation, results)
+    pairs.join_common_start(loosest)
+    pairs.spread(loosest)
     pairs.join_leftovers()
-    pairs.spread(by_operation)
+    pairs.spread(loosest)
     return dict(sorted(pairs.of_a.items()))
 
 
 def results_taken(a: Flow, b: Flow) -> tuple[Results, Results]:
     """Unless both traces tell a node's results apart, neither does."""
     if a.graph.later_results is None or b.graph.later_results is None:
-        return {}, {}
+        return _UNTOLD
     return a.later_results, b.later_results
 
 
@@ -65,7 +79,6 @@ def grouped(items: Iterable[int], key: Callable[[int], Hashable]) -> dict[Hashab
 class _Pairs:
     def __init__(self, a: Flow, b: Flow) -> None:
         self._a, self._b = a, b
-        self._results = results_taken(a, b)
         self.of_a: dict[int, int] = {}
         self._of_b: dict[int, int] = {}
         self._joined: list[tuple[int, int]] = []
@@ -75,38 +88,38 @@ class _Pairs:
             self.of_a[a], self._of_b[b] = b, a
             self._joined.append((a, b))
 
-    def join_common_start(self, labels: Labels) -> None:
+    def join_common_start(self, alike: _Likeness) -> None:
         """For as long as the runs make the same nodes from the same operands, as loops of different lengths do."""
         own = [a for a, node in enumerate(self._a.nodes) if a not in self.of_a and node.leaf == ABSENT]
         theirs = [b for b, node in enumerate(self._b.nodes) if b not in self._of_b and node.leaf == ABSENT]
         for a, b in zip(own, theirs):
-            if labels[0][a] != labels[1][b] or not self._take_the_same(a, b):
+            if alike.labels[0][a] != alike.labels[1][b] or not self._take_the_same(a, b, alike):
                 return
             self.join(a, b)
 
-    def _take_the_same(self, a: int, b: int) -> bool:
+    def _take_the_same(self, a: int, b: int, alike: _Likeness) -> bool:
         wanted = tuple(ABSENT if child == ABSENT else self.of_a.get(child) for child in self._a.nodes[a].edges)
-        own, theirs = self._results
+        own, theirs = alike.results
         same_results = all(own.get((a, slot)) == theirs.get((b, slot)) for slot in range(len(wanted)))
         return same_results and wanted == self._b.nodes[b].edges
 
-    def spread(self, labels: Labels, in_order: bool = True) -> None:
-        """Towards the loss while that finds any. Users of one node that look alike pair up `in_order`, or wait."""
-        self._upwards(0, labels, in_order)
+    def spread(self, alike: _Likeness) -> None:
+        """Towards the loss while that finds any, and then away from it."""
+        self._upwards(0, alike)
         risen = len(self._joined)
-        self._join_alike(self._a.graph.roots, self._b.graph.roots, labels)
+        self._join_alike(self._a.graph.roots, self._b.graph.roots, alike.labels)
         for a, b in self._joined:  # Grows as it goes.
-            self._upwards(risen, labels, in_order)
+            self._upwards(risen, alike)
             risen = len(self._joined)
-            self._join_alike(self._a.nodes[a].edges, self._b.nodes[b].edges, labels)
+            self._join_alike(self._a.nodes[a].edges, self._b.nodes[b].edges, alike.labels)
 
-    def _upwards(self, start: int, labels: Labels, in_order: bool) -> None:
+    def _upwards(self, start: int, alike: _Likeness) -> None:
         while start < len(self._joined):
             a, b = self._joined[start]
             start += 1
-            theirs = _free_users(self._b, b, labels[1], self._results[1], self._of_b)
-            for key, own in _free_users(self._a, a, labels[0], self._results[0], self.of_a).items():
-                if len(own) == len(theirs.get(key, ())) and (in_order or len(own) == 1):
+            theirs = _free_users(self._b, b, alike.labels[1], alike.results[1], self._of_b)
+            for key, own in _free_users(self._a, a, alike.labels[0], alike.results[0], self.of_a).items():
+                if len(own) == len(theirs.get(key, ())) and (alike.in_order or len(own) == 1):
                     for pair in zip(own, theirs[key]):
                         self.join(*pair)
 
