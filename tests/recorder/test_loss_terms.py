@@ -203,6 +203,8 @@ def assert_adds_up(trace, event):
         "losses = []\nfor _ in range(3):\n loss = net(x).var()\n losses.append(loss)\nsum(losses).backward()",
         "losses = out.pow(2).sum(1)[:5]\nsum(losses).backward()",
         "total = 0\nfor loss in out.pow(2).sum(1)[:5]:\n total = total + loss\ntotal.backward()",
+        "losses = list(out.pow(2).sum(1))\nsum(losses).backward()",
+        "losses = out.pow(2).sum(1).unbind()\ntorch.stack(losses).mean().backward()",
         "h = out[0]; (h + net[2].bias).sum().backward()",
         "hidden = out.tanh(); (out + hidden).mean().backward()",
         "w = torch.tensor(2.0, requires_grad=True); (w**2 + 3 * w).backward()",

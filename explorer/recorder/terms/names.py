@@ -86,7 +86,7 @@ class TermNames:
         edge = self._last_written_together(way)
         if not key and (name := self._reduced_variable(edge.child, part)):
             return Named(name, _place(sums.edges_of(edge.child)[0]), edge)
-        return Named(key or self._unnamed(edge, part), _place(edge), edge)
+        return Named(key or self._unnamed(edge), _place(edge), edge)
 
     def _alias(self, edge: Edge) -> _Alias | None:
         aliases: dict[int, _Alias] = edge.child.metadata.get(self._key, {})
@@ -118,12 +118,9 @@ class TermNames:
                 return edge
         return way[-1]
 
-    def _unnamed(self, edge: Edge, part: Part) -> str:
+    def _unnamed(self, edge: Edge) -> str:
         """The results of one call are told apart, but not the items that `sum(losses)` takes from one tensor."""
-        live, adder = edge.child, part.edge.parent
-        on_one_line = self._scene.places.same_line(live.origin.place, adder.origin.place)
-        is_item = sums.family(live) == "Unbind" and on_one_line
-        if is_item or not _shares_node(edge):
+        if sums.family(edge.child) == "Unbind" or not _shares_node(edge):
             return self._expression(edge)
         return f"output {edge.result} of {self._expression(edge)}"
 
