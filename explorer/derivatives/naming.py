@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 
 from explorer.analysis import words
+from explorer.analysis.comparing.distance import distance
 from explorer.analysis.flow import Flow
 from explorer.derivatives.rule import Operand, Rule
 from explorer.trace.model import ABSENT, Summary
@@ -38,11 +39,12 @@ class Naming:
         self._taken = {name for text in written for name in _VARIABLE.findall(text)}
 
     def loss(self) -> str:
-        """The root's name, if the gradients really are its derivatives."""
+        """The root's name, if the gradients really are its derivatives, and no earlier tensor had that name."""
         roots = self._flow.graph.roots
         seeds = self._flow.incoming(roots[0]) if len(roots) == 1 else []
         plain = len(seeds) == 1 and seeds[0].size == 1 and seeds[0].values().tolist() == [1]
-        return (plain and self.of_nodes[roots[0]]) or self._free("loss")
+        name = self.of_nodes[roots[0]] if plain else ""
+        return name if name and self.of_nodes.count(name) == 1 else self._free("loss")
 
     def given(self, index: int, rule: Rule) -> tuple[str, ...]:
         """The program's name for each operand, or an empty one."""
@@ -111,9 +113,12 @@ class Naming:
         if not event.constants or event.constants[constant] == ABSENT:
             return False
         value = event.tensors[event.constants[constant]]
-        comparable = value.measured and saved.measured and value.finite
-        same_norm = not comparable or abs(value.norm - saved.norm) <= 1e-5 * value.norm
-        return (value.shape, value.dtype) == (saved.shape, saved.dtype) and same_norm
+        if (value.shape, value.dtype) != (saved.shape, saved.dtype):
+            return False
+        apart = distance(value, saved)
+        is_square = len(value.shape) > 1 and value.shape[-1] == value.shape[-2] > 1
+        may_be_transposed = is_square and apart.basis in ("norm", "unmeasured")
+        return not apart.exceeds(1e-5) and not may_be_transposed
 
     def _is_only_unknown(self, index: int) -> bool:
         """Whether the node is all that its call made, and has one input that needs no gradient."""

@@ -49,6 +49,12 @@ class Cursor:
         return dis.Positions(node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
 
     @property
+    def iterates(self) -> bool:
+        """It is at a loop, or at the targets that a value is unpacked into."""
+        unpacks = isinstance(self.node, ast.Tuple | ast.List) and isinstance(self.node.ctx, ast.Store)
+        return unpacks or isinstance(self.node, ast.For | ast.ListComp | ast.DictComp | ast.GeneratorExp)
+
+    @property
     def line(self) -> int:
         return self.span.lineno or 1
 

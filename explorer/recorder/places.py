@@ -19,7 +19,7 @@ from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
-from explorer.recorder.cursor import RUN, Cursor
+from explorer.recorder.cursor import RUN, Cursor, Use
 from explorer.trace.model import ABSENT, NOWHERE, Place, PlaceId, Source
 from explorer.trace.records import Log
 
@@ -28,6 +28,8 @@ _TORCH = getattr(importlib.util.find_spec("torch"), "origin", None) or __file__
 _FOLDERS = (Path(_TORCH).parent, sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"))
 _LIBRARIES = (_OURS, *(f"{folder}{os.sep}" for folder in _FOLDERS))
 _MOST_CODE = 200
+# These compute no expression of the program's: their positions span a whole loop, or an assignment's targets.
+_ITERATING = ("GET_ITER", "FOR_ITER", "UNPACK_SEQUENCE", "UNPACK_EX")
 _ASSIGNMENT = re.compile(r"\s*([\w.]+)\s*(?::[^=]+)?=(?!=)\s*(.*)")
 _USER, _LIBRARY, _PLUMBING = "user", "library", "plumbing"  # The last is torch, Python and the recorder.
 
@@ -206,10 +208,11 @@ class Places:
             index += dis.opname[code.co_code[frame.f_lasti]] == "PRECALL"
             following = steps[min(index + 1, len(steps) - 1)]
             text = self.sources[self._source_id(code.co_filename)].text
-            place = self.at_line(code.co_filename, frame.f_lineno or 0, _expression(text, steps[index].positions))
+            iterates = steps[index].opname in _ITERATING
+            expression = "" if iterates else _expression(text, steps[index].positions)
             self._sites[key] = Site(
-                place,
-                _stored_name(following),
+                self.at_line(code.co_filename, frame.f_lineno or 0, expression),
+                "" if iterates else _stored_name(following),
                 following.opname == "RETURN_VALUE",
                 _is_guard(steps[index + 1 : index + 3]),
             )
@@ -219,8 +222,9 @@ class Places:
         node = cursor.node
         if node not in self._cursor_places:
             text = self.sources[self._source_id(cursor.filename)].text
-            self._cursor_places[node] = self.at_line(cursor.filename, cursor.line, _expression(text, cursor.span))
-        return Site(self._cursor_places[node], *cursor.use)
+            expression = "" if cursor.iterates else _expression(text, cursor.span)
+            self._cursor_places[node] = self.at_line(cursor.filename, cursor.line, expression)
+        return Site(self._cursor_places[node], *(Use() if cursor.iterates else cursor.use))
 
 
 def _read(filename: str) -> str:

@@ -67,7 +67,8 @@ export function pathsTo(store, leafNode, element, measured) {
     }
   }
   const agrees = isClose(graphRules(store), all.total, measured, all.magnitude);
-  return agrees ? all : "they do not add up to the measured gradient. A hook, rounding or a NaN can do that";
+  const causes = "A hook, rounding, a NaN or a second start of the pass on their way can do that";
+  return agrees ? all : `they do not add up to the measured gradient. ${causes}`;
 }
 
 /** @returns {Bundle} */

@@ -96,6 +96,11 @@ PROGRAMS = {
         fivefold = twice * 5
         (thrice + fivefold + twice).backward()
     """,
+    "rebound": """
+        cost = torch.tensor(3.0, requires_grad=True) ** 2
+        cost = cost / 4
+        cost.backward()
+    """,
     "diamonds": """
         start = torch.tensor(0.5, requires_grad=True)
         state = start
@@ -267,6 +272,36 @@ def test_a_rule_that_is_not_true_here_is_not_shown(inspect, key, name, reason):
     inspector = inspect(key, name)
     expect(inspector.locator(".rule")).to_contain_text(reason)
     expect(inspector.locator(".line")).to_have_count(0)
+
+
+def test_the_loss_does_not_share_its_name_with_an_earlier_tensor(inspect):
+    expect(inspect("rebound", "cost = cost").locator(".line").last).to_contain_text("∂loss/∂cost = ")
+
+
+@pytest.mark.parametrize("size", [2, 20])
+def test_a_constant_does_not_name_its_transpose(open_trace, size):
+    body = f"x, W = torch.rand(1, {size}, requires_grad=True), torch.rand({size}, {size})\n"
+    page = open_trace(trace_of(body + "y = F.linear(x, W)\ny.sum().backward()"))
+    page.evaluate(SHOW, [0, "y =", None])
+    forward = page.locator(".inspector .forward")
+    expect(forward).to_contain_text("y = x @ ")
+    expect(forward).not_to_contain_text("W")
+
+
+def test_a_constant_does_not_name_another_of_its_norm(open_trace):
+    body = "p, t = torch.rand(2, requires_grad=True), torch.tensor([1.0, 0.0])\n"
+    page = open_trace(trace_of(body + "loss = F.binary_cross_entropy(p, t, weight=1 - t)\nloss.backward()"))
+    page.evaluate(SHOW, [0, "loss =", None])
+    line = page.locator(".inspector .line", has_text="∂loss/∂p").first
+    expect(line).to_contain_text("− t")
+    expect(line).not_to_contain_text("g · t")
+
+
+@pytest.mark.parametrize("use", ["a, b = x\nloss = a * b", "loss = 0\nfor v in x:\n    loss = loss + v"])
+def test_taking_a_tensor_apart_is_titled_by_its_operation(open_trace, use):
+    page = open_trace(trace_of(f"x = torch.ones(2, requires_grad=True)\n{use}\nloss.backward()"))
+    page.evaluate(SHOW, [0, "unbind", None])
+    expect(page.locator(".inspector")).to_contain_text("UnbindBackward0")
 
 
 def test_a_route_shows_the_result_that_it_goes_through(inspect):

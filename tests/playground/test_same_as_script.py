@@ -165,6 +165,11 @@ def test_the_largest_settings_are_within_the_limits(preset, changes):
     assert trace.pass_count >= 1
 
 
+@pytest.mark.parametrize("use", ["a, b = v", "for a in v: b = a", "[a, b] = [a for a in v]"])
+def test_taking_a_tensor_apart_gives_the_same_trace(use):
+    assert_same_trace(f"{START}v = torch.ones(2, requires_grad=True)\n{use}\n(a * b).backward()")
+
+
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_gives_the_same_trace(name):
     assert_same_trace(START + LEAVES + PROGRAMS[name])
