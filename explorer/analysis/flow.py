@@ -86,6 +86,30 @@ class Flow:
     def children(self, node: int) -> list[int]:
         return [child for child in self.nodes[node].edges if child != ABSENT]
 
+    def unshaped(self, node: int) -> int:
+        """The node whose values this one only rearranges or casts, or else itself."""
+        while (self.ops[node] in RESHAPES or self.ops[node] == "to_copy") and self.children(node):
+            node = self.children(node)[0]
+        return node
+
+    def value(self, node: int) -> Summary | None:
+        """Its forward value, if that was measured."""
+        index = self.event.values[node] if self.event.values and node != ABSENT else ABSENT
+        return self.event.tensors[index] if index != ABSENT and self.event.tensors[index].measured else None
+
+    def saved(self, node: int, name: str) -> Summary | None:
+        """A tensor that it saved. In a large graph, only the shape is known."""
+        found = (saved.tensor for saved in self.event.saved if saved.node == node and saved.name == name)
+        return next((self.event.tensors[index] for index in found), None)
+
+    def operand(self, node: int, slot: int, name: str) -> Summary | None:
+        """One of its inputs, if that was measured: as it was saved under `name`, or else as it was made."""
+        saved = self.saved(node, name)
+        if saved and saved.measured:
+            return saved
+        edges = self.nodes[node].edges
+        return self.value(edges[slot]) if slot < len(edges) else None
+
     def incoming(self, node: int) -> list[Summary]:
         ids = self.event.firings[self.fired[node]].incoming if node in self.fired else ()
         return [self.event.tensors[index] for index in ids if index != ABSENT]

@@ -7,7 +7,7 @@ import torch
 import explorer
 from explorer.recorder.options import Options
 from explorer.runners.programs import run_program
-from tests.support import CASES, error_of, plain, program, trace_of
+from tests.support import CASES, error_of, program, trace_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 EXPECTED = json.loads((CASES / "expected.json").read_text())
@@ -174,60 +174,6 @@ def test_a_dead_activation_is_one_finding_with_the_layer_that_it_feeds():
     """)
     [finding] = explorer.diagnose(trace)
     assert finding.kind == "zero-gradient" and "relu" in finding.message and "head.weight" in finding.message
-
-
-BRANCHES = """
-from torch.utils.checkpoint import checkpoint
-a, b, x = nn.Linear(4, 2), nn.Linear(4, 2), torch.randn(3, 4)
-"""
-UNUSED_PART = ("but only zeros in the part", "uses that part")
-ROUNDED = "loss = p.pow(2).mean() + q.round().sum()"
-# Each makes a `loss` that gives b zeros. Then the node that is blamed, and words of the message and of the fix.
-ZEROS = {
-    "an unused piece": ("p, q = torch.stack([a(x), b(x)]).unbind(); loss = p.sum()", "Stack", *UNUSED_PART),
-    "an unused slice": ("loss = torch.cat([a(x), b(x)], 1)[:, :2].sum()", "Cat", *UNUSED_PART),
-    "a dead chunk": (f"p, q = torch.cat([a(x), b(x)], 1).chunk(2, 1); {ROUNDED}", "Round", "zeros.", "smooth"),
-    "a dead row": (f"p, q = torch.stack([a(x).sum(1), b(x).sum(1)]); {ROUNDED}", "Round", "zeros.", "smooth"),
-    "other pieces than were joined": (
-        f"p, q = torch.cat([a(x), b(x)], 1).split([3, 1], 1); p = p[:, :2]; {ROUNDED}",
-        "Cat",
-        *UNUSED_PART,
-    ),
-    "pieces along another dimension": (
-        f"p, q = torch.stack([a(x), b(x)]).unbind(2); p = p[0]; {ROUNDED}",
-        "Stack",
-        *UNUSED_PART,
-    ),
-    "an unused output": (
-        "p, q = checkpoint(lambda v: (a(v), b(v)), x.requires_grad_(), use_reentrant=True); loss = p.sum()",
-        "CheckpointFunction",
-        "Its output 1 got no gradient.",
-        "every output",
-    ),
-    "never picked": ("loss = torch.where(x[:, :2] < 99, a(x), b(x)).sum()", "Where", "zeros.", "mask or index"),
-    "a flat region": ("loss = (a(x) + (b(x) - 99).relu()).sum()", "Relu", "zeros.", "flat region"),
-    "no flat region": ("loss = (a(x) + b(x) ** 0).sum()", "Pow", "zeros.", "was not seen"),
-    "a hook": (
-        "y = b(x).tanh(); y.grad_fn.register_hook(lambda sent, _: (sent[0] * 0,)); loss = (a(x) + y).sum()",
-        "Tanh",
-        "zeros.",
-        "hook",
-    ),
-}
-
-
-@pytest.mark.parametrize("case", ZEROS)
-def test_zeros_are_given_only_a_cause_that_was_measured(case):
-    body, blamed, message, fix = ZEROS[case]
-    text = f"{BRANCHES}{body}\nloss.backward()"
-    ran = plain(program(text))
-    assert ran["a"].weight.grad.any() and not ran["b"].weight.grad.any()
-    trace = trace_of(text)
-    [finding] = [finding for finding in explorer.diagnose(trace) if finding.kind == "zero-gradient"]
-    [node] = finding.nodes
-    assert trace.graphs[0].nodes[node].op.startswith(f"{blamed}Backward")
-    assert "b.weight" in finding.message and message in finding.message
-    assert fix in finding.fix
 
 
 def test_a_window_that_gradscaler_drops_is_not_cleared_too_early():

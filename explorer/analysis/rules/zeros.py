@@ -7,46 +7,26 @@ from typing import NamedTuple
 from explorer.analysis import words
 from explorer.analysis.flow import PRODUCTS, Flow, additions
 from explorer.analysis.rule import LASTING, Rule
+from explorer.analysis.rules.zero_causes import JOINS, explained
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import Pass
 from explorer.trace.rounds import Round
 
 UNDERFLOW = 1e-30  # A gradient below this has faded away, and no one node killed it.
-_FLAT = "Its derivative is 0 everywhere: use a smooth stand-in, or the straight-through form x + (f(x) - x).detach()."
-_DEAD = (
-    "Every input whose result got a gradient is in its flat region: "
-    "check the bias, the scale of the inputs and the learning rate."
-)
-_UNUSED_PART = "Check that the loss uses that part: look at what indexes, splits or masks the result."
-_UNPICKED = "It only picks values: check that its mask or index picks these, and that the loss uses them."
-_UNUSED_RESULT = "Check that the loss uses every output that it should."
-_HOOKED = "A hook runs after it, and may have made the zeros: check what the hook returns."
-_UNSEEN = "The cause was not seen: check that the loss changes when this operation's input does."
-_JOINS = ("cat", "stack")
 _SPLITS = ("split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes")
-_PICKS = (
-    *("where", "masked_fill", "masked_scatter", "index_put", "index_put_impl", "index_fill", "index_copy", "scatter"),
-    *("select_scatter", "slice_scatter", "tril", "triu", "constant_pad_nd", "embedding"),
-)
-_WITH_FLAT_REGION = (
-    *("relu", "threshold", "hardtanh", "clamp", "clamp_min", "clamp_max", "hardsigmoid", "hardswish", "hardshrink"),
-    *("softshrink", "sigmoid", "log_sigmoid", "tanh", "erf", "exp", "softplus", "elu", "celu", "gelu", "silu", "mish"),
-)
-_ZERO_FIXES = {
-    **dict.fromkeys(_WITH_FLAT_REGION, _DEAD),
-    **dict.fromkeys(_PICKS, _UNPICKED),
-    **dict.fromkeys(("round", "floor", "ceil", "sign", "trunc"), _FLAT),
-    **dict.fromkeys((*PRODUCTS, "mul"), "The other factor is all zeros: start one of the two from random values."),
-    **dict.fromkeys(("softmax", "log_softmax"), "Check `dim`: over one element, or saturated, softmax is constant."),
+# By operation, the slots that are only added to its result, or copied into it. Each gets a plain sum of the gradient.
+_ADDED = {
+    **dict.fromkeys(("addmm", "addmv", "baddbmm", "expand", "repeat"), (0,)),
+    **dict.fromkeys(("convolution", "linear", "layer_norm", "group_norm", "batch_norm", "cudnn_batch_norm"), (2,)),
+    **dict.fromkeys(("add", "sub", "rsub"), (0, 1)),
 }
-
 
 _Edge = tuple[int, int]  # A node and a slot.
 
 
 class _Death(NamedTuple):
     flow: Flow  # The first of the passes that gave the leaf zeros.
-    node: int
+    edge: _Edge
     leaf: int
     from_the_start: bool
 
@@ -61,12 +41,19 @@ def added_norms(run: Run) -> dict[int, list[tuple[Flow, float]]]:
     return norms
 
 
-def killer(flow: Flow, leaf: int) -> int | None:
-    """The node that turned a gradient into the zeros that this leaf got. None if shares merely cancelled."""
+def killer(flow: Flow, leaf: int) -> _Edge | None:
+    """The edge on which a gradient became the zeros that this leaf got. None if shares merely cancelled."""
     found = _first_zeros(flow, flow.parents[flow.leaf_nodes[leaf]])
     while found and (earlier := _first_zeros(flow, _uses_of_piece(flow, *found))):
         found = earlier
-    return found[0] if found else None
+    return None if found is None or _cancelled(flow, *found) else found
+
+
+def _cancelled(flow: Flow, node: int, slot: int) -> bool:
+    """An operand that is only added, such as a bias, gets zeros because the rows' shares sum to 0."""
+    settings = dict(flow.nodes[node].settings)
+    scaled_away = 0 in (settings.get("alpha"), settings.get("beta"))
+    return slot in _ADDED.get(flow.ops[node], ()) and not scaled_away and not flow.nodes[node].hooked
 
 
 def _first_zeros(flow: Flow, uses: list[_Edge]) -> _Edge | None:
@@ -96,7 +83,7 @@ def _uses_of_piece(flow: Flow, join: int, slot: int) -> list[_Edge]:
 
 def _undoes(flow: Flow, split: int, join: int) -> bool:
     """Their dimensions are not recorded, so the shapes must leave no choice."""
-    if flow.ops[join] not in _JOINS:
+    if flow.ops[join] not in JOINS:
         return False
     joined = [gradient.shape for gradient in flow.outgoing(join)]
     pieces = [gradient.shape for gradient in flow.incoming(split)]
@@ -109,14 +96,15 @@ def _undoes(flow: Flow, split: int, join: int) -> bool:
     return flow.ops[split] == "unbind" and whole.shape.count(len(pieces)) == 1
 
 
-def _source_of_zeros(flow: Flow, node: int, killers: set[int]) -> int:
+def _source_of_zeros(flow: Flow, edge: _Edge, killers: dict[int, _Edge]) -> _Edge:
     """A dead activation also zeroes the weight gradient of the layer that it feeds. The activation is the cause."""
+    node, _ = edge
     for below in flow.children(node) if flow.ops[node] in PRODUCTS else ():
         while below not in killers and len(flow.children(below)) == 1:
             [below] = flow.children(below)
         if below in killers and flow.ops[below] not in PRODUCTS:
-            return below
-    return node
+            return killers[below]
+    return edge
 
 
 def _deaths(run: Run) -> Iterator[_Death]:
@@ -127,8 +115,8 @@ def _deaths(run: Run) -> Iterator[_Death]:
         if not from_the_start and (dead < LASTING or solved):
             continue
         flow = norms[-dead][0]
-        if leaf in flow.leaf_nodes and (node := killer(flow, leaf)) is not None:
-            yield _Death(flow, node, leaf, from_the_start)
+        if leaf in flow.leaf_nodes and (edge := killer(flow, leaf)):
+            yield _Death(flow, edge, leaf, from_the_start)
 
 
 def _deaths_by_place(run: Run) -> dict[int, list[_Death]]:
@@ -137,44 +125,19 @@ def _deaths_by_place(run: Run) -> dict[int, list[_Death]]:
         by_pass[death.flow].append(death)
     by_place: dict[int, list[_Death]] = defaultdict(list)
     for flow, deaths in by_pass.items():
-        killers = {death.node for death in deaths}
+        killers = {death.edge[0]: death.edge for death in deaths}
         for death in deaths:
-            node = _source_of_zeros(flow, death.node, killers)
-            by_place[flow.nodes[node].place].append(death._replace(node=node))
+            node, slot = _source_of_zeros(flow, death.edge, killers)
+            by_place[flow.nodes[node].place].append(death._replace(edge=(node, slot)))
     return by_place
-
-
-def _idle_results(flow: Flow, node: int) -> list[str]:
-    """In words, each result that got no gradient, or zeros."""
-    idle = []
-    for result, gradient in enumerate(flow.incoming_by_result(node)):
-        if gradient is None:
-            idle.append(f"output {result} got no gradient")
-        elif gradient.norm == 0:
-            idle.append(f"output {result} got zeros")
-    return idle
-
-
-def _explained(flow: Flow, node: int) -> tuple[str, str]:
-    """What was measured at a killer, and the fix."""
-    op = flow.ops[node]
-    received = f"{flow.describe(node)} received norm {words.number(flow.arriving(node))}"
-    passed_on = f"{received} and passed on zeros."
-    if flow.nodes[node].hooked:
-        return passed_on, _HOOKED
-    if op in _JOINS:
-        return f"{received}, but only zeros in the part that leads there.", _UNUSED_PART
-    if idle := _idle_results(flow, node):
-        return f"{passed_on} Its {words.listing(idle)}.", _UNUSED_RESULT
-    return passed_on, _ZERO_FIXES.get(op, _UNSEEN)
 
 
 def zero_gradient(run: Run) -> Iterator[Finding]:
     for place, deaths in _deaths_by_place(run).items():
-        flow, node, _, from_the_start = deaths[0]
+        flow, (node, slot), _, from_the_start = deaths[0]
         leaves = tuple(death.leaf for death in deaths)
         when = "in every pass" if from_the_start else f"from pass {flow.event.number:,} on"
-        measured, fix = _explained(flow, node)
+        measured, fix = explained(flow, node, slot)
         message = f"{words.leaves(run.trace, leaves)} got a gradient of exactly 0 {when}: {measured}"
         # One factor at zero is a usual start (LoRA), and the first step cures it. A weight of 0 is a switch.
         product = flow.ops[node] in (*PRODUCTS, "mul")

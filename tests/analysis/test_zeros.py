@@ -1,0 +1,113 @@
+import pytest
+
+import explorer
+from tests.support import plain, program, trace_of
+
+BRANCHES = """
+from torch.utils.checkpoint import checkpoint
+a, b, x = nn.Linear(4, 2), nn.Linear(4, 2), torch.randn(3, 4)
+"""
+UNUSED_PART = ("but only zeros in the part", "uses that part")
+ROUNDED = "loss = p.pow(2).mean() + q.round().sum()"
+LENGTHENED = "\nfor _ in range(400): loss = loss + 1"
+# Each makes a `loss` that gives b zeros. Then the node that is blamed, and words of the message and of the fix.
+ZEROS = {
+    "an unused piece": ("p, q = torch.stack([a(x), b(x)]).unbind(); loss = p.sum()", "Stack", *UNUSED_PART),
+    "an unused slice": ("loss = torch.cat([a(x), b(x)], 1)[:, :2].sum()", "Cat", *UNUSED_PART),
+    "a dead chunk": (f"p, q = torch.cat([a(x), b(x)], 1).chunk(2, 1); {ROUNDED}", "Round", "zeros.", "smooth"),
+    "a dead row": (f"p, q = torch.stack([a(x).sum(1), b(x).sum(1)]); {ROUNDED}", "Round", "zeros.", "smooth"),
+    "other pieces than were joined": (
+        f"p, q = torch.cat([a(x), b(x)], 1).split([3, 1], 1); p = p[:, :2]; {ROUNDED}",
+        "Cat",
+        *UNUSED_PART,
+    ),
+    "pieces along another dimension": (
+        f"p, q = torch.stack([a(x), b(x)]).unbind(2); p = p[0]; {ROUNDED}",
+        "Stack",
+        *UNUSED_PART,
+    ),
+    "an unused output": (
+        "p, q = checkpoint(lambda v: (a(v), b(v)), x.requires_grad_(), use_reentrant=True); loss = p.sum()",
+        "CheckpointFunction",
+        "Its output 1 got no gradient.",
+        "every output",
+    ),
+    "never picked": ("loss = torch.where(x[:, :2] < 99, a(x), b(x)).sum()", "Where", "zeros.", "mask or index"),
+    "a flat region": ("loss = (a(x) + (b(x) - 99).relu()).sum()", "Relu", "zeros.", "flat region"),
+    "no flat region": ("loss = (a(x) + b(x) ** 0).sum()", "Pow", "zeros.", "was not seen"),
+    "a mask of zeros": ("loss = (a(x) + b(x) * torch.zeros(3, 2)).sum()", "Mul", "zeros.", "such as a mask"),
+    "dropout of everything": ("loss = (a(x) + F.dropout(b(x), 1.0)).sum()", "Mul", "zeros.", "such as a mask"),
+    "a state of zeros": ("loss = (a(x) + b(torch.zeros(3, 4))).sum()", "Addmm", "zeros.", "an initial state"),
+    "masks that exclude each other": (
+        "m = torch.tensor([1.0, 0]); loss = ((a(x) + b(x) * (1 - m)) * m).sum()",
+        "Mul",
+        "zeros.",
+        "not all zeros (norm 1)",
+    ),
+    "terms that cancel": (
+        "p, q = b(torch.ones(2, 4)); loss = (a(x) + p - q).sum()",
+        "Addmm",
+        "zeros.",
+        "not all zeros (norm 2.828)",
+    ),
+    "underflow": ("loss = a(x).sum() + (b(x).half() * 1e-5).float().sum() * 1e-4", "Mul", "zeros.", "for float16"),
+    "a layer that starts at zero": (
+        "c = nn.Linear(2, 2); nn.init.zeros_(c.weight); loss = (a(x) + c(b(x))).sum()",
+        "Addmm",
+        "zeros.",
+        "c.weight, is all zeros: start one of the two from random values",
+    ),
+    "a layer that starts at zero, in a large graph": (
+        f"c = nn.Linear(2, 2); nn.init.zeros_(c.weight); loss = (a(x) + c(b(x))).sum(){LENGTHENED}",
+        "Addmm",
+        "zeros.",
+        "random values",
+    ),
+    "a mask in a large graph": (
+        f"loss = (a(x) + b(x) * torch.zeros(3, 2)).sum(){LENGTHENED}",
+        "Mul",
+        "zeros.",
+        "was not measured",
+    ),
+    "a hook": (
+        "y = b(x).tanh(); y.grad_fn.register_hook(lambda sent, _: (sent[0] * 0,)); loss = (a(x) + y).sum()",
+        "Tanh",
+        "zeros.",
+        "hook",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", ZEROS)
+def test_zeros_are_given_only_a_cause_that_was_measured(case):
+    body, blamed, message, fix = ZEROS[case]
+    text = f"{BRANCHES}{body}\nloss.backward()"
+    ran = plain(program(text))
+    assert ran["a"].weight.grad.any() and not ran["b"].weight.grad.any()
+    trace = trace_of(text)
+    [finding] = [finding for finding in explorer.diagnose(trace) if finding.kind == "zero-gradient"]
+    [node] = finding.nodes
+    assert trace.graphs[0].nodes[node].op.startswith(f"{blamed}Backward")
+    assert "b.weight" in finding.message and message in finding.message
+    assert fix in finding.fix
+
+
+@pytest.mark.parametrize(
+    ("layer", "scores"),
+    [
+        ("nn.Linear(4, 1)", "net(x)"),
+        ("nn.Linear(4, 1)", "x @ net.weight.T + net.bias"),
+        ("nn.Linear(4, 1)", "x @ net.weight.T + net.bias.expand(8, 1)"),
+        ("nn.Conv1d(4, 1, 1)", "net(x[..., None])"),
+        ("nn.LayerNorm(4)", "net(x)"),
+    ],
+)
+def test_a_bias_whose_shares_cancel_is_no_finding(layer, scores):
+    text = f"""
+        net, x = {layer}, torch.randn(8, 4)
+        good, bad = ({scores}).chunk(2)
+        (bad - good).mean().backward()
+    """
+    net = plain(program(text))["net"]
+    assert net.weight.grad.any() and not net.bias.grad.any()
+    assert explorer.diagnose(trace_of(text)) == []
