@@ -111,3 +111,15 @@ def test_a_bias_whose_shares_cancel_is_no_finding(layer, scores):
     net = plain(program(text))["net"]
     assert net.weight.grad.any() and not net.bias.grad.any()
     assert explorer.diagnose(trace_of(text)) == []
+
+
+@pytest.mark.parametrize(("length", "bidirectional"), [(1, False), (5, True)])
+def test_an_lstms_unused_final_states_are_not_blamed(length, bidirectional):
+    trace = trace_of(f"""
+        lstm = nn.LSTM(4, 4, bidirectional={bidirectional})
+        out, _ = lstm(torch.randn({length}, 3, 4))
+        out[-1].sum().backward()
+    """)
+    [finding] = explorer.diagnose(trace)
+    assert "weight_hh" in finding.message and "state" in finding.fix
+    assert "output" not in finding.message + finding.fix

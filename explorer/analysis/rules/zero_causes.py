@@ -12,10 +12,15 @@ _DEAD = (
 )
 _UNUSED_PART = "Check that the loss uses that part: look at what indexes, splits or masks the result."
 _UNPICKED = "It only picks values: check that its mask or index picks these, and that the loss uses them."
-_UNUSED_RESULT = "Check that the loss uses every output that it should."
+_UNUSED_RESULT = "If these feed only such an output, check that the loss uses every output that it should."
+_FIRST_STEP = (
+    "Check for an input of zeros, and whether the loss uses only a step that starts from a state of zeros, "
+    "as with a sequence of length 1 or the reverse direction at the last position."
+)
 _HOOKED = "A hook runs after it, and may have made the zeros: check what the hook returns."
 _UNSEEN = "The cause was not seen: check that the loss changes when this operation's input does."
 JOINS = ("cat", "stack")
+_RECURRENT = ("mkldnn_rnn_layer", "cudnn_rnn", "miopen_rnn", "lstm_mps")
 _PICKS = (
     *("where", "masked_fill", "masked_scatter", "index_put", "index_put_impl", "index_fill", "index_copy", "scatter"),
     *("select_scatter", "slice_scatter", "tril", "triu", "constant_pad_nd", "embedding"),
@@ -61,6 +66,8 @@ def explained(flow: Flow, node: int, slot: int) -> tuple[str, str]:
         return f"{received}, but only zeros in the part that leads there.", _UNUSED_PART
     if slot in _FACTORS.get(op, ()):
         return passed_on, _product_fix(flow, node, slot)
+    if op in _RECURRENT:  # Every weight feeds its first output, so final states that nothing uses explain nothing.
+        return passed_on, _FIRST_STEP
     if idle := _idle_results(flow, node):
         return f"{passed_on} Its {words.listing(idle)}.", _UNUSED_RESULT
     return passed_on, _ZERO_FIXES.get(op, _UNSEEN)
