@@ -1,27 +1,17 @@
 """Where the first NaN or infinity was born."""
 
 import itertools
-import math
 from collections.abc import Hashable, Iterator
 
 from explorer.analysis import words
 from explorer.analysis.flow import Flow, additions
 from explorer.analysis.rule import LASTING, Rule
+from explorer.analysis.rules.non_finite_causes import explained
+from explorer.analysis.rules.non_finite_fixes import ANY_FIX
 from explorer.analysis.run import Finding, Run, Severity
-from explorer.trace.model import ABSENT, BadLeaf, BadValue, Change, Gap, Pass, PlaceId
+from explorer.trace.model import ABSENT, BadValue, Change, Gap, Pass
 from explorer.trace.rounds import Round
 
-_ADD_EPSILON = "Keep its input away from 0: add a small epsilon, or clamp it."
-_FIXES = {
-    **dict.fromkeys(("sqrt", "rsqrt", "pow", "div", "reciprocal", "std", "linalg_vector_norm", "atan2"), _ADD_EPSILON),
-    **dict.fromkeys(
-        ("log", "log2", "log10"), "Use log_softmax or a loss that takes logits, or clamp the input above 0."
-    ),
-    **dict.fromkeys(("acos", "asin", "atanh"), "Clamp its input just inside the range, to ±(1 - 1e-6)."),
-    **dict.fromkeys(("softmax", "log_softmax"), "Make sure that no row is masked out entirely."),
-    "exp": "Subtract the maximum first, or use logsumexp, softmax or softplus.",
-}
-_ANY_FIX = "Check this operation's inputs for zeros, huge values or empty selections."
 _PARTIAL_WRITES = ("copy_slices", "index_put", "index_copy")  # Of a large target, only the new values are checked.
 _MASKS = ("masked_fill", "where", "add", "index_put", "copy_slices", "scatter")
 
@@ -81,55 +71,6 @@ def _forward_birth(flow: Flow, start: int) -> BadValue | None:
     return next((value for value in values if value.nans or not masked), values[0] if values else None)
 
 
-def _bad_weight(flow: Flow, birth: BadValue) -> BadLeaf | None:
-    """A leaf that was not finite itself, and that the first bad operation drew on."""
-    below = flow.leaves_in(flow.below([birth.node]))
-    return next((bad for bad in flow.event.bad_leaves if bad.leaf in below), None)
-
-
-def _explain_weight(run: Run, flow: Flow, bad: BadLeaf) -> tuple[str, PlaceId, str]:
-    """What happened, the line to blame, and the fix."""
-    leaf = run.trace.leaves[bad.leaf]
-    held = f"{leaf.name} itself held {_counted(bad.nans, bad.infs)}"
-    steps = [s for s in run.trace.steps if s.place == bad.written and s.after_pass < flow.event.number]
-    if not steps and bad.written != ABSENT:
-        return f"{held}, last written here", bad.written, "Check the values that this line writes."
-    if not steps or not math.isfinite(steps[-1].weight_norms.get(bad.leaf, 0)):
-        return f"{held}, which no step wrote", leaf.place or flow.event.place, "Check how it was made or loaded."
-    step = steps[-1]
-    what = f"{held}, written by this step"
-    if step.after_pass == flow.event.number - 1:
-        what += f" from a gradient of norm {words.number(step.grad_norm, 3)}"
-    if leaf.value.dtype == "float16":
-        return what, step.place, "An optimizer's epsilon is 0 in float16: keep float32 parameters, and use autocast."
-    return what, step.place, "Lower the learning rate, and check the optimizer's epsilon."
-
-
-def _explain_node(run: Run, flow: Flow, node: int, birth: BadValue | None) -> tuple[str, PlaceId, str]:
-    """What happened, the line to blame, and the fix."""
-    event, name = flow.event, flow.describe(node)
-    place = flow.nodes[node].place or event.place
-    fix = _FIXES.get(flow.ops[node], _ANY_FIX)
-    if not birth:
-        worst = next((g for g in flow.outgoing(node) + flow.incoming(node) if not g.finite), None)
-        gave = _counted(worst.nans, worst.infs) if worst else "it"
-        loss = "" if event.loss is None else f" (loss {words.number(event.loss)})"
-        return f"the backward of {name} gave {gave}, though the forward pass was finite{loss}", place, fix
-    if weight := _bad_weight(flow, birth):
-        return _explain_weight(run, flow, weight)
-    if birth.constant == ABSENT:
-        return f"the forward pass was already bad: {name} gave {_counted(birth.nans, birth.infs)}", place, fix
-    if event.finite_loss:
-        what = (
-            f"{name} was given NaN or infinity. The loss stayed finite, but the backward "
-            "multiplies by those values, and even 0 times them is NaN"
-        )
-        return what, place, "Replace or drop the bad values before they are used, not afterwards."
-    tensor = "a tensor made here" if birth.constant else "the data"
-    what = f"{tensor} already held NaN or infinity when {name} used it in the forward pass"
-    return what, birth.constant or place, "Clean the data, or guard the division or logarithm that made it."
-
-
 def _culprit(flow: Flow) -> tuple[int | None, BadValue | None]:
     """The node to blame, and its bad value if the fault was born in the forward pass."""
     first = _first_bad_gradient(flow)
@@ -144,8 +85,8 @@ def _explain(run: Run, flow: Flow, harmless: bool) -> Finding:
     event = flow.event
     node, birth = _culprit(flow)
     if node is None:
-        return run.finding("non-finite", "error", event.place, "The loss is not finite.", _ANY_FIX, event)
-    what, place, fix = _explain_node(run, flow, node, birth)
+        return run.finding("non-finite", "error", event.place, "The loss is not finite.", ANY_FIX, event)
+    what, place, fix = explained(run, flow, node, birth)
     reached = tuple(leaf for leaf, added in additions(event).items() if not added.finite)
     message = f"In pass {event.number:,}, {what}. "
     message += f"It reached {words.leaves(run.trace, reached)}." if reached else "The gradients stayed finite."
@@ -157,10 +98,6 @@ def _explain(run: Run, flow: Flow, harmless: bool) -> Finding:
     path = [n for n in sorted(spread - {node}) if n in tainted or not all(g.finite for g in flow.incoming(n))]
     severity: Severity = "note" if harmless else "error"
     return run.finding("non-finite", severity, place, message, fix, event, (node, *path), reached)
-
-
-def _counted(nans: int, infs: int) -> str:
-    return words.listing([words.count(n, noun) for n, noun in ((nans, "NaN"), (infs, "infinite value")) if n])
 
 
 def _finite_parts(event: Pass, marked: Round) -> Hashable:

@@ -1,0 +1,62 @@
+import pytest
+
+import explorer
+from tests.support import trace_of
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+START = "w = torch.tensor([-1.0, 0.0, 2.0, 300.0], requires_grad=True); h = w * 1\n"
+KL = "F.kl_div(input=h.log_softmax(0), target=-torch.ones(4), reduction='batchmean')"
+# Each makes a `loss`. Then words of the message and of the fix.
+CAUSES = {
+    "a root of 0": ("loss = h.abs().sqrt().sum()", "the forward pass was finite", "away from 0"),
+    "a negative power of 0": ("loss = (h**-2).sum()", "1 infinite value", "away from 0"),
+    "a division by 0": ("loss = (h.exp().clamp(max=1) / h).sum()", "1 infinite value", "divisor away from 0"),
+    "a negative root": ("loss = (h + 1e-8).sqrt().sum()", "1 NaN", "negative values"),
+    "a negative base": ("loss = (h**1.5).sum()", "1 NaN", "negative values"),
+    "a square that overflows": ("loss = h.half().pow(2).sum()", "1 infinite value", "too large for float16"),
+    "a quotient that overflows": ("loss = (h / 1e-37).sum()", "1 infinite value", "too large for float32"),
+    "a spread of one": ("loss = h[:, None].std(1).sum()", "4 NaNs", "too few elements"),
+    "a variance and mean of one": ("loss = sum(torch.var_mean(h[:1]))", "1 NaN", "too few elements"),
+    "inside a call": (f"loss = {KL}", "at or before its div", "was not seen"),
+    "a harmless mask": (
+        "loss = h.masked_fill(h > 9, -torch.inf).softmax(0).sqrt().sum()",
+        "though the loss was finite",
+        "away from 0",
+    ),
+    "a tensor's hook": ("h.register_hook(lambda g: g / 0); loss = h.sum()", "as it arrived", "hook on this tensor"),
+    "a node's hook": (
+        "h.grad_fn.register_hook(lambda sent, _: (sent[0] / 0, None)); loss = h.sum()",
+        "the backward of `w * 1`",
+        "A hook runs after it",
+    ),
+    "a large graph": (
+        "for _ in range(400): h = h + 0\nloss = h.sqrt().sum()",
+        "1 NaN",
+        "Check its inputs",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CAUSES)
+def test_a_nan_is_given_only_a_cause_that_was_measured(case):
+    body, message, fix = CAUSES[case]
+    findings = explorer.diagnose(trace_of(f"{START}{body}\nloss.backward()"))
+    [finding] = [finding for finding in findings if finding.kind == "non-finite"]
+    assert message in finding.message
+    assert fix in finding.fix
+
+
+def test_an_edit_that_spoils_a_gradient_is_blamed_and_not_the_step():
+    trace = trace_of("""
+        net = nn.Linear(4, 1); opt = torch.optim.SGD(net.parameters(), 0.1)
+        for _ in range(3):
+            opt.zero_grad()
+            net(torch.randn(8, 4)).pow(2).mean().backward()
+            net.bias.grad /= net.bias.grad.std()
+            nn.utils.clip_grad_value_(net.parameters(), 1.0)
+            opt.step()
+    """)
+    [finding] = explorer.diagnose(trace)
+    assert (finding.kind, finding.line) == ("non-finite", 6)
+    assert "learning rate" not in finding.fix
