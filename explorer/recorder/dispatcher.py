@@ -12,7 +12,7 @@ from explorer.recorder import internals
 from explorer.recorder.backward import Backward, EngineCall
 from explorer.recorder.change_queue import LeafChange
 from explorer.recorder.graphs import graph_of
-from explorer.recorder.operations import ESCAPES, Function, tensors_in
+from explorer.recorder.operations import ESCAPES, WITH_INDICES, Function, tensors_in
 from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.probes.bad_leaves import BadLeaves
 from explorer.recorder.probes.batch_statistics import BatchStatistics
@@ -135,7 +135,12 @@ class Dispatcher:
         operation = Operation(function.name, args, kwargs, result, inputs, sources, outputs, written, first, caller)
         if written:
             self.tell("wrote", operation)
-        in_graph = outputs[0].requires_grad if len(outputs) == 1 else any(map(_requires_grad, outputs))
+        if len(outputs) == 1:
+            in_graph = outputs[0].requires_grad
+        else:
+            in_graph = any(map(_requires_grad, outputs))
+            if in_graph and function.name in WITH_INDICES:
+                self.tell("made_indices", operation)
         if in_graph and internals.next_sequence_number() > first and (nodes := self._new_nodes(operation)) is not None:
             return self.tell("made_nodes", operation, nodes) if nodes else None
         self.tell("made_constants", operation)

@@ -40,6 +40,12 @@ PARTIAL_WRITES = {
     *("scatter_", "scatter_add_", "scatter_reduce_", "masked_scatter_", "fill_diagonal_"),
 }
 
+# Beside their values, these return the indices that they chose, through which no gradient flows.
+WITH_INDICES = {
+    *("max", "min", "topk", "sort", "kthvalue", "median", "nanmedian", "mode", "cummax", "cummin"),
+    *(f"{kind}max_pool{rank}d_with_indices" for kind in ("", "adaptive_", "fractional_") for rank in (1, 2, 3)),
+}
+
 
 class Function(NamedTuple):
     name: str

@@ -45,6 +45,9 @@ class Probe:
     def made_constants(self, operation: Operation) -> None:
         """An operation ran outside the graph."""
 
+    def made_indices(self, operation: Operation) -> None:
+        """An operation such as `topk` returned values that are in the graph, and their indices. Its nodes follow."""
+
     def applying(self, function: Any, apply: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> None:
         """A custom autograd.Function is about to run, as `apply(*args, **kwargs)`."""
 

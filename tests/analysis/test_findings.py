@@ -5,6 +5,8 @@ import pytest
 import torch
 
 import explorer
+from explorer.analysis.run import Run
+from explorer.analysis.stops import stops
 from explorer.recorder.options import Options
 from explorer.runners.programs import run_program
 from tests.support import CASES, error_of, program, trace_of
@@ -77,6 +79,21 @@ TWINS = [
         "code = F.one_hot(code.argmax(1), 4).float()",
         "code = code + F.one_hot(code.argmax(1), 4)",
     ),
+    (
+        "cut-graph",
+        8,
+        "forward",
+        "code = F.one_hot(torch.max(code, 1)[1], 4).float()",
+        "(torch.max(code, 1)[1] == 0).float().mean().item()",
+    ),
+    (
+        "cut-graph",
+        8,
+        "forward",
+        "top, at = code.topk(2); code = torch.zeros(8, 4).scatter(1, at, 1.0)",
+        "top, at = code.topk(2); code = torch.zeros(8, 4).scatter(1, at, top)",
+    ),
+    ("cut-graph", 8, "forward", "code = code.sort().indices.float()", "code = code.gather(1, code.sort().indices)"),
     ("cut-graph", 9, "loss", "head(code).mean() + 0.1 * code.norm().item()", "head(code).mean() / code.norm().item()"),
     ("cut-graph", 9, "loss", "head(code).mean().detach()", "head(code).mean()"),
     ("cut-graph", 9, "loss", "torch.tensor(head(code).mean().item(), requires_grad=True)", "head(code).mean() + 1.0"),
@@ -174,6 +191,16 @@ def test_a_dead_activation_is_one_finding_with_the_layer_that_it_feeds():
     """)
     [finding] = explorer.diagnose(trace)
     assert finding.kind == "zero-gradient" and "relu" in finding.message and "head.weight" in finding.message
+
+
+@pytest.mark.parametrize(("weights", "stopped"), [("top", []), ("top.detach()", ["detach", "topk"])])
+def test_indices_are_a_stop_only_where_their_values_carry_no_gradient(weights, stopped):
+    trace = trace_of(f"""
+        router, experts = nn.Linear(4, 3), nn.Embedding(3, 2)
+        top, chosen = router(torch.randn(8, 4)).topk(2)
+        (experts(chosen) * {weights}[..., None]).sum().backward()
+    """)
+    assert sorted(stop.how for stop in stops(Run(trace))) == stopped
 
 
 def test_a_window_that_gradscaler_drops_is_not_cleared_too_early():

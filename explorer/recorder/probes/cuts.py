@@ -37,10 +37,12 @@ class Cuts(Probe):
         self._scene = scene
         self._has_run = has_run
         self._key = object()
+        self._indices_key = object()  # On the node of a call's values, the cut of its indices.
         self._cuts: dict[tuple[PlaceId, str], _LiveCut] = {}
         self._carried: Tags[int] = scene.tags()  # The cuts that a constant's values came through.
         self._escapes = Escapes(scene.places)
         self._of_gradients = 0
+        self._of_indices = 0
         self._root_cuts = 0
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
@@ -69,6 +71,14 @@ class Cuts(Probe):
             for tensor in outputs:
                 self._carried.set(tensor, cuts)
 
+    def made_indices(self, operation: Operation) -> None:
+        values, indices = operation.outputs
+        cut = self._cut(operation.name, operation.sources, operation.caller)
+        self._carried.set(indices, cut | self._carried_by(operation))
+        self._of_indices |= cut
+        if (node := internals.node_of(values)) is not None:
+            node.metadata[self._indices_key] = cut
+
     def detaching(self, tensor: torch.Tensor) -> None:
         if tensor.requires_grad:
             self._carried.set(tensor, self._cut("detach_", [tensor]))
@@ -91,8 +101,11 @@ class Cuts(Probe):
                 self._root_cuts |= self._carried.get(output) or 0
 
     def nodes_found(self, backward: Backward, nodes: Found) -> None:
+        bridged = self._bridged(nodes)
         for live in nodes if self._cuts else ():
             cuts = live.metadata.get(self._key) if live.tensor is None else self._carried.get(live.tensor)
+            if cuts:
+                cuts &= ~bridged
             if cuts and not (live.tensor is not None and self._scene.leaves.known(live.tensor).temporary):
                 backward.node_facts[live]["cuts"] = _members(cuts)
 
@@ -112,6 +125,13 @@ class Cuts(Probe):
 
     def recording_ended(self) -> None:
         self._file_leaves()
+
+    def _bridged(self, nodes: Found) -> int:
+        """Indices stop nothing in a pass that runs through their values, as with a mixture's router."""
+        cuts = 0
+        for live in nodes if self._of_indices else ():
+            cuts |= live.metadata.get(self._indices_key, 0)
+        return cuts
 
     def _carried_by(self, operation: Operation) -> int:
         cuts, tags = 0, self._carried.by_id
