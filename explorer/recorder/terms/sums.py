@@ -94,6 +94,8 @@ def scales(live: LiveNode) -> bool:
     kind = family(live)
     if kind in ("Mul", "Div"):
         return len(edges_of(live)) == 1 and (kind == "Mul" or live.children[0] is not None)
+    if kind == "Slice":  # Torch 2.8 makes one for the `:` of `x[:, None]`.
+        return edges_of(live)[0].size == size_of(live)
     return kind == "Neg" or kind in _RESHAPES
 
 
