@@ -111,8 +111,7 @@ class Flow:
         return self.value(edges[slot]) if slot < len(edges) else None
 
     def incoming(self, node: int) -> list[Summary]:
-        ids = self.event.firings[self.fired[node]].incoming if node in self.fired else ()
-        return [self.event.tensors[index] for index in ids if index != ABSENT]
+        return [gradient for gradient in self.incoming_by_result(node) if gradient]
 
     def incoming_by_result(self, node: int) -> list[Summary | None]:
         ids = self.event.firings[self.fired[node]].incoming if node in self.fired else ()
