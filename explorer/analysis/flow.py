@@ -99,8 +99,11 @@ class Flow:
 
     def saved(self, node: int, name: str) -> Summary | None:
         """A tensor that it saved. In a large graph, only the shape is known."""
-        found = (saved.tensor for saved in self.event.saved if saved.node == node and saved.name == name)
-        return next((self.event.tensors[index] for index in found), None)
+        return self._saved.get((node, name))
+
+    @functools.cached_property
+    def _saved(self) -> dict[tuple[int, str], Summary]:
+        return {(saved.node, saved.name): self.event.tensors[saved.tensor] for saved in self.event.saved}
 
     def operand(self, node: int, slot: int, name: str) -> Summary | None:
         """One of its inputs, if that was measured: as it was saved under `name`, or else as it was made."""

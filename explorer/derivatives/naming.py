@@ -94,15 +94,10 @@ class Naming:
                 names.append("")
         return names
 
-    @functools.cached_property
-    def _saved(self) -> dict[tuple[int, str], Summary]:
-        event = self._flow.event
-        return {(saved.node, saved.name): event.tensors[saved.tensor] for saved in event.saved}
-
     def _constant_name(self, index: int, operand: Operand) -> str:
         """A constant is known to be given to the node's call, but not as which argument."""
         flow, candidates = self._flow, self._constants[index]
-        if saved := self._saved.get((index, operand.saved)):
+        if saved := flow.saved(index, operand.saved):
             candidates = [constant for constant in candidates if self._looks_like(constant, saved)]
         elif operand.role != "input" or not self._is_only_unknown(index):
             return ""

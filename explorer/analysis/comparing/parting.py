@@ -91,7 +91,8 @@ class Search:
         figures = contrast(*self._pair.values(node), apart)
         if a.leaf == ABSENT:
             message = f"The value of {both_names(a, b)} differs: {figures}.{self._settings(node)}"
-            message += "".join(f" {edit.message}" for edit in itertools.islice(other_results(self._pair, node), 1))
+            if rewiring := next(other_results(self._pair, node), None):
+                message += f" {rewiring.message}"
             yield self._parting("value", message, a, b, apart)
         else:
             verb = "starts differently" if self._a.event.number == 1 else "differs"
