@@ -75,6 +75,24 @@ ZEROS = {
         "zeros.",
         "hook",
     ),
+    "a tensor's hook": (
+        "y = b(x).tanh(); y.register_hook(lambda g: g * 0); loss = (a(x) + y).sum()",
+        "Tanh",
+        "norm 2.449 was sent to",
+        "hook on this tensor",
+    ),
+    "a hook on a tensor that is used twice": (
+        "y = b(x).tanh(); y.register_hook(lambda g: g * 0); loss = (a(x) + 3 * y - y).sum()",
+        "Tanh",
+        "and zeros arrived",
+        "hook on this tensor",
+    ),
+    "a module's hook": (
+        "b.register_full_backward_pre_hook(lambda _, g: (g[0] * 0,)); loss = (a(x) + b(x.requires_grad_())).sum()",
+        "BackwardHookFunction",
+        "zeros.",
+        "backward hooks",
+    ),
 }
 
 
@@ -111,6 +129,26 @@ def test_a_bias_whose_shares_cancel_is_no_finding(layer, scores):
     net = plain(program(text))["net"]
     assert net.weight.grad.any() and not net.bias.grad.any()
     assert explorer.diagnose(trace_of(text)) == []
+
+
+def test_shares_that_cancel_are_not_blamed_on_a_hook():
+    text = f"{BRANCHES}y = b(x).tanh()\n(a(x) + 3 * y - y - 2 * y).sum().backward()"
+    assert not plain(program(text))["b"].weight.grad.any()
+    assert explorer.diagnose(trace_of(text)) == []
+
+
+def test_a_parameter_that_a_hook_freezes_gets_a_note_at_its_line():
+    trace = trace_of("""
+        net = nn.Linear(4, 1)
+        net.bias.register_hook(torch.zeros_like)
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        net(torch.randn(3, 4)).sum().backward()
+        optimizer.step()
+    """)
+    [finding] = explorer.diagnose(trace)
+    assert (finding.kind, finding.severity) == ("zero-gradient", "note")
+    assert "net" in trace.sources[0].text.splitlines()[finding.line - 1]
+    assert "norm 3 was sent to net.bias, and zeros arrived" in finding.message
 
 
 @pytest.mark.parametrize(("length", "bidirectional"), [(1, False), (5, True)])

@@ -4,13 +4,14 @@ from explorer.analysis import words
 from explorer.analysis.flow import Flow
 from explorer.trace.model import ABSENT, Summary
 
+ON_ARRIVAL = -1  # In place of a slot: the zeros were made before the node ran.
 LOST_IN_FLOAT16 = 2**-25  # Anything smaller rounds to 0.
 _FLAT = "Its derivative is 0 everywhere: use a smooth stand-in, or the straight-through form x + (f(x) - x).detach()."
 _DEAD = (
     "Every input whose result got a gradient is in its flat region: "
     "check the bias, the scale of the inputs and the learning rate."
 )
-_UNUSED_PART = "Check that the loss uses that part: look at what indexes, splits or masks the result."
+_UNUSED_PART = "Check that the loss uses that part: look at what indexes, splits or masks the result, such as a ReLU."
 _UNPICKED = "It only picks values: check that its mask or index picks these, and that the loss uses them."
 _UNUSED_RESULT = "If these feed only such an output, check that the loss uses every output that it should."
 _FIRST_STEP = (
@@ -18,6 +19,8 @@ _FIRST_STEP = (
     "as with a sequence of length 1 or the reverse direction at the last position."
 )
 _HOOKED = "A hook runs after it, and may have made the zeros: check what the hook returns."
+_TENSOR_HOOK = "Only a hook runs in between: check what the hook on this tensor returns."
+_MODULE_HOOK = "This node runs the module's backward hooks: check what they return."
 _UNSEEN = "The cause was not seen: check that the loss changes when this operation's input does."
 JOINS = ("cat", "stack")
 _RECURRENT = ("mkldnn_rnn_layer", "cudnn_rnn", "miopen_rnn", "lstm_mps")
@@ -31,6 +34,7 @@ _WITH_FLAT_REGION = (
 )
 _ZERO_FIXES = {
     **dict.fromkeys(_WITH_FLAT_REGION, _DEAD),
+    "backward_hook_function": _MODULE_HOOK,
     **dict.fromkeys(_PICKS, _UNPICKED),
     **dict.fromkeys(("round", "floor", "ceil", "sign", "trunc"), _FLAT),
     **dict.fromkeys(("softmax", "log_softmax"), "Check `dim`: over one element, or saturated, softmax is constant."),
@@ -57,6 +61,9 @@ _PRODUCT_CHECKS = "check whether it is 0 wherever a gradient arrives, and whethe
 
 def explained(flow: Flow, node: int, slot: int) -> tuple[str, str]:
     """What was measured at a node that sent zeros from `slot`, and the fix."""
+    if slot == ON_ARRIVAL:
+        largest = words.number(max(sent.norm for _, sent in flow.shares(node)))
+        return f"norm {largest} was sent to {flow.describe(node)}, and zeros arrived.", _TENSOR_HOOK
     op = flow.ops[node]
     received = f"{flow.describe(node)} received norm {words.number(flow.arriving(node))}"
     passed_on = f"{received} and passed on zeros."

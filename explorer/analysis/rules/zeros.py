@@ -7,12 +7,13 @@ from typing import NamedTuple
 from explorer.analysis import words
 from explorer.analysis.flow import PRODUCTS, Flow, additions
 from explorer.analysis.rule import LASTING, Rule
-from explorer.analysis.rules.zero_causes import JOINS, explained
+from explorer.analysis.rules.zero_causes import JOINS, ON_ARRIVAL, explained
 from explorer.analysis.run import Finding, Run, Severity
-from explorer.trace.model import Pass
+from explorer.trace.model import ABSENT, Pass, Summary
 from explorer.trace.rounds import Round
 
 UNDERFLOW = 1e-30  # A gradient below this has faded away, and no one node killed it.
+ROOM_FOR_ROUNDING = 1.1
 _SPLITS = ("split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes")
 # By operation, the slots that are only added to its result, or copied into it. Each gets a plain sum of the gradient.
 _ADDED = {
@@ -21,7 +22,7 @@ _ADDED = {
     **dict.fromkeys(("add", "sub", "rsub"), (0, 1)),
 }
 
-_Edge = tuple[int, int]  # A node and a slot.
+_Edge = tuple[int, int]  # A node, and a slot or ON_ARRIVAL.
 
 
 class _Death(NamedTuple):
@@ -63,7 +64,7 @@ def _first_zeros(flow: Flow, uses: list[_Edge]) -> _Edge | None:
     for edges in level:  # Grows as it goes.
         sent = {edge: gradient for edge in edges if (gradient := flow.sent(*edge))}
         if any(gradient.norm != 0 for gradient in sent.values()):
-            return None
+            return _zeroed_on_arrival(flow, sent)
         for parent, slot in sent:
             if flow.arriving(parent) > 0:
                 return (parent, slot) if flow.arriving(parent) > UNDERFLOW else None
@@ -71,6 +72,16 @@ def _first_zeros(flow: Flow, uses: list[_Edge]) -> _Edge | None:
                 seen.add(parent)
                 level.append(flow.parents[parent])
     return None
+
+
+def _zeroed_on_arrival(flow: Flow, sent: dict[_Edge, Summary]) -> _Edge | None:
+    """A tensor's hook runs between the nodes that send its gradient and the one that receives it."""
+    parent, slot = next(iter(sent))
+    node = flow.nodes[parent].edges[slot]
+    *smaller, largest = sorted(gradient.norm for gradient in sent.values())
+    cannot_cancel = largest > ROOM_FOR_ROUNDING * sum(smaller)
+    zeros_arrived = bool(flow.incoming(node)) and flow.arriving(node) == 0
+    return (node, ON_ARRIVAL) if cannot_cancel and zeros_arrived and largest > UNDERFLOW else None
 
 
 def _uses_of_piece(flow: Flow, join: int, slot: int) -> list[_Edge]:
@@ -119,17 +130,32 @@ def _deaths(run: Run) -> Iterator[_Death]:
             yield _Death(flow, edge, leaf, from_the_start)
 
 
+def _place_of(flow: Flow, node: int) -> int:
+    leaf = flow.nodes[node].leaf
+    return flow.nodes[node].place if leaf == ABSENT else flow.trace.leaves[leaf].place
+
+
 def _deaths_by_place(run: Run) -> dict[int, list[_Death]]:
     by_pass: dict[Flow, list[_Death]] = defaultdict(list)
     for death in _deaths(run):
         by_pass[death.flow].append(death)
     by_place: dict[int, list[_Death]] = defaultdict(list)
     for flow, deaths in by_pass.items():
-        killers = {death.edge[0]: death.edge for death in deaths}
+        killers = {death.edge[0]: death.edge for death in deaths if death.edge[1] != ON_ARRIVAL}
         for death in deaths:
             node, slot = _source_of_zeros(flow, death.edge, killers)
-            by_place[flow.nodes[node].place].append(death._replace(edge=(node, slot)))
+            by_place[_place_of(flow, node)].append(death._replace(edge=(node, slot)))
     return by_place
+
+
+def _looks_meant(run: Run, flow: Flow, node: int, slot: int) -> bool:
+    if slot == ON_ARRIVAL:
+        return flow.nodes[node].leaf != ABSENT  # People freeze a parameter with a hook.
+    # One factor at zero is a usual start (LoRA), and the first step cures it. A weight of 0 is a switch.
+    product = flow.ops[node] in (*PRODUCTS, "mul")
+    untested = len(run.steps) < 2 and any(gradient.norm > 0 for gradient in flow.outgoing(node))
+    switched_off = flow.ops[node] == "mul" and flow.is_linear(node) and flow.incoming(node)[0].size == 1
+    return switched_off or (product and untested)
 
 
 def zero_gradient(run: Run) -> Iterator[Finding]:
@@ -139,11 +165,7 @@ def zero_gradient(run: Run) -> Iterator[Finding]:
         when = "in every pass" if from_the_start else f"from pass {flow.event.number:,} on"
         measured, fix = explained(flow, node, slot)
         message = f"{words.leaves(run.trace, leaves)} got a gradient of exactly 0 {when}: {measured}"
-        # One factor at zero is a usual start (LoRA), and the first step cures it. A weight of 0 is a switch.
-        product = flow.ops[node] in (*PRODUCTS, "mul")
-        untested = len(run.steps) < 2 and any(gradient.norm > 0 for gradient in flow.outgoing(node))
-        switched_off = flow.ops[node] == "mul" and flow.is_linear(node) and flow.incoming(node)[0].size == 1
-        meant = switched_off or (product and untested) or flow.event.loss == 0 or not (run.trained or flow.event.terms)
+        meant = _looks_meant(run, flow, node, slot) or flow.event.loss == 0 or not (run.trained or flow.event.terms)
         severity: Severity = "note" if meant else "warning"
         yield run.finding("zero-gradient", severity, place, message, fix, flow.event, (node,), leaves)
 
