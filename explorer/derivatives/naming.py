@@ -40,11 +40,16 @@ class Naming:
 
     def loss(self) -> str:
         """The root's name, if the gradients really are its derivatives, and no earlier tensor had that name."""
+        name = self.of_nodes[self._loss_node] if self._loss_node != ABSENT else ""
+        return name if name and self.of_nodes.count(name) == 1 else self._free("loss")
+
+    @functools.cached_property
+    def _loss_node(self) -> int:
+        """The only root, if it is one number and was given the gradient 1."""
         roots = self._flow.graph.roots
         seeds = self._flow.incoming(roots[0]) if len(roots) == 1 else []
         plain = len(seeds) == 1 and seeds[0].size == 1 and seeds[0].values().tolist() == [1]
-        name = self.of_nodes[roots[0]] if plain else ""
-        return name if name and self.of_nodes.count(name) == 1 else self._free("loss")
+        return roots[0] if plain and len(self._flow.incoming_by_result(roots[0])) == 1 else ABSENT
 
     def given(self, index: int, rule: Rule) -> tuple[str, ...]:
         """The program's name for each operand, or an empty one."""
@@ -52,7 +57,7 @@ class Naming:
         names = []
         for operand in rule.operands:
             if operand.role == "result":
-                names.append(self.of_nodes[index])
+                names.append(self.loss() if index == self._loss_node else self.of_nodes[index])
             elif 0 <= operand.slot < len(edges) and edges[operand.slot] != ABSENT:
                 names.append(self.of_nodes[edges[operand.slot]])
             else:

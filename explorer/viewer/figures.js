@@ -17,7 +17,22 @@ export function valueNow(store, node) {
 
 /** What reaches a node in this pass, and how many nodes have fired by then. @param {Store} store @param {number} node */
 export function arrival(store, node) {
-  return { gradient: store.received(node), tick: arrivalTick(store, node) };
+  const arrived = store.receivedByResult(node).filter((gradient) => gradient !== null);
+  const gradient = arrived.length > 1 ? asOneVector(arrived) : arrived[0] ?? null;
+  return { gradient, tick: arrivalTick(store, node) };
+}
+
+/** The figures of them all together, without values. @param {Tensor[]} summaries @returns {Tensor} */
+function asOneVector(summaries) {
+  return {
+    ...summaries[0],
+    rows: 0,
+    norm: Math.hypot(...summaries.map(({ norm }) => norm)),
+    nans: summaries.reduce((count, { nans }) => count + nans, 0),
+    bad: summaries.some(({ bad }) => bad),
+    measured: summaries.every(({ measured }) => measured),
+    estimated: Number(summaries.some(({ estimated }) => estimated)),
+  };
 }
 
 /** @param {Store} store @param {number} node */

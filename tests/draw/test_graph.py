@@ -101,6 +101,20 @@ def test_an_export_has_the_same_figures():
     assert {"x", "target", f"{real['z'].item():.3g}", f"∇ {real['w'].grad.item():.3g}"} <= set(texts)
 
 
+def test_a_node_with_several_results_shows_the_norm_of_all_their_gradients(view):
+    text = """
+        x = torch.tensor([3.0, 2.0], requires_grad=True)
+        y = 2 * x
+        y.retain_grad()
+        a, b = y.unbind()
+        (a * b).backward()
+    """
+    expected = f"∇ ‖{plain(program(text))['y'].grad.norm():.3g}‖"
+    trace = trace_of(text)
+    expect(box(view(trace), "y.unbind()").locator(".gradient")).to_have_text(expected)
+    assert exported_texts(trace).count(expected) == 2  # At y too.
+
+
 def test_the_page_and_an_export_word_their_boxes_alike(view):
     trace = trace_of(models.CNN + "loss.backward()")
     page = view(trace)

@@ -255,7 +255,7 @@ def test_picking_lights_the_elements_that_made_one(inspect, oracle):
 def test_symbols_are_none_of_the_programs_names(inspect):
     lines = inspect("names", "y = (a").locator(".line").all_text_contents()
     assert [line.split(" = ")[1] for line in lines] == ["u / v", "grad / v", "−grad · u / v²"]
-    expect(inspect("names", "y = y").locator(".forward")).to_contain_text("out = tanh(y)")
+    expect(inspect("names", "y = y").locator(".forward")).to_contain_text("loss = tanh(y)")
 
 
 @pytest.mark.parametrize(

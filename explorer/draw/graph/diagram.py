@@ -13,7 +13,15 @@ from explorer.analysis import words
 from explorer.analysis.flow import PRODUCTS, RESHAPES, Flow
 from explorer.analysis.folding import folds
 from explorer.analysis.folding.groups import Group
-from explorer.draw.graph.labels import GRADIENT_COLUMNS, Label, module_title, order_name, shorten, value_columns
+from explorer.draw.graph.labels import (
+    GRADIENT_COLUMNS,
+    Label,
+    as_one_vector,
+    module_title,
+    order_name,
+    shorten,
+    value_columns,
+)
 from explorer.draw.graph.levels import Levels
 from explorer.trace.model import ABSENT, Summary
 
@@ -76,11 +84,11 @@ class Diagram:
         return event.tensors[ids[position]]
 
     def gradient(self, box: int) -> Summary | None:
-        """What reached a node that has one result. autograd.grad returns a leaf's without firing its node."""
+        """What reached a node. autograd.grad returns a leaf's without firing its node."""
         if box >= len(self.flow.nodes):
             return None
         if arrived := self.flow.incoming(box):
-            return arrived[0] if len(arrived) == 1 else None
+            return arrived[0] if len(arrived) == 1 else as_one_vector(arrived)
         leaf = self.flow.nodes[box].leaf
         return next((given.added for given in self.flow.event.leaves if given.leaf == leaf), None)
 

@@ -90,6 +90,18 @@ def order_name(order: int) -> str:
     return {1: "second-order", 2: "third-order"}.get(order, f"order {order + 1}")
 
 
+def as_one_vector(tensors: list[Summary]) -> Summary:
+    """The figures of them all together, without values."""
+    return Summary(
+        shape=(sum(tensor.size for tensor in tensors),),
+        dtype=tensors[0].dtype,
+        norm=math.hypot(*(tensor.norm for tensor in tensors)),
+        nans=sum(tensor.nans for tensor in tensors),
+        infs=sum(tensor.infs for tensor in tensors),
+        estimated=any(tensor.estimated for tensor in tensors),
+    )
+
+
 def size_text(tensor: Summary) -> str:
     """One number as itself, and anything larger as its norm."""
     if not tensor.measured:
