@@ -37,7 +37,7 @@ def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], 
     only_grad = kinds == {"grad"}
     calls = words.count(trace.pass_count, "autograd.grad call" if only_grad else "backward call")
     if run.step_count:
-        return f"{calls} fed {words.count(run.step_count, 'optimizer step')}{_outcome(run, findings, verdicts)}"
+        return f"{calls} fed {words.count(run.step_count, _kind_of_step(run))}{_outcome(run, findings, verdicts)}"
     if not trace.passes:
         return f"{calls}, only watched lightly{_outcome(run, findings, verdicts)}"
     if (last_full := trace.passes[-1].number) < trace.pass_count:  # The values below are that pass's.
@@ -57,6 +57,13 @@ def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], 
         shares = sum(frame.kind == "share" for frame in frames)
         return f"{calls} added {shares} shares up to {grad}"
     return f"{calls} {'added up to' if last.before else 'gave'} {grad}"
+
+
+def _kind_of_step(run: Run) -> str:
+    by_hand = [not step.name for step in run.steps] + [not step.optimizer for step in run.trace.steps]
+    if not any(by_hand):
+        return "optimizer step"
+    return "hand-written step" if all(by_hand) else "step"
 
 
 def _returned(trace: Trace) -> str:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -26,6 +27,7 @@ class LeafChange(Struct):
 
 
 _Key = tuple[ChangeKind, PlaceId, str]
+_HAND_WRITTEN: _Key = ("step", ABSENT, "")  # Whatever its lines are.
 
 
 class ChangeQueue:
@@ -60,22 +62,43 @@ class ChangeQueue:
     def file(self, batches: list[list[LeafChange]] | None = None) -> None:
         """Only after a fetch."""
         for batch in self.take() if batches is None else batches:
-            for key, changes in _merged(batch):
+            for key, changes in _merged(_with_hand_written_steps_together(batch)):
                 self._retention.add_change(self._event(key, changes))
 
     def _event(self, key: _Key, changes: dict[LeafId, LeafChange]) -> Change:
-        kind, place, name = key
+        kind, _, name = key
+        first = next(iter(changes.values()))
         most_values = self._retention.timeline.most_values
         grads = [(leaf, c.grad.summary if c.grad else None) for leaf, c in changes.items() if leaf != ABSENT]
         moves = _moves(changes, most_values) if kind == "step" else ()
-        settings = next(iter(changes.values())).settings
-        return Change(kind, place, tuple(grads), name, moves, **(settings() if settings else {}))
+        fields: dict[str, Any] = first.settings() if first.settings else {}
+        if key is _HAND_WRITTEN:
+            fields["other_places"] = {leaf: c.place for leaf, c in changes.items() if c.place != first.place}
+        return Change(kind, first.place, tuple(grads), name, moves, **fields)
 
 
 @np.errstate(all="ignore")
 def _moves(changes: dict[LeafId, LeafChange], most_values: int) -> tuple[Move, ...]:
     moves = [change.movement.move(leaf, most_values) for leaf, change in changes.items() if change.movement]
     return tuple(filter(None, moves))
+
+
+def _with_hand_written_steps_together(batch: list[LeafChange]) -> list[LeafChange]:
+    """Other changes may stand between the lines of one update. Each leaf's own changes keep their order."""
+    steps = [change for change in batch if change.kind == "step" and not change.name]
+    if len({step.place for step in steps}) < 2:
+        return batch
+    to_come = {step.leaf: step for step in steps}
+    before: list[LeafChange] = []
+    after: list[LeafChange] = []
+    for change in batch:
+        if change is to_come.get(change.leaf):
+            del to_come[change.leaf]
+        elif change.leaf in to_come or len(to_come) == len(steps):
+            before.append(change)
+        else:
+            after.append(change)
+    return [*before, *steps, *after]
 
 
 def _merged(batch: list[LeafChange]) -> list[tuple[_Key, dict[LeafId, LeafChange]]]:
@@ -86,6 +109,8 @@ def _merged(batch: list[LeafChange]) -> list[tuple[_Key, dict[LeafId, LeafChange
     for change in batch:
         cleared = change.kind == "edit" and (change.grad is None or change.grad.summary.norm == 0)
         key: _Key = ("clear" if cleared else change.kind, change.place, change.name)
+        if change.kind == "step" and not change.name:
+            key = _HAND_WRITTEN
         position, latest = event_of_key.get(key), event_of_leaf.get(change.leaf, -1)
         if position is None or position < latest or (position == latest and change.kind == "step"):
             position = event_of_key[key] = len(events)

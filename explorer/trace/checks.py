@@ -72,7 +72,7 @@ def check(trace: Trace) -> None:
         if isinstance(event, Pass):
             _check_pass(trace, event)
         elif isinstance(event, Change):
-            _refer([event.place], trace.places, "place")
+            _refer([event.place, *event.other_places.values()], trace.places, "place")
             _refer((leaf for leaf, _ in event.grads), trace.leaves, "leaf")
             _refer((move.leaf for move in event.moves), trace.leaves, "leaf")
             _check_summaries(summary for _, summary in event.grads)

@@ -82,7 +82,7 @@ class Place(Data, frozen=True):
 
 class Leaf(Data, frozen=True):
     name: str
-    value: Summary  # As it was when first used.
+    value: Summary  # As its first pass began.
     place: PlaceId
     born: int  # Orders the making of leaves and optimizers.
     parameter: bool
@@ -191,6 +191,7 @@ class Saved(Data, frozen=True):
     tensor: int
     overwritten: PlaceId = ABSENT  # The place that wrote to it since.
     unchecked: bool = False  # That write went round PyTorch's version check.
+    replaced: bool = False  # It gave the tensor other memory, which may hold the same values.
 
 
 class Term(Data, frozen=True):
@@ -357,6 +358,10 @@ class Change(Data, frozen=True, tag="change"):
     limit: float | None = None  # For clip_grad_norm_: the largest norm allowed.
     factor: float | None = None  # What that, an unscaling or a fused step multiplied the gradients by.
     lr: float | None = None
+    other_places: dict[LeafId, PlaceId] = {}  # A hand-written step may have a line for each leaf.
+
+    def place_of(self, leaf: int) -> PlaceId:
+        return self.other_places.get(LeafId(leaf), self.place)
 
 
 class Step(Data, frozen=True):

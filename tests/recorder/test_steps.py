@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import explorer
 from explorer.analysis.run import Run
 from explorer.analysis.stops import stops
+from explorer.draw.data.page_data import page_data
 from tests.support import plain, program, trace_of
 
 LOOP = """
@@ -53,6 +55,55 @@ def test_a_steps_figures_are_pytorchs(optimizer, width, scaled, limit):
 def test_a_hand_written_update(update):
     [step] = trace_of(f"w = torch.full((4,), 3.0, requires_grad=True)\n(2 * w).sum().backward()\n{update}").steps
     assert (step.optimizer, step.grad_norm, step.weight_norms, step.update_norms) == ("", 4, {0: 6}, {0: 1})
+
+
+TWO_LEAVES = """
+w, b = torch.tensor(1.0, requires_grad=True), torch.tensor(0.5, requires_grad=True)
+norms = []
+for _ in range(3):
+    ((2 * w + b - 4) ** 2).backward()
+    norms.append(torch.stack([w.grad, b.grad]).norm().item())
+    with torch.no_grad():
+        {}
+"""
+STEP_W, STEP_B, CLEAR_W, CLEAR_B = "w -= 0.05 * w.grad", "b -= 0.05 * b.grad", "w.grad.zero_()", "b.grad = None"
+
+
+def updating(*lines):
+    return TWO_LEAVES.format("\n        ".join(lines))
+
+
+def text_at(trace, line):
+    return trace.sources[0].text.splitlines()[line - 1].strip()
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        (STEP_W, STEP_B, CLEAR_W, CLEAR_B),
+        (STEP_W, CLEAR_W, STEP_B, CLEAR_B),
+        ("w.grad.clamp_(-9, 9)", STEP_W, CLEAR_W, "b.grad.clamp_(-9, 9)", STEP_B, CLEAR_B),
+    ],
+)
+def test_an_update_with_a_line_for_each_leaf_is_one_step(lines):
+    trace = trace_of(updating(*lines))
+    assert [step.grad_norm for step in trace.steps] == pytest.approx(plain(program(updating(*lines)))["norms"])
+    assert all(len(step.update_norms) == 2 for step in trace.steps)
+    assert explorer.diagnose(trace) == []
+    assert "3 backward calls fed 3 hand-written steps" in page_data(trace)
+
+
+@pytest.mark.parametrize(
+    ("lines", "kind", "blamed"),
+    [
+        ((STEP_W, STEP_B, CLEAR_W), "stale-gradient", STEP_B),
+        ((STEP_W, "b -= b.grad / 0", CLEAR_W, CLEAR_B), "non-finite", "b -= b.grad / 0"),
+    ],
+)
+def test_a_finding_names_the_line_that_updates_its_leaf(lines, kind, blamed):
+    trace = trace_of(updating(*lines))
+    [finding] = [finding for finding in explorer.diagnose(trace) if finding.kind == kind]
+    assert text_at(trace, finding.line) == blamed and "step" in finding.message
 
 
 def test_a_fused_step_is_told_without_its_loss_scale():

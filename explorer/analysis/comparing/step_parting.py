@@ -96,8 +96,8 @@ def updates(runs: RunPair, number: int, a: Round, b: Round, tolerance: float, se
             continue
         figures = contrast(move_a.update if move_a else None, move_b.update if move_b else None, apart)
         message = f"The step's update of {runs.a.leaves[leaf].name} differs: {figures}."
-        site_a = Site(step_a.name or "a hand-written update", step_a.place, step_a, leaf=leaf)
-        site_b = Site(step_b.name or "a hand-written update", step_b.place, step_b, leaf=other)
+        site_a = Site(step_a.name or "a hand-written update", step_a.place_of(leaf), step_a, leaf=leaf)
+        site_b = Site(step_b.name or "a hand-written update", step_b.place_of(other), step_b, leaf=other)
         if site_a.name != site_b.name:
             message += f" A steps with {site_a.name}, and B with {site_b.name}."
         if step_a.lr != step_b.lr and None not in (step_a.lr, step_b.lr):

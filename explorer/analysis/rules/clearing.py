@@ -87,9 +87,9 @@ def stale_gradient(run: Run) -> Iterator[Finding]:
         for leaf, _ in event.grads:
             reused = [c for c in held[leaf] if leaf in c.stepped or (leaf, c) in spilled]
             # With nothing new in .grad, a step at another line is a second optimizer's, over the same gradient.
-            if reused and (len(reused) < len(held[leaf]) or stepped_at.get(leaf) == event.place):
+            if reused and (len(reused) < len(held[leaf]) or stepped_at.get(leaf) == event.place_of(leaf)):
                 stale[leaf] = reused
-            stepped_at[leaf] = event.place
+            stepped_at[leaf] = event.place_of(leaf)
         if not stale:
             continue
         leaf = max(stale, key=lambda leaf: run.trace.leaves[leaf].value.size)
@@ -101,7 +101,8 @@ def stale_gradient(run: Run) -> Iterator[Finding]:
             f"{run.trace.leaves[leaf].name}.grad has {words.size(dict(event.grads)[leaf])}; "
             f"pass {latest.number:,} added {words.size(additions(latest)[leaf])}."
         )
-        yield run.finding("stale-gradient", "warning", event.place, message, _CLEAR, latest, leaves=tuple(stale))
+        place = event.place_of(leaf)
+        yield run.finding("stale-gradient", "warning", place, message, _CLEAR, latest, leaves=tuple(stale))
         return
 
 

@@ -109,24 +109,25 @@ def _bad_weight(flow: Flow, birth: BadValue) -> BadLeaf | None:
 def _in_weight(run: Run, flow: Flow, bad: BadLeaf) -> Cause:
     leaf = run.trace.leaves[bad.leaf]
     held = f"{leaf.name} itself held {_counted(bad)}"
-    steps = [s for s in run.trace.steps if s.place == bad.written and s.after_pass < flow.event.number]
+    first_lines = {bad.written, *(step.place for step in run.steps if step.place_of(bad.leaf) == bad.written)}
+    steps = [s for s in run.trace.steps if s.place in first_lines and s.after_pass < flow.event.number]
     if not steps and bad.written != ABSENT:
         return Cause(f"{held}, last written here", bad.written, "Check the values that this line writes.")
     if not steps or not math.isfinite(steps[-1].weight_norms.get(bad.leaf, 0)):
         return Cause(f"{held}, which no step wrote", leaf.place or flow.event.place, "Check how it was made or loaded.")
     step = steps[-1]
     if edit := _spoiler(run, flow.event, bad.leaf):
-        what = f"{held}: this line left its .grad not finite, and the step at {run.trace.where(step.place)} used that"
+        what = f"{held}: this line left its .grad not finite, and the step at {run.trace.where(bad.written)} used that"
         return Cause(what, edit.place, "Check what this line writes to .grad, and what it divides by.")
     what = f"{held}, written by this step"
     if step.after_pass == flow.event.number - 1:
         what += f" from a gradient of norm {words.number(step.grad_norm, 3)}"
         if not math.isfinite(step.grad_norm or 0):
-            return Cause(what, step.place, "Check what writes to .grad before the step.")
+            return Cause(what, bad.written, "Check what writes to .grad before the step.")
     if leaf.value.dtype == "float16":
         fix = "An optimizer's epsilon is 0 in float16: keep float32 parameters, and use autocast."
-        return Cause(what, step.place, fix)
-    return Cause(what, step.place, "Lower the learning rate, and check the optimizer's epsilon.")
+        return Cause(what, bad.written, fix)
+    return Cause(what, bad.written, "Lower the learning rate, and check the optimizer's epsilon.")
 
 
 def _spoiler(run: Run, until: Pass, leaf: LeafId) -> Change | None:

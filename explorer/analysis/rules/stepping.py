@@ -119,7 +119,7 @@ def _stuck_and_pushed(step: Change) -> tuple[set[LeafId], set[LeafId]]:
 
 
 def unmoved_weights(run: Run) -> Iterator[Finding]:
-    for place, steps in _by_line(run.steps).items():
+    for steps in _by_line(run.steps).values():
         outcomes = [outcome for step in steps if (outcome := _stuck_and_pushed(step))[1]]
         warming_up = (steps[-1].lr or 0) > (steps[0].lr or 0)
         if len(outcomes) < LASTING or warming_up:
@@ -140,6 +140,7 @@ def unmoved_weights(run: Run) -> Iterator[Finding]:
         else:
             message += f", at a learning rate of {words.number(steps[-1].lr, 2)}." if steps[-1].lr else "."
             fix = "Raise the learning rate, or check that the update is not lost to rounding."
+        place = steps[-1].place_of(leaves[0])
         yield run.finding("no-update", "warning", place, message, fix, run.last_backward, leaves=tuple(leaves))
 
 
