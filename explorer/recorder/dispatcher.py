@@ -118,7 +118,7 @@ class Dispatcher:
         if inside_derivative and function.name != "set requires_grad":  # A checkpoint makes its inputs like that.
             return None  # A hand-written derivative, or FSDP's own handling of gradients.
         if function.attribute:
-            return self._attribute(function.name, args[0], result)
+            return self._attribute(function.name, args[0], args[1] if len(args) > 1 else result)
         inputs = tensors_in((*args, *kwargs.values()) if kwargs else args)
         if function.inputs is not None:
             del inputs[function.inputs :]
@@ -215,7 +215,7 @@ class Dispatcher:
         elif name == "set grad":
             self.tell("grads_assigned", [tensor])
         elif name == "set data":
-            self.tell("data_assigned", tensor)
+            self.tell("data_assigned", tensor, value)
         elif tensor.requires_grad:
             self.tell("made_leaf", tensor, [])
         else:

@@ -9,7 +9,7 @@ from explorer.analysis.run import Run
 from explorer.analysis.stops import stops
 from explorer.recorder.options import Options
 from explorer.runners.programs import run_program
-from tests.support import CASES, error_of, program, trace_of
+from tests.support import CASES, error_of, plain, program, trace_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 EXPECTED = json.loads((CASES / "expected.json").read_text())
@@ -136,6 +136,7 @@ TWINS = [
     ),
     ("in-place", 8, "forward", "code = code.exp(); code += 1", "code += 1; code = code.exp()"),
     ("in-place", 8, "forward", "code = code.exp(); code.data.mul_(2)", "code.data.mul_(2); code = code.exp()"),
+    ("in-place", 10, "backward", "head.weight.data *= 2; loss.backward()", "loss.backward(); head.weight.data *= 1"),
     ("growing-graph", 12, "after", "state = state + loss", "state = state + loss.item()"),
     ("growing-graph", 12, "after", "kept.append({'loss': loss})", "kept.append({'loss': loss.detach()})"),
     (
@@ -226,3 +227,14 @@ def test_a_step_may_be_skipped_for_its_clipped_norm(order, kinds):
             {order.format(step="norm < 50 and opt.step()", clear="opt.zero_grad()")}
     """)
     assert [finding.kind for finding in explorer.diagnose(trace)] == kinds
+
+
+@pytest.mark.parametrize(
+    ("write", "severity"),
+    [("w.data -= 1", "warning"), ("w.data = w.data - 1", "note"), ("w.data = w.data", None), ("w.data = w", None)],
+)
+def test_setting_data_between_the_forward_and_the_backward(write, severity):
+    text = f"w = torch.tensor(2.0, requires_grad=True)\nloss = w * w\n{write}\nloss.backward()"
+    assert (plain(program(text))["w"].grad == 4) == (severity is None)
+    found = [(finding.kind, finding.severity) for finding in explorer.diagnose(trace_of(text))]
+    assert found == ([("in-place", severity)] if severity else [])

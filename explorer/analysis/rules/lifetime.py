@@ -48,19 +48,25 @@ def _spoiled(flow: Flow) -> list[Saved]:
     return [saved for saved in changed if saved.unchecked and saved.node in flow.fired and saved.node not in old]
 
 
+def _consequence(saved: Saved, raised: bool) -> tuple[Severity, str]:
+    if raised:
+        return "error", "backward() raised"
+    if saved.replaced:  # As in offloading, the same values may have been put back.
+        return "note", "it set .data, so the gradient is silently wrong unless the values are the same"
+    return "warning", "the write went through .data, so the gradient is silently wrong"
+
+
 def in_place(run: Run) -> Iterator[Finding]:
     fix = "Make the change out of place (x = x + y), on a clone(), or after the last backward() that needs the value."
-    silently = "the write went through .data, so the gradient is silently wrong"
     for flow in run.flows:
         raised = flow.event.failure == "overwritten"
-        if saved := max(_spoiled(flow), key=lambda saved: saved.node, default=None):
-            result = "backward() raised" if raised else silently
+        if saved := max(_spoiled(flow), key=lambda saved: (not saved.replaced, saved.node), default=None):
+            severity, result = _consequence(saved, raised)
             message = (
                 f"This line overwrote the tensor that {flow.describe(saved.node)} saved at "
                 f"{run.trace.where(flow.nodes[saved.node].place)} for its backward: {result}."
             )
             place = saved.overwritten or flow.event.place
-            severity: Severity = "error" if raised else "warning"
             yield run.finding("in-place", severity, place, message, fix, flow.event, (saved.node,))
         elif raised:
             message = "A tensor that this pass needs was overwritten, by a write that the recorder could not see."

@@ -60,7 +60,7 @@ class Changes(Probe):
         if not clipped:
             self._scene.changes.add(LeafChange("clip", place, ABSENT, None, settings=settings))
 
-    def data_assigned(self, leaf: torch.Tensor) -> None:
+    def data_assigned(self, leaf: torch.Tensor, data: torch.Tensor) -> None:
         self._values_changed(self._leaves.known(leaf))
 
     def made_leaf(self, tensor: torch.Tensor, sources: list[torch.Tensor]) -> None:

@@ -45,7 +45,9 @@ class SavedTensors(Probe):
         inventory, self._inventory = self._inventory, None
         self._outlines.clear()
         saved = [
-            Saved(live.index, name, at, write.place, write.unchecked) if write else Saved(live.index, name, at)
+            Saved(live.index, name, at, write.place, write.unchecked, write.replaced)
+            if write
+            else Saved(live.index, name, at)
             for live, name, at, write in found
         ]
         return {"saved": tuple(saved), "memory": inventory and inventory.memory(backward.call.keep_graph)}

@@ -26,6 +26,7 @@ class Write(NamedTuple):
     place: PlaceId
     unchecked: bool  # It went through .data, and so round the version check.
     region: np.ndarray | None  # For one of those: the part of the storage that it wrote, if that is known.
+    replaced: bool  # It gave the tensor other memory.
 
     def is_after(self, live: LiveNode) -> bool:
         if live.origin.time:
@@ -36,7 +37,7 @@ class Write(NamedTuple):
 class Writes(Probe):
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
-        self._unchecked: Tags[bool] = scene.tags()
+        self._unchecked: Tags[int] = scene.tags()  # A .data or a view of one, with the id of what it was taken from.
         self._writes: dict[int, list[Write]] = {}  # By the address of the storage, the latest last.
         self.addresses = self._writes.keys()
 
@@ -50,7 +51,7 @@ class Writes(Probe):
     def made_constants(self, operation: Operation) -> None:
         if operation.name == "data" or (self._unchecked.by_id and self._is_view_of_unchecked(operation)):
             for output in operation.outputs:
-                self._unchecked.set(output, True)
+                self._unchecked.set(output, id(operation.inputs[0]))
 
     def wrote(self, operation: Operation) -> None:
         site, _ = self._scene.site(operation.caller)
@@ -59,8 +60,9 @@ class Writes(Probe):
             part = _part_written(operation, tensor) if unchecked else None
             self._note(tensor, operation.first, site.place, unchecked, None if part is None else _region(part))
 
-    def data_assigned(self, leaf: torch.Tensor) -> None:
-        self._note(leaf, 0, self._scene.here(), unchecked=False, region=None)
+    def data_assigned(self, leaf: torch.Tensor, data: torch.Tensor) -> None:
+        if data is not leaf and self._unchecked.get(data) != id(leaf):  # `w.data -= 1` gives w its own data back.
+            self._note(leaf, 0, self._scene.here(), unchecked=True, region=None, replaced=True)
 
     def step_began(self, optimizer: torch.optim.Optimizer, leaves: list[torch.Tensor], place: PlaceId) -> None:
         sequence = internals.next_sequence_number()
@@ -74,11 +76,17 @@ class Writes(Probe):
         return operation.name == "detach" or internals.base_of(operation.outputs[0]) is not None
 
     def _note(
-        self, tensor: torch.Tensor, sequence: int, place: PlaceId, unchecked: bool, region: np.ndarray | None
+        self,
+        tensor: torch.Tensor,
+        sequence: int,
+        place: PlaceId,
+        unchecked: bool,
+        region: np.ndarray | None,
+        replaced: bool = False,
     ) -> None:
         if address := internals.storage_address(tensor):
             earlier = self._writes.pop(address, [])
-            write = Write(next(self._scene.clock), sequence, threading.get_ident(), place, unchecked, region)
+            write = Write(next(self._scene.clock), sequence, threading.get_ident(), place, unchecked, region, replaced)
             self._writes[address] = [write] if region is None else [*earlier[-MOST_REGIONS:], write]
             if len(self._writes) > MOST_STORAGES:
                 del self._writes[next(iter(self._writes))]
