@@ -176,6 +176,23 @@ def test_a_hand_written_update_has_no_optimizer_and_no_rate():
     assert (step["optimizer"], step["lr"], step["grad_norm"]) == (None, None, pytest.approx(math.sqrt(8)))
 
 
+def test_the_tree_gives_a_leaf_the_value_that_it_had_in_that_pass():
+    text = """
+        w = torch.tensor(8.0, requires_grad=True)
+        for _ in range(3):
+            used = w.item()
+            (w * w).backward()
+            w.data -= w.grad / 4
+            w.grad = None
+    """
+    assert f"w  value {plain(program(text))['used']:g}  grad" in text_of(trace_of(text), with_tree=True)
+
+
+def test_the_tree_does_not_title_a_whole_tensor_as_the_item_that_was_assigned():
+    trace = trace_of("x, y = torch.ones(1, requires_grad=True), torch.zeros(2)\ny[1] = x[0]\ny.sum().backward()")
+    assert "CopySlices  y[1] = …" in text_of(trace, with_tree=True)
+
+
 def test_stops_are_facts():
     trace = trace_of("""
         w = torch.ones(2, requires_grad=True)

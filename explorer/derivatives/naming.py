@@ -106,7 +106,22 @@ class Naming:
             candidates = [constant for constant in candidates if self._looks_like(constant, saved)]
         elif operand.role != "input" or not self._is_only_unknown(index):
             return ""
+        else:
+            candidates = [constant for constant in candidates if not self._may_be_saved(index, constant)]
         return _short(flow.graph.constants[candidates[0]].name) if len(candidates) == 1 else ""
+
+    def _may_be_saved(self, index: int, constant: int) -> bool:
+        """Then it is another argument than the one that was not saved, as the mask of `where` is."""
+        event = self._flow.event
+        unmeasured = not event.constants or event.constants[constant] == ABSENT
+        return any(unmeasured or self._looks_like(constant, saved) for saved in self._saved_at[index])
+
+    @functools.cached_property
+    def _saved_at(self) -> dict[int, list[Summary]]:
+        by_node = defaultdict(list)
+        for saved in self._flow.event.saved:
+            by_node[saved.node].append(self._flow.event.tensors[saved.tensor])
+        return by_node
 
     def _looks_like(self, constant: int, saved: Summary) -> bool:
         event = self._flow.event

@@ -55,6 +55,10 @@ class Cursor:
         return unpacks or isinstance(self.node, ast.For | ast.ListComp | ast.DictComp | ast.GeneratorExp)
 
     @property
+    def assigns_item(self) -> bool:
+        return isinstance(self.node, ast.Subscript) and isinstance(self.node.ctx, ast.Store)
+
+    @property
     def line(self) -> int:
         return self.span.lineno or 1
 

@@ -30,6 +30,9 @@ _LIBRARIES = (_OURS, *(f"{folder}{os.sep}" for folder in _FOLDERS))
 _MOST_CODE = 200
 # These compute no expression of the program's: their positions span a whole loop, or an assignment's targets.
 _ITERATING = ("GET_ITER", "FOR_ITER", "UNPACK_SEQUENCE", "UNPACK_EX")
+# The position of these spans only `y[0]`, though their result is all of y.
+_ITEM_ASSIGNMENTS = ("STORE_SUBSCR", "STORE_SLICE")
+_ASSIGNED = " = …"
 _ASSIGNMENT = re.compile(r"\s*([\w.]+)\s*(?::[^=]+)?=(?!=)\s*(.*)")
 _USER, _LIBRARY, _PLUMBING = "user", "library", "plumbing"  # The last is torch, Python and the recorder.
 
@@ -210,6 +213,8 @@ class Places:
             text = self.sources[self._source_id(code.co_filename)].text
             iterates = steps[index].opname in _ITERATING
             expression = "" if iterates else _expression(text, steps[index].positions)
+            if expression and steps[index].opname in _ITEM_ASSIGNMENTS:
+                expression += _ASSIGNED
             self._sites[key] = Site(
                 self.at_line(code.co_filename, frame.f_lineno or 0, expression),
                 "" if iterates else _stored_name(following),
@@ -223,6 +228,8 @@ class Places:
         if node not in self._cursor_places:
             text = self.sources[self._source_id(cursor.filename)].text
             expression = "" if cursor.iterates else _expression(text, cursor.span)
+            if cursor.assigns_item:
+                expression += _ASSIGNED
             self._cursor_places[node] = self.at_line(cursor.filename, cursor.line, expression)
         return Site(self._cursor_places[node], *(Use() if cursor.iterates else cursor.use))
 

@@ -30,7 +30,7 @@ export function aboutLeaf(store, leaf, node, { pick, choose }) {
   const value = card(
     store,
     "",
-    now?.rows ? "value" : "value when first used",
+    now?.rows ? "value" : "value at its first pass",
     now?.rows ? now : tensor(page, leaf.value),
   );
   if (node === null) return [whyNone, h("div.cards", {}, value)];

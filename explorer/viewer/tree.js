@@ -94,11 +94,13 @@ function treeLeafLine(store, prefix, node, leaf) {
   const ofLens = Boolean(store.lensPass?.gradients); // Such a gradient is in no .grad.
   const frame = leaf.frames.findLast(({ stop }) => stop === store.passStop);
   const grad = ofLens ? store.received(node) : tensor(page, frame?.result ?? -1);
+  const value = store.value(node);
+  const which = value ? "value" : "value at its first pass";
   return h(
     "div",
     {},
-    h("span.muted", {}, `${prefix.replace("├", "│").replace("└", " ")}  value `),
-    treeBrief(page, store.value(node) ?? tensor(page, leaf.value)),
+    h("span.muted", {}, `${prefix.replace("├", "│").replace("└", " ")}  ${which} `),
+    treeBrief(page, value ?? tensor(page, leaf.value)),
     h("span.tree-gradient", {}, h("span.muted", {}, ofLens ? "  ← " : "  grad "), treeBrief(page, grad)),
   );
 }

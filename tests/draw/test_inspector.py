@@ -278,6 +278,13 @@ def test_the_loss_does_not_share_its_name_with_an_earlier_tensor(inspect):
     expect(inspect("rebound", "cost = cost").locator(".line").last).to_contain_text("∂loss/∂cost = ")
 
 
+def test_a_mask_does_not_name_the_number_that_it_picks(open_trace):
+    body = "x = torch.randn(3, requires_grad=True)\nmask = x > 0\ny = torch.where(mask, x, 0.0)\ny.sum().backward()"
+    page = open_trace(trace_of(body))
+    page.evaluate(SHOW, [0, "y =", None])
+    expect(page.locator(".inspector .forward")).to_contain_text("y = x if mask else b")
+
+
 @pytest.mark.parametrize("size", [2, 20])
 def test_a_constant_does_not_name_its_transpose(open_trace, size):
     body = f"x, W = torch.rand(1, {size}, requires_grad=True), torch.rand({size}, {size})\n"

@@ -126,6 +126,12 @@ def preview(summary: Summary | None) -> str:
     return f"[{', '.join(map(words.number, summary.values()))}]"
 
 
+def _leaf_value(flow: Flow, node: int) -> str:
+    if value := flow.value(node):
+        return f"value {preview(value)}"
+    return f"value at its first pass {preview(flow.trace.leaves[flow.nodes[node].leaf].value)}"
+
+
 def tree_lines(flow: Flow) -> Iterator[str]:
     gradients = {gradient.leaf: gradient for gradient in flow.event.leaves}
     for prefix, index, again in tree(flow):
@@ -133,7 +139,7 @@ def tree_lines(flow: Flow) -> Iterator[str]:
         line = f"{prefix}{node.op}  {node_title(flow, index)}"
         if gradient := gradients.get(node.leaf):
             grad = gradient.after if flow.event.kind == "backward" else gradient.added
-            line += f"  value {preview(flow.trace.leaves[node.leaf].value)}  grad {preview(grad)}"
+            line += f"  {_leaf_value(flow, index)}  grad {preview(grad)}"
         yield line + ("  (see above)" if again else "")
 
 
