@@ -45,6 +45,7 @@ def making(kind: type[nn.Module]) -> Check:
         request.budget.spend(limits.OPERATIONS, MAKING_COST)
         if kind in (Sequential, nn.ModuleList):
             return holding(request)
+        _check_no_inputs(request, kind)
         try:
             given = inspect.signature(kind).bind(*request.args, **request.kwargs).arguments
         except TypeError:
@@ -52,6 +53,17 @@ def making(kind: type[nn.Module]) -> Check:
         return _check_arguments(request, given)
 
     return check
+
+
+def _check_no_inputs(request: Request, kind: type[nn.Module]) -> None:
+    """Without its brackets, a layer takes its inputs for its settings. Only a loss's `weight` can be a tensor."""
+    names = inspect.signature(kind).parameters
+    settings = [value for name, value in zip(names, request.args) if name != "weight"]
+    require(
+        not any(isinstance(value, torch.Tensor) for value in settings),
+        f"`nn.{kind.__name__}` makes a layer, and takes settings, not inputs. "
+        f"Make it first, as in `layer = nn.{kind.__name__}(...)`, and give the tensors to `layer`.",
+    )
 
 
 def holding(request: Request) -> None:

@@ -115,7 +115,7 @@ def _indexing(request: Request) -> None:
 def _check_torch_arguments(args: list[Any], kwargs: dict[str, Any]) -> None:
     for keyword in kwargs:
         if keyword not in KEYWORDS:
-            raise members.not_listed(keyword, "as keywords", KEYWORDS)
+            raise members.not_listed(keyword, "as keywords", KEYWORDS, members.KEYWORD_ADVICE)
     require(kwargs.get("device") in ("cpu", None), 'The device must be "cpu".')
     given = contents((*args, *kwargs.values()))
     plain.check_quotable(given)
@@ -124,4 +124,4 @@ def _check_torch_arguments(args: list[Any], kwargs: dict[str, Any]) -> None:
             not isinstance(value, dict | Iterator), "PyTorch can be given lists here, but no dict or iterator in one."
         )
         if isinstance(value, str) and value not in STRINGS:
-            raise members.not_listed(value[:40], "as strings for PyTorch", STRINGS)
+            raise members.not_listed(value[:40], "as strings for PyTorch", STRINGS, advice={})

@@ -23,22 +23,23 @@ _INSTEAD = {
     "inference_mode set_grad_enabled": "Write `with torch.no_grad():`.",
     "register_hook": "To read a gradient inside the graph, use `retain_grad()`.",
     "state_dict": "Use `named_parameters()`.",
-    "input target other exponent": "Give this argument without its keyword.",
 }
 _ADVICE = {name: f" {advice}" for names, advice in _INSTEAD.items() for name in names.split()}
+_IMPORT_ADVICE = {"numpy": " Use `torch` in its place."}
+KEYWORD_ADVICE = dict.fromkeys(("input", "target", "other", "exponent"), " Give this argument without its keyword.")
 
 
-def not_listed(name: str, where: str, allowed: Iterable[str], exists: bool = False) -> Refusal:
+def not_listed(name: str, where: str, allowed: Iterable[str], advice: dict[str, str], exists: bool = False) -> Refusal:
     """A name that exists is no slip of the pen: `sin` will not do for `asinh`."""
     names = sorted(allowed, key=str.lower)
     close = [] if exists else difflib.get_close_matches(name, names, n=1, cutoff=0.8)
-    advice = _ADVICE.get(name) or (f" Did you mean `{close[0]}`?" if close else "")
-    return Refusal(f"`{name}` is not on the Playground's list.{advice} Allowed {where}: {', '.join(names)}.")
+    hint = advice.get(name) or (f" Did you mean `{close[0]}`?" if close else "")
+    return Refusal(f"`{name}` is not on the Playground's list.{hint} Allowed {where}: {', '.join(names)}.")
 
 
 def module(name: str) -> Namespace:
     if name not in MODULES:
-        raise not_listed(name, "as imports", MODULES)
+        raise not_listed(name, "as imports", MODULES, _IMPORT_ADVICE)
     return MODULES[name]
 
 
@@ -48,7 +49,7 @@ def predefined(name: str) -> Any:
     if name in PRELUDE:
         return MODULES[PRELUDE[name]]
     if name in vars(builtins):
-        raise not_listed(name, "from Python", BUILTINS, exists=True)
+        raise not_listed(name, "from Python", BUILTINS, _ADVICE, exists=True)
     raise NameError(f"name {name!r} is not defined")
 
 
@@ -59,7 +60,8 @@ def _kind_of(value: object) -> Kind | None:
 def read(value: Any, name: str) -> Any:
     if isinstance(value, Namespace):
         if name not in value.members:
-            raise not_listed(name, f"in {value.name}", value.members, exists=name in vars(sys.modules[value.name]))
+            exists = name in vars(sys.modules[value.name])
+            raise not_listed(name, f"in {value.name}", value.members, _ADVICE, exists)
         return value.members[name]
     kind = _kind_of(value)
     if kind and name in kind.methods:
@@ -72,7 +74,7 @@ def read(value: Any, name: str) -> Any:
     if name in _ANY_KIND and not isinstance(value, Listed) and not hasattr(type(value), name):
         raise AttributeError(f"{type(value).__name__!r} object has no attribute {name!r}")
     if kind:
-        raise not_listed(name, f"on {kind.name}", kind.names, exists=hasattr(type(value), name))
+        raise not_listed(name, f"on {kind.name}", kind.names, _ADVICE, exists=hasattr(type(value), name))
     kinds = "; ".join(kind.name for kind in KINDS)
     raise Refusal(f"`.{name}` is not allowed here.{_ADVICE.get(name, '')} Attributes are allowed on {kinds}.")
 

@@ -29,6 +29,8 @@ _ADVICE = {
     ast.While: "Write `for step in range(n)` in place of `while`. ",
     ast.ClassDef: "Write `nn.Sequential` or a `def` in place of a class. ",
     ast.Lambda: "Write `def` in place of `lambda`. ",
+    ast.AnnAssign: "Leave the type annotation out: write `x = 1` in place of `x: int = 1`. ",
+    ast.BitXor: "For a power, write `**` in place of `^`. ",
 }
 _parsing = threading.Lock()  # Some versions of Python 3.11 lose count of their depth when two threads parse.
 

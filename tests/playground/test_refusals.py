@@ -21,7 +21,7 @@ REFUSED = {
     "two underscores": ["().__class__", "__builtins__", "import torch as __builtins__"],
     "in torch": ["torch.load('f')", "torch.empty(3)", "torch.Tensor(3)", "torch.set_num_threads(9)", "torch.os"],
     "Did you mean `Linear`": ["nn.Linaer(1, 1)"],
-    "list. Allowed": ["torch.asinh(1)", "torch.ones(1).abs_()", "torch.float16", "math.atanh(0)"],
+    "list. Allowed": ["torch.asinh(1)", "torch.ones(1).abs_()", "torch.float16", "math.atanh(0)", "input()"],
     "Write `torch.tensor": ["torch.FloatTensor([1])", "from torch.autograd import Variable"],
     "on a tensor": ["torch.ones(1).numpy()", "torch.ones(1).resize_(9)", "torch.ones(1).register_hook(print)"],
     "on a layer": ["nn.ReLU()._modules"],
@@ -31,6 +31,17 @@ REFUSED = {
     "cpu": ["torch.ones(1, device='meta')", "torch.ones(1).to(0)", "nn.Linear(1, 1, True, 0)"],
     "Statements can be": ["while True: pass", "class A: pass", "del x", "raise x", "global x"],
     "You can write": ["lambda: 1", "(x := 1)", "1 << 99", "{1}"],
+    "type annotation": ["lr: float = 0.1", "lr: float"],
+    "write `**`": ["x^2", "x ^= 2"],
+    "Use `torch` in its place": ["import numpy as np", "from numpy import array"],
+    "`.tolist()`": ["torch.ones(1).numpy()"],
+    "without its keyword": ["torch.sum(input=torch.ones(1))"],
+    "Make it first": [
+        f"loss_fn = nn.MSELoss; loss_fn({ROW}, {ROW})",
+        f"nn.CrossEntropyLoss({ROW}, {ROW})",
+        f"nn.ReLU({ROW})",
+        f"nn.Sigmoid({ROW})",
+    ],
     "not valid Python": ["x = = 1", "(" * 300, "1" * 3000 + "x"],
     "inside a": ["break", "return"],
     "f-string": ["'%999999999d' % 1", "'{}'.format(1)"],
@@ -121,6 +132,10 @@ def test_a_refusal_is_at_its_line_and_says_what_is_allowed(words, line):
 def test_growth_over_several_lines_is_stopped(words, text):
     with pytest.raises(Refusal, match=words):
         run(text)
+
+
+def test_a_loss_can_be_given_its_weight_without_a_keyword():
+    assert not run("nn.CrossEntropyLoss(torch.ones(2))(torch.ones(1, 2), torch.tensor([0]))").trace.error
 
 
 def test_time_is_the_last_limit(monkeypatch):
