@@ -46,7 +46,10 @@ class Nudge:
             return f"They agree within {max(math.ceil(1000 * difference / abs(self.measured)), 1) / 10:g}%."
         if difference <= self.rounding:
             return f"They agree as far as the rounding of the loss can tell: about {words.number(self.rounding, 1)}."
-        return "They differ. Either the loss bends or jumps here, or the value also reaches it outside the graph."
+        return (
+            "They differ. Common causes: the loss bends or jumps here, a value on the way to it is rounded, "
+            "or the leaf also reaches it outside the graph."
+        )
 
 
 def nudged(value: float) -> float:

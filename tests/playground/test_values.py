@@ -84,6 +84,7 @@ def test_a_nudge_compares_the_pass_before_any_update():
         (1e9, "x * 2", "agree within"),
         (-1.0, "x.relu()", "did not move"),
         (2.0, "x * x.detach()", "They differ"),
+        (1.0, "(x + 3e5) - 3e5", "Common causes: the loss bends or jumps here, a value on the way to it is rounded"),
     ],
 )
 def test_a_nudge_says_what_it_can_tell(start, loss, verdict):
