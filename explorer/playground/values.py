@@ -3,6 +3,7 @@
 import ast
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeGuard
@@ -12,20 +13,20 @@ import numpy as np
 from explorer.trace.model import ABSENT, Leaf, LeafId, Trace
 
 MOST_ELEMENTS = 32  # In a leaf that counts as small.
-_PATH = re.compile(r"(\w+)(\.\w+|\[\d+\])*")
+_PATH = re.compile(r"(\w+)(\.\w+|\[\d+\]|\['\w+'\])*")
 _NO_GRAD = "torch.no_grad()"
 
 
 @dataclass(frozen=True)
 class Element:
-    """One number of a leaf, as it was when the leaf was first used."""
+    """One number of a leaf, as the first backward pass to the leaf began."""
 
     leaf: LeafId
     owner: str  # The leaf as the program can write it: "model[0].weight".
     index: tuple[int, ...]
     position: int  # In the flattened leaf.
     value: float  # The shortest number that rounds to it.
-    first_line: int  # That uses the leaf.
+    first_line: int  # Of the first top-level statement that may use the leaf.
 
     @property
     def name(self) -> str:
@@ -33,20 +34,27 @@ class Element:
 
 
 def elements(code: str, trace: Trace) -> list[Element]:
-    """Those of the small leaves that are made once, outside any loop."""
-    statements = ast.parse(code).body
-    first_lines = _first_lines(trace)
+    """Those of the small leaves that a line can set before their first use."""
+    first_lines = _first_lines(code, trace)
     found = []
-    for leaf_id, leaf in trace.numbered_leaves():
-        line = first_lines.get(leaf_id)
-        path = _PATH.fullmatch(leaf.name)
-        if not (path and line and _is_small(leaf) and _is_bound_once(statements, path[1], line)):
+    for leaf_id, leaf in _small_leaves(trace):
+        if _obstacle(leaf, leaf_id, first_lines):
             continue
         owner = re.sub(r"\.(\d+)", r"[\1]", leaf.name)
         numbers = leaf.value.values().astype(leaf.value.dtype)
         for position, index in enumerate(itertools.product(*map(range, leaf.value.shape))):
-            found.append(Element(leaf_id, owner, index, position, float(str(numbers[position])), line))
+            found.append(Element(leaf_id, owner, index, position, float(str(numbers[position])), first_lines[leaf_id]))
     return found
+
+
+def left_out(code: str, trace: Trace) -> dict[str, list[str]]:
+    """The names of the other small leaves, by the reason."""
+    first_lines = _first_lines(code, trace)
+    names: dict[str, list[str]] = {}
+    for leaf_id, leaf in _small_leaves(trace):
+        if reason := _obstacle(leaf, leaf_id, first_lines):
+            names.setdefault(reason, []).append(leaf.name)
+    return names
 
 
 def with_value(code: str, element: Element, value: float) -> str:
@@ -71,33 +79,62 @@ def with_value(code: str, element: Element, value: float) -> str:
     return "\n".join(lines)
 
 
-def _is_small(leaf: Leaf) -> bool:
-    value = leaf.value
-    whole = bool(value.data) and not value.sampled and value.finite
-    return whole and value.size <= MOST_ELEMENTS and value.dtype in ("float32", "float64")
+def _small_leaves(trace: Trace) -> list[tuple[LeafId, Leaf]]:
+    return [(leaf_id, leaf) for leaf_id, leaf in trace.numbered_leaves() if leaf.value.size <= MOST_ELEMENTS]
 
 
-def _first_lines(trace: Trace) -> dict[LeafId, int]:
-    """The line that first uses each leaf that is in a graph."""
-    lines: dict[LeafId, int] = {}
-    for graph in trace.graphs:
-        for user in graph.nodes:
-            for child in (graph.nodes[edge] for edge in user.edges if edge != ABSENT):
-                lines.setdefault(child.leaf, trace.places[user.place].line)
+def _obstacle(leaf: Leaf, leaf_id: LeafId, first_lines: dict[LeafId, int]) -> str:
+    if leaf_id not in first_lines:
+        return "A control needs a recorded backward pass that reaches the leaf."
+    if leaf.value.sampled or not leaf.value.finite:
+        return "A control needs values that are all recorded and finite."
+    if first_lines[leaf_id] == ABSENT:
+        return "A control needs a variable that gets the leaf above the line, loop or block that first uses it."
+    return ""
+
+
+def _first_lines(code: str, trace: Trace) -> dict[LeafId, int]:
+    statements = ast.parse(code).body
+    uses = _uses(trace)
+    return {leaf: _first_line(statements, trace.leaves[leaf].name, lines) for leaf, lines in uses.items()}
+
+
+def _uses(trace: Trace) -> dict[LeafId, set[int]]:
+    """For each leaf in a graph, the lines that compute with it or start a pass to it."""
+    lines: dict[LeafId, set[int]] = defaultdict(set)
+    for event in trace.passes:
+        graph = trace.graphs[event.graph]
+        uses = [(root, event.place) for root in graph.roots]
+        uses += [(edge, user.place) for user in graph.nodes for edge in user.edges]
+        for node, place in uses:
+            if node != ABSENT and graph.nodes[node].leaf != ABSENT:
+                lines[graph.nodes[node].leaf].add(trace.places[place].line)
     return lines
 
 
-def _is_bound_once(statements: list[ast.stmt], name: str, before_line: int) -> bool:
-    def binds(node: ast.AST) -> bool:
-        return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == name
+def _first_line(statements: list[ast.stmt], name: str, lines: set[int]) -> int:
+    """Where the first top-level statement that may use the leaf starts. ABSENT if no variable holds it by then."""
+    path = _PATH.fullmatch(name)
+    running = [statement for statement in statements if not isinstance(statement, ast.FunctionDef)]
+    binder = next((statement for statement in running if path and path[1] in _names(statement, ast.Store)), None)
+    if binder is None:
+        return ABSENT
+    users = _leading_to(statements, lines)
+    first = next((statement for statement in running[running.index(binder) :] if statement in users), binder)
+    return first.lineno if first.lineno > (binder.end_lineno or 0) else ABSENT
 
-    binders = [
-        statement
-        for statement in statements
-        for node in ast.walk(statement)
-        if isinstance(node, ast.Assign) and any(binds(part) for target in node.targets for part in ast.walk(target))
-    ]
-    return len(binders) == 1 and isinstance(binders[0], ast.Assign) and (binders[0].end_lineno or 0) < before_line
+
+def _leading_to(statements: list[ast.stmt], lines: set[int]) -> list[ast.stmt]:
+    """The statements that hold one of the lines, or name a function that leads to one."""
+    found = [each for each in statements if any(each.lineno <= line <= (each.end_lineno or 0) for line in lines)]
+    for statement in found:  # It grows on the way.
+        if isinstance(statement, ast.FunctionDef):
+            found += [each for each in statements if each not in found and statement.name in _names(each, ast.Load)]
+    return found
+
+
+def _names(statement: ast.stmt, context: type[ast.expr_context]) -> set[str]:
+    return {node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, context)}
 
 
 def _is_no_grad(statement: ast.stmt) -> TypeGuard[ast.With]:

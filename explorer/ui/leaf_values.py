@@ -18,12 +18,21 @@ CHOSEN, NUDGED_FROM = "value", "nudged-from"  # In the URL.
 
 
 def controls(code: str, trace: Trace, link: Callable[[str], Address], run: Callable[[str], Trace]) -> None:
-    by_name = {element.name: element for element in values.elements(code, trace)}
-    if not by_name:
-        st.caption(f"A leaf of up to {values.MOST_ELEMENTS} numbers, made on a line of its own, gets a control here.")
-        return
+    elements, left_out = values.elements(code, trace), values.left_out(code, trace)
+    if elements:
+        _show_elements(code, trace, elements, link, run)
+    elif not left_out:
+        st.caption(f"A leaf of up to {values.MOST_ELEMENTS} numbers can get a control here.")
+    for reason, names in left_out.items():
+        st.caption(plain(f"No control for {words.listing(names)}. {reason}"))
+
+
+def _show_elements(
+    code: str, trace: Trace, elements: list[Element], link: Callable[[str], Address], run: Callable[[str], Trace]
+) -> None:
+    by_name = {element.name: element for element in elements}
     given = address.current()
-    element = by_name.get(given.get(CHOSEN, ""), next(iter(by_name.values())))
+    element = by_name.get(given.get(CHOSEN, ""), elements[0])
     if given.get(CHOSEN, element.name) != element.name:
         address.drop_bad(CHOSEN, plain(element.name))
 

@@ -12,6 +12,8 @@ from explorer.runners import programs
 from tests.support import HEADER, plain
 
 SCALAR = "x = torch.tensor({}, requires_grad=True)\n"
+RANDOM = "w = torch.randn((), requires_grad=True)\n"
+SQUARE = "def square(x):\n    w = x * x\n    return w\n"
 
 
 def run(code):
@@ -47,6 +49,13 @@ def nudge(code, name):
         ("p = [torch.ones(2, requires_grad=True)]\np[0].sum().backward()", "p[0][1]", 2),
         (SCALAR.format(1.0) + "with torch.no_grad():\n\tx *= 2\n(x * x).backward()", "x", 1),
         ("w = torch.tensor([1 / 4, 2.0], requires_grad=True); b = 2\n(\n  b * w\n).sum().backward()", "w[0]", 2),
+        (SQUARE + SCALAR.format(1.0) + "square(x).backward()", "x", 0),
+        (SQUARE + "square(2)\n" + RANDOM + "nn.init.ones_(w)\nsquare(w).backward()", "w", 2),
+        (RANDOM + "def loss():\n    return square(w)\n" + SQUARE + "a = loss()\na.backward()", "w", 2),
+        (RANDOM + "a = w * w\nb = w * 3\nb.backward()\na.backward()", "w", 2),
+        (RANDOM + "w.backward()", "w", 2),
+        ("w = torch.randn(2)\nw = w / 2\nw.requires_grad_()\n(w @ w).backward()", "w[1]", 2),
+        ("d = {'a': torch.ones(2, requires_grad=True)}\nd['a'].sum().backward()", "d['a'][1]", 2),
     ],
 )
 def test_a_change_edits_the_program_and_moves_that_value_alone(code, name, added_lines):
@@ -62,6 +71,23 @@ def test_a_change_edits_the_program_and_moves_that_value_alone(code, name, added
 def test_large_leaves_and_those_made_in_a_loop_get_no_control():
     code = "a = torch.rand(33, requires_grad=True)\nfor i in range(2):\n    b = torch.rand(1, requires_grad=True)\n"
     assert elements(code + "    (a * b).sum().backward()") == {}
+
+
+@pytest.mark.parametrize(
+    ("code", "name", "reason"),
+    [
+        (f"for i in range(1):\n    {RANDOM}    (w * w).backward()", "w", "needs a variable"),
+        (f"def f():\n    {RANDOM}    (w * w).backward()\nf()", "w", "needs a variable"),
+        (RANDOM.strip() + "; (w * w).backward()", "w", "needs a variable"),
+        (SCALAR.format("math.inf") + "(x * x).backward()", "x", "finite"),
+        (RANDOM + SCALAR.format(1.0) + "(x * x).backward()\ntorch.optim.SGD([w, x]).step()", "w", "backward pass"),
+    ],
+)
+def test_a_small_leaf_without_a_control_has_a_reason(code, name, reason):
+    [(said, names)] = values.left_out(code, run(code)).items()
+    assert reason in said
+    assert names == [name]
+    assert name not in elements(code)
 
 
 @pytest.mark.parametrize("key", EXAMPLES)
