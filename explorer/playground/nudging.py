@@ -1,12 +1,15 @@
 """Checks a gradient by experiment: two runs that differ a little in one value, and the change of the loss."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from explorer.analysis import words
 from explorer.analysis.flow import Flow
+from explorer.playground import values
+from explorer.playground.refusal import Refusal
 from explorer.playground.values import Element
 from explorer.trace.model import Pass, Trace
 
@@ -58,6 +61,25 @@ def nudged(value: float) -> float:
     return float(f"{value + step:.12g}")
 
 
+def objection(code: str, trace: Trace, element: Element, run: Callable[[str], Trace]) -> str:
+    """Why a control would not work, or "". Only a run can tell, since any alias of the leaf may write to it."""
+    value = nudged(element.value)
+    edited = values.with_value(code, element, value)
+    trial = f"In a trial with {element.name} = {value}"
+    try:
+        tried = run(edited)
+    except Refusal as refusal:
+        return f"{trial}, the program was refused. {refusal.message}"
+    if tried.error and not trace.error:
+        return f"{trial}, the program raised {tried.error.type}."
+    found = values.named(edited, tried, element.name)
+    if found is None:
+        return f"{trial}, no backward pass began with that value."
+    if not math.isclose(found.value, value, rel_tol=values.SAME):
+        return f"{trial}, the program had changed it to {found.value} by its first backward pass."
+    return ""
+
+
 def compare(before: Trace, old: Element, after: Trace, new: Element) -> Nudge:
     """In the first pass that reaches the leaf: later ones may follow an update. Raises CannotNudge."""
     first, second = _first_pass(before, old), _first_pass(after, new)
@@ -67,6 +89,10 @@ def compare(before: Trace, old: Element, after: Trace, new: Element) -> Nudge:
         raise CannotNudge(f"Pass {first.number} does not start from one loss with a gradient of 1.")
     if first.number != second.number:
         raise CannotNudge("The move changed which passes the program runs.")
+    if _is_rewritten(flow, before, old) or _is_rewritten(Flow(after, second), after, new):
+        raise CannotNudge(
+            f"The program changes {old.owner} before pass {first.number}, the first to give it a gradient."
+        )
     added = next(gradient.added for gradient in first.leaves if gradient.leaf == old.leaf)
     if added is None or added.sampled:
         raise CannotNudge(f"The trace does not hold the whole gradient of {old.owner}.")
@@ -85,6 +111,12 @@ def compare(before: Trace, old: Element, after: Trace, new: Element) -> Nudge:
         rounding=ROUNDINGS * float(precision) * max(abs(first.loss), abs(second.loss)),
         pass_number=first.number if before.pass_count > 1 else None,
     )
+
+
+def _is_rewritten(flow: Flow, trace: Trace, element: Element) -> bool:
+    """Since an earlier pass, which had the leaf in its graph but gave it nothing."""
+    value = flow.value(flow.leaf_nodes[element.leaf])
+    return value is not None and not value.sampled and value.values()[element.position] != _stored(trace, element)
 
 
 def _stored(trace: Trace, element: Element) -> float:

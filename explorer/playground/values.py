@@ -13,6 +13,7 @@ import numpy as np
 from explorer.trace.model import ABSENT, Leaf, LeafId, Trace
 
 MOST_ELEMENTS = 32  # In a leaf that counts as small.
+SAME = 1e-6  # The relative difference that storing a number as float32 can explain.
 _PATH = re.compile(r"(\w+)(\.\w+|\[\d+\]|\['\w+'\])*")
 _NO_GRAD = "torch.no_grad()"
 
@@ -45,6 +46,10 @@ def elements(code: str, trace: Trace) -> list[Element]:
         for position, index in enumerate(itertools.product(*map(range, leaf.value.shape))):
             found.append(Element(leaf_id, owner, index, position, float(str(numbers[position])), first_lines[leaf_id]))
     return found
+
+
+def named(code: str, trace: Trace, name: str) -> Element | None:
+    return next((element for element in elements(code, trace) if element.name == name), None)
 
 
 def left_out(code: str, trace: Trace) -> dict[str, list[str]]:
@@ -157,7 +162,7 @@ def _spelled_out(statements: list[ast.stmt], element: Element) -> ast.expr | Non
         written = ast.literal_eval(number) if number else None
     except (ValueError, TypeError):
         return None
-    return number if isinstance(written, int | float) and np.isclose(written, element.value, 1e-6, 0) else None
+    return number if isinstance(written, int | float) and np.isclose(written, element.value, SAME, 0) else None
 
 
 def _assignments(statements: list[ast.stmt]) -> Iterator[tuple[str, ast.expr]]:

@@ -36,6 +36,17 @@ def _show_elements(
     if given.get(CHOSEN, element.name) != element.name:
         address.drop_bad(CHOSEN, plain(element.name))
 
+    chooser = address.bound("element", element.name, lambda name: address.without(NUDGED_FROM) | {CHOSEN: name})
+    st.selectbox("Change a value", list(by_name), **chooser)
+    if objection := nudging.objection(code, trace, element, run):
+        st.caption(plain(f"No control for {element.name}. {objection}"))
+    else:
+        _show_number(code, element, link)
+    if NUDGED_FROM in given:
+        _show_nudge(code, trace, element, given[NUDGED_FROM], run)
+
+
+def _show_number(code: str, element: Element, link: Callable[[str], Address]) -> None:
     def changed(value: float | None) -> Address:
         if value is None or not math.isfinite(value):
             return address.current()
@@ -44,8 +55,6 @@ def _show_elements(
         moment.pop("finding", None)  # The new value may cure it.
         return link(edited) | {CHOSEN: element.name} | moment
 
-    chooser = address.bound("element", element.name, lambda name: address.without(NUDGED_FROM) | {CHOSEN: name})
-    st.selectbox("Change a value", list(by_name), **chooser)
     number, button = st.columns([2, 1], gap="small")
     number.number_input(
         "Value", step=0.1, format="%g", label_visibility="collapsed", **address.bound("number", element.value, changed)
@@ -55,8 +64,6 @@ def _show_elements(
         on_click=lambda: address.go(changed(nudging.nudged(element.value)) | {NUDGED_FROM: str(element.value)}),
         width="stretch",
     )
-    if NUDGED_FROM in given:
-        _show_nudge(code, trace, element, given[NUDGED_FROM], run)
 
 
 def _show_nudge(code: str, trace: Trace, element: Element, origin: str, run: Callable[[str], Trace]) -> None:
@@ -70,7 +77,7 @@ def _show_nudge(code: str, trace: Trace, element: Element, origin: str, run: Cal
     try:
         earlier_code = values.with_value(code, element, value)
         earlier = run(earlier_code)
-        old = next((old for old in values.elements(earlier_code, earlier) if old.name == element.name), None)
+        old = values.named(earlier_code, earlier, element.name)
         if old is None:
             raise nudging.CannotNudge(f"The program does not run with {element.name} = {value}.")
         nudge = nudging.compare(earlier, old, trace, element)

@@ -26,6 +26,10 @@ def elements(code):
     return {element.name: element for element in values.elements(code, run(code))}
 
 
+def objection(code, name):
+    return nudging.objection(code, run(code), elements(code)[name], lambda text: targets.run_playground(text).trace)
+
+
 def nudge(code, name):
     old = elements(code)[name]
     moved = values.with_value(code, old, nudging.nudged(old.value))
@@ -60,6 +64,7 @@ def nudge(code, name):
 )
 def test_a_change_edits_the_program_and_moves_that_value_alone(code, name, added_lines):
     before = {key: element.value for key, element in elements(code).items()}
+    assert not objection(code, name)
     edited = code
     for value in (0.3, -1e-7):
         edited = values.with_value(edited, elements(edited)[name], value)
@@ -88,6 +93,37 @@ def test_a_small_leaf_without_a_control_has_a_reason(code, name, reason):
     assert reason in said
     assert names == [name]
     assert name not in elements(code)
+
+
+@pytest.mark.parametrize(
+    ("step", "said"),
+    [
+        ("x.data = torch.tensor(2.0)", "changed it to 2.0"),
+        ("x.data.fill_(1.0)", "changed it to 1.0"),
+        ("[p.data.zero_() for p in parameters]", "changed it to 0.0"),
+        ("with torch.no_grad(): x *= 0.5", "changed it to 0.255"),
+        ("assert x == 1", "raised AssertionError"),
+        ("if x > 1: break", "no backward pass"),
+        ("if x > 1: open", "refused"),
+    ],
+)
+def test_a_control_that_would_not_work_is_found_by_a_trial(step, said):
+    code = f"{SCALAR.format(1.0)}parameters = [x]\nfor i in range(2):\n    {step}\n    (x * x).backward()"
+    assert said in objection(code, "x")
+
+
+def test_a_write_after_the_first_pass_leaves_the_control():
+    code = f"{RANDOM}for i in range(2):\n    (w * w).backward()\n    w.data.fill_(2.0)"
+    assert not objection(code, "w")
+    assert nudge(code, "w").verdict.startswith("They agree")
+
+
+@pytest.mark.parametrize("size", [1, values.MOST_ELEMENTS])
+def test_a_nudge_is_refused_if_the_value_is_gone_before_its_first_gradient(size):
+    code = f"{RANDOM}x = torch.ones({size}, requires_grad=True)\ntorch.autograd.grad((w * x).sum(), w)\n"
+    assert nudge(code + "(x @ x).backward()", "x[0]").verdict.startswith("They agree")
+    with pytest.raises(nudging.CannotNudge, match="changes x before pass 2"):
+        nudge(code + "x.data.fill_(1.0)\n(x @ x).backward()", "x[0]")
 
 
 @pytest.mark.parametrize("key", EXAMPLES)

@@ -1,5 +1,6 @@
 import re
 import tomllib
+from urllib.parse import quote
 
 import pytest
 from PIL import Image, ImageColor
@@ -294,6 +295,13 @@ def test_a_value_can_be_changed_and_nudged(app, visit):
     expect(page.locator("h1")).to_contain_text("x.grad = 14.02")
     page.reload()
     expect(page.locator(".st-key-nudge")).to_contain_text(re.compile(r"0\.1401 measured\s*0\.14 predicted"))
+
+
+def test_a_value_that_the_program_overwrites_gets_a_reason_in_place_of_a_control(app, visit):
+    code = "w = torch.ones((), requires_grad=True)\nfor i in range(2):\n    w.data.fill_(2.0)\n    (w * w).backward()"
+    page = visit(f"{app}/?preset=playground&code={quote(code)}")
+    expect(page.get_by_test_id("stSidebar")).to_contain_text(re.compile(r"No control for w\..*changed it to 2\.0"))
+    expect(page.get_by_role("button", name="Nudge")).to_have_count(0)
 
 
 def test_bad_values_fall_back_with_a_notice(app, visit):
