@@ -55,11 +55,9 @@ def _show_number(code: str, element: Element, link: Callable[[str], Address]) ->
         moment.pop("finding", None)  # The new value may cure it.
         return link(edited) | {CHOSEN: element.name} | moment
 
-    number, button = st.columns([2, 1], gap="small")
-    number.number_input(
-        "Value", step=0.1, format="%g", label_visibility="collapsed", **address.bound("number", element.value, changed)
-    )
-    button.button(
+    number = address.bound("number", element.value, changed)
+    st.number_input("As its first backward pass begins", step=0.1, format="%g", **number)
+    st.button(
         "Nudge",
         on_click=lambda: address.go(changed(nudging.nudged(element.value)) | {NUDGED_FROM: str(element.value)}),
         width="stretch",

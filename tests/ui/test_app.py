@@ -297,6 +297,14 @@ def test_a_value_can_be_changed_and_nudged(app, visit):
     expect(page.locator(".st-key-nudge")).to_contain_text(re.compile(r"0\.1401 measured\s*0\.14 predicted"))
 
 
+def test_a_long_value_fits_its_field(app, visit):
+    code = "w = torch.tensor(-0.0047060191234567, dtype=torch.float64, requires_grad=True)\n(w * w).backward()"
+    page = visit(f"{app}/?preset=playground&code={quote(code)}", width=1280, height=800)
+    number = page.get_by_test_id("stNumberInputField")
+    expect(number).to_have_value("-0.0047060191234567")
+    assert number.evaluate("field => field.scrollWidth <= field.clientWidth")
+
+
 def test_a_value_that_the_program_overwrites_gets_a_reason_in_place_of_a_control(app, visit):
     code = "w = torch.ones((), requires_grad=True)\nfor i in range(2):\n    w.data.fill_(2.0)\n    (w * w).backward()"
     page = visit(f"{app}/?preset=playground&code={quote(code)}")
