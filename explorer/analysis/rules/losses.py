@@ -7,7 +7,8 @@ from explorer.analysis.rule import Rule
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT
 
-_CARRIERS = RESHAPES | {"to_copy", "select", "slice", "index", "stack", "cat"}
+_JOINS = {"stack", "cat"}
+_CARRIERS = RESHAPES | _JOINS | {"to_copy", "select", "slice", "index"}
 _PROBABILITIES = ("softmax", "sigmoid")
 _EXPECTS = {
     "log_softmax": "logits, and applies a softmax of its own",
@@ -17,12 +18,21 @@ _EXPECTS = {
 }
 
 
-def _source(flow: Flow, node: int) -> int:
-    """What made a node's first input, before any rearranging."""
-    node = next(iter(flow.nodes[node].edges), ABSENT)
-    while node != ABSENT and flow.ops[node] in _CARRIERS:
-        node = next(iter(flow.children(node)), ABSENT)
-    return node
+def _sources(flow: Flow, node: int) -> list[int]:
+    """What made a node's first input, before any rearranging or joining."""
+    reached = [child for child in flow.nodes[node].edges[:1] if child != ABSENT]
+    for carrier in reached:  # Grows as it goes.
+        if flow.ops[carrier] in _CARRIERS:
+            reached += [piece for piece in _pieces_in_use(flow, carrier) if piece not in reached]
+    return [source for source in reached if flow.ops[source] not in _CARRIERS]
+
+
+def _pieces_in_use(flow: Flow, node: int) -> list[int]:
+    """A piece of a joined tensor that was sliced away again gets a gradient of zeros."""
+    if flow.ops[node] not in _JOINS:
+        return flow.children(node)
+    edges = enumerate(flow.nodes[node].edges)
+    return [piece for slot, piece in edges if (sent := flow.sent(node, slot)) and sent.norm != 0]
 
 
 def _normalises(flow: Flow, node: int) -> bool:
@@ -47,9 +57,10 @@ def double_softmax(run: Run) -> Iterator[Finding]:
                 expects = _EXPECTS["log_softmax"]
             elif op in _PROBABILITIES and _feeds_a_loss_of_probabilities(flow, node):
                 expects = "logits"
-            source = _source(flow, node) if expects else ABSENT
-            if source == ABSENT or flow.ops[source] not in _PROBABILITIES:
+            sources = _sources(flow, node) if expects else []
+            if not sources or any(flow.ops[source] not in _PROBABILITIES for source in sources):
                 continue
+            source = sources[0]
             message = (
                 f"The {flow.ops[source]} here gives probabilities, but {op} at "
                 f"{run.trace.where(flow.nodes[node].place)} expects {expects}. The loss is then not the one "
