@@ -356,3 +356,43 @@ def test_a_masked_mean_is_not_counted_by_its_elements():
     masked = "(F.cross_entropy(model(a), b, reduction='none') * m).sum() / m.sum()"
     judged, findings = judge(loop([3, 3], "loss * len(a) / n", loss=masked))
     assert ({verdict.answer for verdict in judged}, findings) == ({"cannot tell"}, [])
+
+
+TASKS = """
+    trunk, heads = nn.Linear(3, 4), nn.ModuleList(nn.Linear(4, 4) for _ in range(3))
+    router, last, scale = nn.Linear(4, 3), nn.Linear(4, 4), nn.Parameter(torch.ones(()))
+    every = [scale, *nn.ModuleList([trunk, heads, router, last]).parameters()]; opt = torch.optim.SGD(every, 0.1)
+    for task in range(3):
+        h, y = trunk(torch.randn(5, 3)), torch.randint(4, (5,))
+        ({loss}).backward()
+    opt.step()
+"""
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "F.cross_entropy(heads[task](h), y)",
+        "F.cross_entropy(heads[task % 2](h), y) / 3",
+        "F.cross_entropy(heads[task](h) * scale, y)",
+        "F.cross_entropy(heads[task](h), y) + h.pow(2).mean() + trunk.weight.pow(2).sum()",
+    ],
+)
+def test_tasks_with_their_own_heads_are_not_taken_for_micro_batches(loss):
+    [verdict], severities = judge(TASKS.format(loss=loss))
+    assert (verdict.answer, severities) == ("cannot tell", [])
+    assert "different tasks" in verdict.why
+
+
+@pytest.mark.parametrize(
+    "logits",
+    [
+        "last(heads[task](h))",
+        "last(h + heads[0](h) if task else h)",
+        "h + heads[0](h) if task else h",
+        "heads[task](h) * router(h).softmax(1)[:, task, None]",
+    ],
+)
+def test_experts_and_skipped_layers_are_micro_batches(logits):
+    [verdict], _ = judge(TASKS.format(loss=f"F.cross_entropy({logits}, y) / 3"))
+    assert verdict.answer == "equal"

@@ -13,6 +13,7 @@ from explorer.analysis import words
 from explorer.analysis.accumulating import causes
 from explorer.analysis.accumulating.causes import Cause
 from explorer.analysis.accumulating.columns import Loss, loss_of
+from explorer.analysis.accumulating.tasks import have_own_heads
 from explorer.analysis.accumulating.weighing import MicroBatch, Usual, Weighing, weigh
 from explorer.analysis.accumulating.windows import TOLERANCE, Window, close, windows
 from explorer.analysis.agreement import Agreement, agreement, lined_up, vector
@@ -89,6 +90,8 @@ def _obstacle(run: Run, window: Window) -> str:
     share_a_forward = any(flow.from_data[reentry.node] for flow in flows for reentry in flow.event.reentries)
     if len(losses) > 1 or unlike or share_a_forward:
         return "Its passes are different losses, not micro-batches of one."
+    if have_own_heads(flows):
+        return "Its passes end in different layers, so they may be different tasks and not micro-batches of one batch."
     additions = [gradient.added for event in passes for gradient in event.leaves if gradient.added]
     gradients = additions + [grad for _, grad in window.step.grads if grad]
     if not all(gradient.finite for gradient in gradients):
