@@ -12,7 +12,7 @@ from explorer.recorder.rates import largest_rate, learning_rates
 from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
 from explorer.recorder.walk import leaves_behind, root_nodes
-from explorer.trace.model import LeafId, LightPass, PlaceId
+from explorer.trace.model import LeafId, LightPass, PassKind, PlaceId
 
 
 class _LightStep(NamedTuple):
@@ -32,10 +32,10 @@ class LightWatch:
         self._latest: LightPass | None = None
         self._stepped_since = False
         self._window_starts = [1, 1]  # The first passes of the step before this one, and of this one.
-        self._used: dict[LeafId, tuple[int, int]] = {}  # The .grad that a step left, until a pass reaches the leaf.
+        self._used: dict[LeafId, tuple[int, int]] = {}  # The .grad that a step left, until a pass adds to it.
         self._stale: set[LeafId] = set()
 
-    def follow(self, outputs: tuple[object, ...]) -> None:
+    def follow(self, outputs: tuple[object, ...], kind: PassKind = "backward") -> None:
         """A pass, or one nested in it, is about to run."""
         leaves = self._scene.leaves
         tensors = leaves_behind(root_nodes(outputs), self._visited)
@@ -45,7 +45,7 @@ class LightWatch:
         found = {leaves.id_of(tensor): leaves.trained(tensor) for tensor in tensors}
         self._leaves |= found
         grads = {leaf: grad for leaf, tensor in found.items() if (grad := tensor.grad) is not None}
-        used = {leaf: self._used.pop(leaf) for leaf in found if leaf in self._used}
+        used = {leaf: self._used.pop(leaf) for leaf in found if leaf in self._used and kind == "backward"}
         untouched = {leaf for leaf, grad in grads.items() if used.get(leaf) == internals.identity(grad)}
         held = self._norms({leaf: grads[leaf] for leaf in untouched | self._stale.intersection(grads)})
         self._stale = (self._stale - found.keys()) | {leaf for leaf, norm in held.items() if norm}

@@ -87,6 +87,11 @@ class Probe:
 
     def scheduler_stepped(self, optimizer: torch.optim.Optimizer, on_plateau: bool) -> None: ...
 
+    def first_step_began(self, optimizer: torch.optim.Optimizer, leaves: list[torch.Tensor]) -> None:
+        """This and the next are told once for each optimizer, also if that step is watched lightly."""
+
+    def first_step_ended(self, optimizer: torch.optim.Optimizer) -> None: ...
+
     def step_began(self, optimizer: torch.optim.Optimizer, leaves: list[torch.Tensor], place: PlaceId) -> None:
         """The gradients that it will use are in place."""
 

@@ -17,6 +17,7 @@ from explorer.recorder.light import LightWatch
 from explorer.recorder.mode import Mode
 from explorer.recorder.scene import Scene
 from explorer.recorder.schedule import Schedule
+from explorer.recorder.tags import Tags
 from explorer.trace.collector import collector_paused
 from explorer.trace.model import NOWHERE, PlaceId
 
@@ -37,6 +38,7 @@ class Watcher:
         self._running: EngineCall | None = None
         self._step_in_hooks: PlaceId | None = None
         self._steps_since_pass = 0
+        self._has_stepped: Tags[bool] = scene.tags()
         self._light = LightWatch(scene)
         self.mode = Mode(scene, self._forward_began, self.tell)
         self.dispatcher = Dispatcher(scene, all_probes(scene, lambda: internals.add_mode(self.mode)))
@@ -169,7 +171,7 @@ class Watcher:
                 if self.full:
                     scene.guarded(self.dispatcher.begin_pass, call)
                 else:
-                    scene.guarded(self._light.follow, outputs)
+                    scene.guarded(self._light.follow, outputs, call.kind)
                 yield call
             except BaseException as error:
                 call.failed(error)
@@ -198,6 +200,8 @@ class Watcher:
         present = [p for p in parameters if p.is_leaf and not nn.parameter.is_lazy(p)]
         leaves = [p for p in present if p.requires_grad or p.grad is not None]  # An optimizer goes by .grad alone.
         self._steps_since_pass += 1
+        if not self._has_stepped.get(optimizer):
+            self.dispatcher.tell("first_step_began", optimizer, leaves)
         if self.full:
             self._light.file_steps()
             self.dispatcher.tell("step_began", optimizer, leaves, place)
@@ -208,6 +212,9 @@ class Watcher:
     def step_ended(self, optimizer: torch.optim.Optimizer, place: PlaceId) -> None:
         if internals.is_capturing():
             return
+        if not self._has_stepped.get(optimizer):
+            self._has_stepped.set(optimizer, True)
+            self.dispatcher.tell("first_step_ended", optimizer)
         if self.full:
             self.dispatcher.tell("step_ended", optimizer)
         if not self.schedule.always_full:

@@ -124,3 +124,47 @@ def test_a_bad_count_is_refused(value):
 def test_one_missed_clearing_is_found_on_either_side_of_a_full_step(step, optimizer):
     trace = trace_of(loop(clears=f"i != {step}").replace("0.01", optimizer), every=20)
     assert [(finding.kind, finding.line) for finding in explorer.diagnose(trace)] == [("stale-gradient", 9)]
+
+
+TWO_PARTS = """
+    model, extra, x = nn.Linear(3, 1), nn.Parameter(torch.ones(())), torch.randn(4, 3)
+    opt, other = torch.optim.SGD(model.parameters(), 0.01), torch.optim.Adam([extra], 0.01)
+    loss = lambda x, gate=1.0: (model(x) + torch.full((4, 1), gate) * extra).square().mean()
+    for i in range(40):
+        {}
+"""
+CLEAR = "opt.zero_grad(); other.zero_grad()"
+ATTACK = "x.requires_grad_(); loss(x).backward(); x = (x + 0.01 * x.grad.sign()).detach()"
+ASSIGN = "model.weight.grad, model.bias.grad = torch.autograd.grad(loss(x), [model.weight, model.bias])"
+BOTH = "[one.step() for one in (opt, other)]"
+
+
+def findings_of(turn, **options):
+    return explorer.diagnose(trace_of(TWO_PARTS.format(turn), **options))
+
+
+@pytest.mark.parametrize("options", [{"every": 10}, {"start_at": 25}], ids=str)
+@pytest.mark.parametrize(
+    ("turn", "kinds"),
+    [
+        (f"{ATTACK}; {CLEAR}; loss(x).backward(); {BOTH}", []),
+        (f"{ASSIGN}; extra.requires_grad_(False); opt.step()", []),
+        (f"{CLEAR}; loss(x, float(i % 10 == 7)).backward(); {BOTH}", []),
+        (f"{CLEAR}; loss(x).backward(); opt.step(); i == 17 and other.step()", []),
+        (f"{CLEAR}; loss(x, 0.0).backward(); {BOTH}", ["zero-gradient"]),
+        (f"{CLEAR}; loss(x).backward(); opt.step()", ["missing-step"]),
+        (
+            f"other = other if i % 11 != 7 else torch.optim.Adam([extra]); {CLEAR}; loss(x).backward(); {BOTH}",
+            ["optimizer-recreated"],
+        ),
+    ],
+    ids=["attack", "assigned", "rare branch", "rare step", "dead branch", "no step", "new optimizers"],
+)
+def test_watching_lightly_gives_the_findings_of_a_full_recording(turn, kinds, options):
+    assert [finding.kind for finding in findings_of(turn)] == kinds
+    assert [finding.kind for finding in findings_of(turn, **options)] == kinds
+
+
+def test_a_gradient_that_lived_in_light_passes_was_not_always_zero():
+    [finding] = findings_of(f"{CLEAR}; loss(x, float(i < 9)).backward(); {BOTH}", start_at=25)
+    assert "exactly 0 from pass 25 on" in finding.message

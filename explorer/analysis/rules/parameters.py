@@ -98,12 +98,14 @@ def not_in_optimizer(run: Run) -> Iterator[Finding]:
         return
     trace = run.trace
     before_a_step = [flow for flow in run.backwards if run.steps_before[flow.event.number] < run.step_count]
+    # A hand-written update is not seen in a lightly watched pass.
+    no_step = "no step that was seen" if any(span.light for span in trace.history) else "no step ever"
     for ids in _by_cause(run, _left_out(run, before_a_step)):
         flow = next(flow for flow in before_a_step if ids[0] in flow.leaf_nodes)
         values = sum(trace.leaves[index].value.size for index in ids)
         message = (
             f"{words.leaves(trace, ids)} ({words.count(values, 'value')}, made here) got gradients, "
-            f"but no step ever updated {'it' if len(ids) == 1 else 'them'}."
+            f"but {no_step} updated {'it' if len(ids) == 1 else 'them'}."
         )
         severity, fix = _judge(run, flow, ids)
         place = trace.leaves[ids[0]].place or run.steps[0].place

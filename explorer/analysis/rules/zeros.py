@@ -118,10 +118,18 @@ def _source_of_zeros(flow: Flow, edge: _Edge, killers: dict[int, _Edge]) -> _Edg
     return edge
 
 
+def _last_seen_alive(run: Run) -> dict[int, int]:
+    """For each leaf, a pass from which on a lightly watched one still left it a gradient."""
+    spans = [span for span in run.trace.history if span.light]
+    return {leaf: span.first for span in spans for leaf, norm in span.norms.items() if norm != 0}
+
+
 def _deaths(run: Run) -> Iterator[_Death]:
+    alive_at = _last_seen_alive(run)
     for leaf, norms in added_norms(run).items():
-        dead = next((count for count, (_, norm) in enumerate(reversed(norms)) if norm != 0), len(norms))
-        from_the_start = dead == len(norms)
+        alive = (norm != 0 or flow.event.number < alive_at.get(leaf, 0) for flow, norm in reversed(norms))
+        dead = next((count for count, is_alive in enumerate(alive) if is_alive), len(norms))
+        from_the_start = dead == len(norms) and leaf not in alive_at
         solved = norms[-1][0].event.loss == 0
         if not from_the_start and (dead < LASTING or solved):
             continue
@@ -153,7 +161,8 @@ def _looks_meant(run: Run, flow: Flow, node: int, slot: int) -> bool:
         return flow.nodes[node].leaf != ABSENT  # People freeze a parameter with a hook.
     # One factor at zero is a usual start (LoRA), and the first step cures it. A weight of 0 is a switch.
     product = flow.ops[node] in (*PRODUCTS, "mul")
-    untested = len(run.steps) < 2 and any(gradient.norm > 0 for gradient in flow.outgoing(node))
+    real_steps = sum(step.lr != 0 for step in run.steps)  # A warm-up may begin at a rate of 0.
+    untested = real_steps < 2 and any(gradient.norm > 0 for gradient in flow.outgoing(node))
     switched_off = flow.ops[node] == "mul" and flow.is_linear(node) and flow.incoming(node)[0].size == 1
     return switched_off or (product and untested)
 

@@ -30,7 +30,6 @@ class Optimizers(Probe):
         self._rows: dict[int, Optimizer] = scene.log.rows["optimizers"]
         self._lines: dict[PlaceId, _Line] = {}
         self._line_of: Tags[_Line] = scene.tags()
-        self._has_stepped: Tags[bool] = scene.tags()
 
     def optimizer_given(self, optimizer: torch.optim.Optimizer, tensors: list[torch.Tensor]) -> None:
         self._line(optimizer).waiting += [self._scene.leaves.known(tensor) for tensor in tensors if tensor.is_leaf]
@@ -40,29 +39,33 @@ class Optimizers(Probe):
         if self._rows[line.index].scheduler == ABSENT:
             self._amend(line, scheduler=self._scene.here(), on_plateau=on_plateau)
 
+    def first_step_began(self, optimizer: torch.optim.Optimizer, leaves: list[torch.Tensor]) -> None:
+        line = self._line(optimizer)
+        self._file_stepped(line, leaves)
+        if not optimizer.state and not line.with_state.isdisjoint(map(self._scene.leaves.known, leaves)):
+            self._amend(line, restarts=self._rows[line.index].restarts + 1)
+
+    def first_step_ended(self, optimizer: torch.optim.Optimizer) -> None:
+        leaves, line = self._scene.leaves, self._line(optimizer)
+        line.with_state = {known for known in line.with_state if leaves.tensor_of(known) is not None}
+        line.with_state.update(leaves.known(p) for p in internals.parameters_with_state(optimizer))
+
     def step_began(self, optimizer: torch.optim.Optimizer, leaves: list[torch.Tensor], place: PlaceId) -> None:
-        scene, line = self._scene, self._line(optimizer)
+        self._file_stepped(self._line(optimizer), leaves)
+
+    def pass_filed(self, backward: Backward) -> None:
+        for line in self._lines.values():
+            if line.waiting:
+                self._file_given(line)
+
+    def _file_stepped(self, line: _Line, leaves: list[torch.Tensor]) -> None:
+        scene = self._scene
         scene.leaves.find_names(leaves, [])
         ids = [scene.leaves.id_of(leaf) for leaf in leaves]
         if not line.stepped.issuperset(ids):
             line.stepped.update(ids)
             self._amend(line, leaves=tuple(sorted(line.stepped)))
             scene.log.set("group_size", internals.group_size())
-        is_new = not self._has_stepped.get(optimizer) and not optimizer.state
-        if is_new and not line.with_state.isdisjoint(map(scene.leaves.known, leaves)):
-            self._amend(line, restarts=self._rows[line.index].restarts + 1)
-
-    def step_ended(self, optimizer: torch.optim.Optimizer) -> None:
-        if not self._has_stepped.get(optimizer):
-            self._has_stepped.set(optimizer, True)
-            leaves, line = self._scene.leaves, self._line(optimizer)
-            line.with_state = {known for known in line.with_state if leaves.tensor_of(known) is not None}
-            line.with_state.update(leaves.known(p) for p in internals.parameters_with_state(optimizer))
-
-    def pass_filed(self, backward: Backward) -> None:
-        for line in self._lines.values():
-            if line.waiting:
-                self._file_given(line)
 
     def _file_given(self, line: _Line) -> None:
         known = {*self._rows[line.index].given, *(leaf.index for leaf in line.waiting)} - {ABSENT}
