@@ -31,6 +31,7 @@ USUAL = {
 CLIP = "nn.utils.clip_grad_norm_({}, 0.1)"
 SCHEDULERS = "torch.optim.lr_scheduler."
 SCALED = {"setup": "scaler = torch.amp.GradScaler('cpu')", "step": "scaler.step(opt); scaler.update()"}
+RANGE_TEST = "opt.param_groups[0]['lr'] = [1e-4, 0.1, 5][step] if step < 3 else 3e-3"
 CLIP_ALL = CLIP.format("model.parameters()")
 
 
@@ -85,6 +86,7 @@ HEALTHY = [
         "optimizer": "torch.optim.SGD([{'params': m.parameters(), 'lr': i / 2} for i, m in enumerate(model)])",
     },
     scheduled("CosineAnnealingLR(opt, 12)"),
+    {"optimizer": "torch.optim.Adam(model.parameters())", "start": f"opt.zero_grad(); {RANGE_TEST}"},
     scheduled("LinearLR(opt, 1, 0, total_iters=11)"),
     scheduled("LambdaLR(opt, lambda step: step * 1e-11)"),
     scheduled("OneCycleLR(opt, 0.1, total_steps=13)"),
@@ -179,3 +181,45 @@ def test_a_late_blow_up_is_dated_from_where_it_began():
     """)
     [finding] = explorer.diagnose(trace)
     assert finding.kind == "exploding" and "from pass 40" in finding.message
+
+
+def test_skipping_the_step_of_a_spike_is_only_noted():
+    spiking = {"loss": "F.cross_entropy(model(x), y) * (50 if step in (4, 8) else 1)"}
+    skipped = findings(spiking | {"step": "loss < 10 and opt.step()"})
+    assert [(finding.kind, finding.severity) for finding in skipped] == [("cleared-before-step", "note")]
+    lost = findings(spiking | {"step": "step % 2 and opt.step()"})
+    assert [(finding.kind, finding.severity) for finding in lost] == [("cleared-before-step", "warning")]
+
+
+def test_a_warm_up_from_zero_has_not_yet_tested_a_factor_that_starts_at_zero():
+    trace = trace_of("""
+        down, up = nn.Parameter(torch.randn(4, 2)), nn.Parameter(torch.zeros(2, 2))
+        opt = torch.optim.AdamW([down, up])
+        schedule = torch.optim.lr_scheduler.LambdaLR(opt, lambda step: step / 10)
+        for _ in range(2):
+            opt.zero_grad(); (torch.randn(3, 4) @ down @ up).sum().backward(); opt.step(); schedule.step()
+    """)
+    assert [(finding.kind, finding.severity) for finding in explorer.diagnose(trace)] == [("zero-gradient", "note")]
+
+
+@pytest.mark.parametrize(
+    ("turn", "kinds"),
+    [
+        ("update(critic(x), critic); update(critic(actor(x)), actor)", ["stale-gradient"]),
+        ("update(critic(actor(x)), critic); update(other(actor(x)), other); update(None, actor)", []),
+    ],
+    ids=["actor and critic", "a body that adds up its heads"],
+)
+def test_passes_from_one_helper_are_told_apart_by_the_leaves_that_they_feed(turn, kinds):
+    trace = trace_of(f"""
+        actor, critic, other, x = nn.Linear(2, 2), nn.Linear(2, 1), nn.Linear(2, 1), torch.randn(4, 2)
+        optimizers = {{model: torch.optim.SGD(model.parameters(), 0.01) for model in (actor, critic, other)}}
+        def update(output, *models):
+            if output is not None:
+                output.square().mean().backward()
+            for model in models:
+                optimizers[model].step(); model.zero_grad()
+        for _ in range(4):
+            {turn}
+    """)
+    assert [finding.kind for finding in explorer.diagnose(trace) if finding.kind == "stale-gradient"] == kinds

@@ -1,5 +1,6 @@
 """Steps that use an old gradient, and gradients that no step uses."""
 
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -10,9 +11,10 @@ from explorer.analysis import words
 from explorer.analysis.flow import additions
 from explorer.analysis.rule import Rule
 from explorer.analysis.run import Finding, Run, Severity
-from explorer.trace.model import Change, Gap, LeafId, Pass
+from explorer.trace.model import Change, Gap, LeafId, Pass, Summary
 from explorer.trace.rounds import Round
 
+SPIKE = 2  # Times the median loss. A loop may skip the step of such a batch on purpose.
 _CLEAR = "Call zero_grad() on these parameters after each step, or just before their own backward()."
 
 
@@ -73,13 +75,22 @@ def _apply_change(change: Change, held: Held) -> None:
             held[leaf] = []
 
 
+def _spilled_before(old: Contribution, event: Pass) -> bool:
+    """A step has used `old`, and `event` is no further micro-batch of the same loss."""
+    if not old.stepped:
+        return False
+    left_unstepped = additions(old.event).keys() - old.stepped
+    return old.event.place != event.place or additions(event).keys() <= left_unstepped
+
+
 def stale_gradient(run: Run) -> Iterator[Finding]:
     spilled: set[tuple[int, Contribution]] = set()  # In a leaf's .grad, though another model's step had used the pass.
     stepped_at: dict[int, int] = {}
     for event, held in _replay(run):
         if isinstance(event, Pass):
-            for leaf in additions(event) if event.kind == "backward" else ():
-                spilled.update((leaf, c) for c in held[leaf] if c.stepped and c.event.place != event.place)
+            fed = additions(event) if event.kind == "backward" else {}
+            spills = {old for old in {c for leaf in fed for c in held[leaf]} if _spilled_before(old, event)}
+            spilled.update((leaf, c) for leaf in fed for c in held[leaf] if c in spills)
             continue
         if event.kind != "step":
             continue
@@ -128,20 +139,30 @@ def stuck_non_finite(run: Run) -> Iterator[Finding]:
         yield run.finding("stale-gradient", "warning", last_clear.place, message, fix, stuck[0])
 
 
+def _found_filled(run: Run) -> dict[tuple[int, int], Summary]:
+    """By pass number and leaf, what .grad held in a full pass that came straight after a lightly watched step."""
+    filled: dict[tuple[int, int], Summary] = {}
+    for gap, event in pairwise(run.trace.events):
+        if isinstance(gap, Gap) and gap.light and gap.steps and gap.pending == () and isinstance(event, Pass):
+            filled |= {(event.number, g.leaf): g.before for g in event.leaves if g.before and g.before.norm}
+    return filled
+
+
 def stale_from_light_step(run: Run) -> Iterator[Finding]:
-    """A lightly watched step, and straight after it a full pass that finds .grad still filled."""
     if len({step.place for step in run.trace.steps}) != 1:
         return  # Another optimizer's window may still be open.
-    for gap, event in pairwise(run.trace.events):
-        if not (isinstance(gap, Gap) and gap.light and gap.steps and gap.pending == () and isinstance(event, Pass)):
+    filled = _found_filled(run)
+    for step, held in _replay(run) if filled else ():
+        if not (isinstance(step, Change) and step.kind == "step"):
             continue
-        if held := [g for g in event.leaves if g.leaf in run.trained and g.added and g.before and g.before.norm]:
+        first_passes = {leaf: held[leaf][0].event for leaf, _ in step.grads if held[leaf]}
+        if leaves := tuple(leaf for leaf, event in first_passes.items() if (event.number, leaf) in filled):
+            event = first_passes[leaves[0]]
             message = (
                 f"Pass {event.number:,} adds to a gradient that the step before it has already used: "
-                f"{run.trace.leaves[held[0].leaf].name}.grad had {words.size(held[0].before)}."
+                f"{run.trace.leaves[leaves[0]].name}.grad had {words.size(filled[event.number, leaves[0]])}."
             )
-            place, leaves = run.trace.steps[0].place, tuple(gradient.leaf for gradient in held)
-            yield run.finding("stale-gradient", "warning", place, message, _CLEAR, event, leaves=leaves)
+            yield run.finding("stale-gradient", "warning", step.place, message, _CLEAR, event, leaves=leaves)
             return
 
 
@@ -189,9 +210,23 @@ def _discarded(run: Run) -> tuple[list[_Discarded], set[int]]:
     return found, feeding_places
 
 
+def _spikes(run: Run) -> set[int]:
+    """The numbers of the passes whose loss was far above that of the others at their line."""
+    by_place: dict[int, dict[int, float]] = defaultdict(dict)
+    for flow in run.backwards:
+        if flow.event.loss is not None and flow.event.finite:
+            by_place[flow.event.place][flow.event.number] = abs(flow.event.loss)
+    spikes: set[int] = set()
+    for losses in by_place.values():
+        usual = statistics.median(losses.values())
+        spikes.update(number for number, loss in losses.items() if loss > SPIKE * usual)
+    return spikes
+
+
 def cleared_before_step(run: Run) -> Iterator[Finding]:
     found, feeding_places = _discarded(run)
     times = Counter(one.contribution.event.place for one in found)
+    spikes = _spikes(run) if found else set()
     for one in found:
         event, leaf = one.contribution.event, one.leaves[0]
         result = "has no gradient at all, and changes nothing" if one.step_was_empty else "never sees it"
@@ -201,8 +236,9 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
             f"The step at {run.trace.where(one.step.place)} {result}."
         )
         fix = "Clear right after step(), or before the first backward() that feeds it."
-        trial_run = times[event.place] == 1 and event.place not in feeding_places and not one.step_was_empty
-        severity: Severity = "note" if trial_run else "warning"
+        trial_run = times[event.place] == 1 and event.place not in feeding_places
+        looks_meant = (trial_run or event.number in spikes) and not one.step_was_empty
+        severity: Severity = "note" if looks_meant else "warning"
         leaves = tuple(one.leaves)
         yield run.finding("cleared-before-step", severity, one.clear.place, message, fix, event, leaves=leaves)
 

@@ -16,6 +16,7 @@ from explorer.trace.rounds import Round
 COLLAPSED = 1e-3  # Of the largest learning rate.
 # The share of a run's steps, at its end, that a collapsed rate must cover.
 AT_ZERO, NEAR_ZERO = 0.25, 0.4
+MOVING = 1e-4  # An update of this share of the weights still trains them, as it does after a range test.
 BEYOND_DECAY = 0.65  # A steady exponential decay may cover up to this.
 NOISE = 1e-4  # Of the whole gradient. A leaf whose gradient cancels gets less, and need not move.
 
@@ -24,8 +25,6 @@ AnyStep = TypeVar("AnyStep", Step, Change)
 
 def never_stepped(run: Run) -> dict[Optimizer, list[LeafId]]:
     """With the leaves that got gradients for each, and that nothing else trained."""
-    if any(not step.weight_norms for step in run.trace.steps):
-        return {}  # A lightly watched step does not say whose it was.
     untrained = run.fed - run.trained
     idle = [optimizer for optimizer in run.trace.optimizers if not optimizer.leaves]
     waiting = {optimizer: [leaf for leaf in optimizer.given if leaf in untrained] for optimizer in idle}
@@ -69,6 +68,14 @@ def _optimizers_of(run: Run, steps: list[Step]) -> list[Optimizer]:
     return [optimizer for optimizer in run.trace.optimizers if not leaves.isdisjoint(optimizer.leaves)]
 
 
+def _still_moving(low: list[Step]) -> bool:
+    """By the latest of them that was recorded in full."""
+    measured = next((step for step in low if step.weight_norms), None)
+    if measured is None:
+        return False
+    return math.hypot(*measured.update_norms.values()) > MOVING * math.hypot(*measured.weight_norms.values())
+
+
 def collapsed_rate(run: Run) -> Iterator[Finding]:
     """A schedule that decays to zero gets there at the end. One that is stepped too often gets there early."""
     for steps in _by_line(run.trace.steps).values():
@@ -80,7 +87,7 @@ def collapsed_rate(run: Run) -> Iterator[Finding]:
         low = _collapsed_end(steps, peak)
         idle, total = sum(step.among for step in low), sum(step.among for step in steps)
         stopped = all(step.lr == 0 for step in low)
-        if idle < LASTING or idle < total * (AT_ZERO if stopped else NEAR_ZERO):
+        if idle < LASTING or idle < total * (AT_ZERO if stopped else NEAR_ZERO) or _still_moving(low):
             continue
         first, last = low[-1], low[0]
         message = (
