@@ -77,7 +77,8 @@ class Interpreter(Evaluator):
                 self.at(target).set_attribute(owner, target.attr, value)
             case ast.Subscript():
                 owner, index = self.value(target.value), self.value(target.slice)
-                value = self._updated(node, self.at(target).get_item(owner, index))
+                reading = ast.copy_location(ast.Subscript(target.value, target.slice, ast.Load()), target)
+                value = self._updated(node, self.at(reading).get_item(owner, index))
                 self.at(target).set_item(owner, index, value)
 
     def _updated(self, node: ast.AugAssign, old: Any) -> Any:
