@@ -396,3 +396,45 @@ def test_tasks_with_their_own_heads_are_not_taken_for_micro_batches(loss):
 def test_experts_and_skipped_layers_are_micro_batches(logits):
     [verdict], _ = judge(TASKS.format(loss=f"F.cross_entropy({logits}, y) / 3"))
     assert verdict.answer == "equal"
+
+
+PARTS = """
+    model = nn.Sequential(nn.Linear(5, 5), nn.Tanh(), nn.Linear(5, 5)); opt = torch.optim.SGD(model.parameters(), 0.0)
+    x, mask = torch.randn(4, 6, 5) * torch.arange(1, 5).view(4, 1, 1), torch.ones(4, 6).tril()
+    for a, m in zip(x.split({size}), mask.split({size})):
+        z = model(a)
+        errors, mean = (z - a).pow(2).mean(-1), F.mse_loss(z, a)
+        (({loss}) * len(a) / len(x)).backward()
+    opt.step()
+"""
+
+
+def judge_parts(loss, size):
+    """The verdict, and whether plain PyTorch gives the full batch's gradient."""
+    body = PARTS.format(loss=loss, size=size)
+    [verdict], _ = judge(body)
+    return verdict, torch.allclose(flat_grad(body), flat_grad(PARTS.format(loss=loss, size=4)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("loss", "answer", "same"),
+    [
+        ("torch.nan_to_num(mean)", "equal", True),
+        ("torch.nan_to_num(mean / 2) * 2", "equal", True),
+        ("mean.clamp(max=100)", "equal", True),
+        ("(mean + 0.1 * model[0].weight.pow(2).sum()).clamp(min=1e-8)", "equal", True),
+        ("(-mean).abs()", "equal", True),
+        ("torch.minimum(mean, torch.tensor(100.0))", "equal", True),
+        ("torch.where(mean.isfinite(), mean, 0.0)", "equal", True),
+        ("0.1 * mean + z.pow(2).mean().clamp(min=100)", "cannot tell", True),
+        ("errors.sum().clamp(max=170) / errors.numel()", "cannot tell", False),
+        ("mean.clamp(max=5)", "differs", False),
+        ("mean.clamp(min=5)", "differs", False),
+        ("(mean - 5).abs()", "differs", False),
+        ("torch.nan_to_num(mean).sqrt()", "differs", False),
+    ],
+)
+def test_a_gate_on_the_loss_couples_the_examples_only_where_it_switches(loss, answer, same):
+    verdict, is_same = judge_parts(loss, 2)
+    assert (verdict.answer, is_same) == (answer, same)
+    assert [cause.name for cause in verdict.causes] == ["coupling"] * (answer == "differs")

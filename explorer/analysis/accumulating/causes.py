@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from explorer.analysis import words
+from explorer.analysis.accumulating import gates
 from explorer.analysis.accumulating.windows import TOLERANCE, Window
 from explorer.analysis.agreement import agreement, lined_up, vector
 from explorer.analysis.flow import PRODUCTS, Flow
@@ -33,11 +34,12 @@ def batch_norm(flow: Flow) -> Cause | None:
     return Cause("BatchNorm", "note", flow.nodes[node].place, message, fix, flow.event, (node,))
 
 
-def coupling(flow: Flow) -> Cause | None:
+def coupling(flows: list[Flow]) -> Cause | None:
+    flow = flows[0]
     node = _compares_examples(flow)
     what = "compares every example with every other in its micro-batch"
     if node is None:
-        node = _bends_a_total(flow)
+        node = _bends_a_total(flow) or gates.switching(flows)
         what = "is a nonlinear function of a total over the micro-batch"
     if node is None:
         return None
@@ -66,7 +68,7 @@ def _bends_a_total(flow: Flow) -> int | None:
     for index in sorted(above - set(totals)):
         weighted = flow.ops[index] == "mul" and sum(child in above for child in flow.children(index)) == 1
         scaled = flow.ops[index] == "div" and flow.nodes[index].edges[-1] not in above
-        if not (flow.is_linear(index) or weighted or scaled):
+        if not (flow.is_linear(index) or weighted or scaled or gates.is_gate(flow, index)):
             return index
     return None
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from explorer.analysis.accumulating.gates import is_gate
 from explorer.analysis.flow import Flow
 from explorer.trace.model import ABSENT, Summary
 
@@ -55,7 +56,7 @@ class Summand:
 
 
 def summands(flow: Flow) -> list[Summand]:
-    """Down from the loss through sums and constant factors, as far as a reduction or any other operation."""
+    """Down from the loss through sums, constant factors and gates, as far as a reduction or any other operation."""
     terms = {term.node for term in flow.event.terms}
     paths: dict[int, tuple[float, ...]] = dict.fromkeys(flow.graph.roots, (1.0,))
     found = []
@@ -68,7 +69,7 @@ def summands(flow: Flow) -> list[Summand]:
         if arrived != path[-1]:
             path = (*path, arrived)
         scalar = all(gradient.size == 1 for gradient in (*flow.incoming(node), *flow.outgoing(node)))
-        if node not in terms and scalar and flow.is_linear(node):
+        if node not in terms and scalar and (flow.is_linear(node) or is_gate(flow, node)):
             paths.update(dict.fromkeys(flow.children(node), path))
         else:
             found.append(Summand(flow, node, path))

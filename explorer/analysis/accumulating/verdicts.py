@@ -10,13 +10,14 @@ from typing import Literal
 import numpy as np
 
 from explorer.analysis import words
-from explorer.analysis.accumulating import causes
+from explorer.analysis.accumulating import causes, gates
 from explorer.analysis.accumulating.causes import Cause
 from explorer.analysis.accumulating.columns import Loss, loss_of
 from explorer.analysis.accumulating.tasks import have_own_heads
 from explorer.analysis.accumulating.weighing import MicroBatch, Usual, Weighing, weigh
 from explorer.analysis.accumulating.windows import TOLERANCE, Window, close, windows
 from explorer.analysis.agreement import Agreement, agreement, lined_up, vector
+from explorer.analysis.flow import Flow
 from explorer.analysis.run import Run
 from explorer.trace.model import Gap, Summary
 
@@ -102,16 +103,18 @@ def _obstacle(run: Run, window: Window) -> str:
 
 
 def _judge(run: Run, window: Window, loss: Loss | None, usual: Usual, clears: bool) -> Verdict:
-    flow = run.flow(window.passes[0])
+    flows = [run.flow(event) for event in window.passes]
+    flow = flows[0]
     batch_norm = causes.batch_norm(flow) if window.size > 1 else None
-    coupling = causes.coupling(flow) if window.size > 1 else None
-    weighing = weigh(run, window, loss, usual) if loss and not coupling else Weighing()
+    coupling = causes.coupling(flows) if window.size > 1 else None
+    unsettled = gates.unsettled(flows) if window.size > 1 else ""
+    weighing = weigh(run, window, loss, usual) if loss and not (coupling or unsettled) else Weighing(doubt=unsettled)
     if coupling and causes.one_example(flow):
         coupling = None
         weighing.doubt = "The loss is not linear in a total, which may be meant over one example or over the batch."
     others = (batch_norm, coupling, causes.clipping(window), causes.rounding(window), causes.stale_start(run, window))
     verdict = Verdict(window, causes=[*weighing.causes, *filter(None, others)], batches=weighing.batches)
-    doubt = _mixing(run, window) or weighing.doubt or window.doubt
+    doubt = _mixing(window, flows) or weighing.doubt or window.doubt
     if not window.complete or not (window.start_seen or clears):
         doubt = "Some of its passes were left out of this long run."
     if not (doubt or batch_norm or coupling):
@@ -142,8 +145,8 @@ def _conclude(verdict: Verdict, doubt: str) -> None:
             verdict.why += " Only the weights were checked, as the values that were kept do not allow more."
 
 
-def _mixing(run: Run, window: Window) -> str:
-    doubts = (causes.mixing(run.flow(event)) for event in window.passes if window.size > 1)
+def _mixing(window: Window, flows: list[Flow]) -> str:
+    doubts = (causes.mixing(flow) for flow in flows if window.size > 1)
     return next(filter(None, doubts), "")
 
 
