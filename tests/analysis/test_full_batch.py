@@ -438,3 +438,34 @@ def test_a_gate_on_the_loss_couples_the_examples_only_where_it_switches(loss, an
     verdict, is_same = judge_parts(loss, 2)
     assert (verdict.answer, is_same) == (answer, same)
     assert [cause.name for cause in verdict.causes] == ["coupling"] * (answer == "differs")
+
+
+@pytest.mark.parametrize(
+    ("loss", "answer", "same"),
+    [
+        ("mean", "equal", True),
+        ("F.cross_entropy(z.flatten(0, 1), a.flatten(0, 1).argmax(1))", "equal", True),
+        ("(errors * m / m.mean(1, keepdim=True)).mean()", "equal", True),
+        ("(z @ z.transpose(1, 2)).pow(2).mean()", "cannot tell", True),
+        ("((w := z + F.embedding(torch.arange(6) % 5, model[0].weight)) @ w.mT).mean()", "cannot tell", True),
+        ("(z[:, :, None] - z[:, None]).pow(2).mean()", "cannot tell", True),
+        ("(z.mean(1) @ z.mean(1).T).pow(2).mean()", "cannot tell", False),
+        ("mean.sqrt()", "cannot tell", False),
+        ("(errors * m / m.mean()).mean()", "cannot tell", False),
+        ("(errors * m / m.sum() * m.numel()).mean()", "cannot tell", False),
+        ("F.mse_loss(z, a - a.mean(0, keepdim=True))", "cannot tell", False),
+        ("F.mse_loss(z / z.std(), a)", "cannot tell", False),
+        ("F.mse_loss(z - z.mean(0), a)", "cannot tell", False),
+        ("F.mse_loss(model(nn.BatchNorm1d(6, affine=False)(a)), a)", "cannot tell", False),
+        ("F.mse_loss(nn.BatchNorm1d(6, affine=False)(z), a)", "differs", False),
+        ("F.mse_loss(nn.InstanceNorm1d(6)(z), a)", "equal", True),
+    ],
+)
+def test_one_example_in_each_micro_batch(loss, answer, same):
+    verdict, is_same = judge_parts(loss, 1)
+    assert (verdict.answer, is_same) == (answer, same)
+
+
+def test_an_example_without_a_batch_dimension_is_equal():
+    [verdict], _ = judge(source([1, 1], "F.cross_entropy(model(a[0]), b[0])"))
+    assert verdict.answer == "equal"

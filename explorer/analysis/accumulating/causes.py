@@ -63,7 +63,7 @@ def _compares_examples(flow: Flow) -> int | None:
 
 
 def _bends_a_total(flow: Flow) -> int | None:
-    totals = [term.node for term in flow.event.terms if term.rows > 1 and flow.from_data[term.node]]
+    totals = [term.node for term in flow.event.terms if flow.from_data[term.node]]
     above = flow.above(totals)
     for index in sorted(above - set(totals)):
         weighted = flow.ops[index] == "mul" and sum(child in above for child in flow.children(index)) == 1
@@ -79,20 +79,32 @@ def _below_a_product(flow: Flow) -> set[int]:
 
 
 def one_example(flow: Flow) -> bool:
-    """Whether each layer that the data enters by had a single row."""
-    entries = [
-        index
-        for index, fed in enumerate(flow.from_data)
-        if fed and not any(flow.from_data[child] for child in flow.children(index))
-    ]
-    shapes = [gradient.shape for index in entries for gradient in flow.incoming(index)]
+    """Whether each layer that the data enters by had an input whose first dimension is 1."""
+    entries = _entries(flow)
+    return bool(entries) and all(
+        any(len(shape) > 1 and shape[0] == 1 for shape in _result_shapes(flow, entry)) for entry in entries
+    )
+
+
+def _one_row(flow: Flow) -> bool:
+    """Then a longer first dimension, further on, is of features."""
+    shapes = [gradient.shape for entry in _entries(flow) for gradient in flow.incoming(entry)]
     return bool(shapes) and all(len(shape) == 2 and shape[0] == 1 for shape in shapes)
+
+
+def _entries(flow: Flow) -> list[int]:
+    fed = flow.from_data
+    return [node for node in flow.fired if fed[node] and not any(fed[child] for child in flow.children(node))]
+
+
+def _result_shapes(flow: Flow, node: int) -> list[tuple[int, ...]]:
+    """A linear layer gets its batch dimension back from a view, and a table of positions from what it is added to."""
+    users = [user for user, _ in flow.parents[node] if flow.ops[user] in ("view", "unsafe_view", "add")]
+    return [gradient.shape for result in (node, *users) for gradient in flow.incoming(result)]
 
 
 def mixing(flow: Flow) -> str:
     """Why the examples may not be independent. No more than a doubt, as nothing marks a dimension as the batch."""
-    if one_example(flow):
-        return ""
     for index, fed in enumerate(flow.from_data):
         if not fed or not flow.incoming(index) or not flow.outgoing(index):
             continue
@@ -120,9 +132,12 @@ def _uses_a_statistic(flow: Flow, node: int) -> bool:
 
 def _along_the_batch(flow: Flow, node: int) -> bool:
     shape = flow.outgoing(node)[0].shape
-    if not shape or shape[0] < 2 or all(dim % len(shape) for dim in flow.nodes[node].along):
+    if not shape or all(dim % len(shape) for dim in flow.nodes[node].along):
         return False
     if flow.ops[node] in ("mean", "sum") and node in flow.additive:  # The loss's own reduction, which is weighed.
+        return False
+    may_hold_examples = one_example(flow) if shape[0] == 1 else not _one_row(flow)
+    if not may_hold_examples:
         return False
     rows = {term.rows for term in flow.event.terms}
     if shape[0] in rows or len(shape) < 2 or shape[1] not in rows:
@@ -135,7 +150,8 @@ def _along_the_batch(flow: Flow, node: int) -> bool:
 def _pairs_rows(flow: Flow, node: int) -> bool:
     """Distances to parameters, such as prototypes, are each example's own."""
     distances = flow.ops[node] in ("pdist", "cdist", "euclidean_dist")
-    return distances and all(flow.from_data[child] for child in flow.children(node))
+    one_pair = flow.ops[node] == "mm" and flow.incoming(node)[0].shape == (1, 1) and len(flow.children(node)) == 2
+    return (distances or one_pair) and all(flow.from_data[child] for child in flow.children(node))
 
 
 def _attends_across_rows(flow: Flow, node: int) -> bool:

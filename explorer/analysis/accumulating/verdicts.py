@@ -110,8 +110,9 @@ def _judge(run: Run, window: Window, loss: Loss | None, usual: Usual, clears: bo
     unsettled = gates.unsettled(flows) if window.size > 1 else ""
     weighing = weigh(run, window, loss, usual) if loss and not (coupling or unsettled) else Weighing(doubt=unsettled)
     if coupling and causes.one_example(flow):
+        name = flow.describe(coupling.nodes[0])
+        weighing.doubt = f"The input's first dimension is 1, so {name} may be meant for one example or for the batch."
         coupling = None
-        weighing.doubt = "The loss is not linear in a total, which may be meant over one example or over the batch."
     others = (batch_norm, coupling, causes.clipping(window), causes.rounding(window), causes.stale_start(run, window))
     verdict = Verdict(window, causes=[*weighing.causes, *filter(None, others)], batches=weighing.batches)
     doubt = _mixing(window, flows) or weighing.doubt or window.doubt

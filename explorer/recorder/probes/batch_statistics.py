@@ -23,6 +23,7 @@ class BatchStatistics(Probe):
         self._key = object()
         self._pooled: Tags[int] = scene.tags()  # For a constant that came from a statistic: the rows it was over.
         self._any_marked = False
+        self._batch_norm_key = object()
 
     def made_constants(self, operation: Operation) -> None:
         is_statistic = operation.name in _STATISTICS
@@ -33,6 +34,8 @@ class BatchStatistics(Probe):
             self._pooled.set(tensor, rows)
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
+        for _, node in nodes if operation.name == "batch_norm" else ():
+            node.metadata[self._batch_norm_key] = True
         if self._pooled.by_id and (rows := self._inherited(operation)):
             self._any_marked = True
             for _, node in nodes:
@@ -48,7 +51,7 @@ class BatchStatistics(Probe):
             if internals.saved_setting(live.node, "training"):
                 # Instance norm runs as batch norm over a batch of one, and does not mix examples.
                 rows = [len(tensor) for name, tensor in live.saved_tensors() if name == "input" and tensor is not None]
-                backward.node_facts[live]["batch_statistics"] = rows != [1]
+                backward.node_facts[live]["batch_statistics"] = rows != [1] or self._batch_norm_key in live.metadata
 
     def _inherited(self, operation: Operation) -> int:
         constants = (tensor for tensor in operation.inputs if not tensor.requires_grad)
@@ -67,14 +70,19 @@ def _dimensions(saved: Any) -> tuple[int, ...]:
 
 def _rows_pooled(operation: Operation) -> int:
     """How many rows an operation outside the graph took a statistic over, or 0."""
-    name = operation.name
     if not operation.inputs or not operation.outputs or operation.inputs[0].is_nested:
         return 0
-    given, result = operation.inputs[0].shape, operation.outputs[0].shape
-    if not given or given[0] < 2:
+    given = operation.inputs[0].shape
+    if not given:
         return 0
-    if name == "batch_norm":
+    if operation.name == "batch_norm":
         return given[0] if operation.kwargs.get("training") else 0
-    if name == "sum" and not result:  # A count, such as a mask's, is judged by the weights that it gives.
-        return 0
-    return given[0] if result[:1] != given[:1] else 0
+    return given[0] if _is_along_the_rows(operation, len(given)) else 0
+
+
+def _is_along_the_rows(operation: Operation, dimensions: int) -> bool:
+    """The result's shape cannot tell, for a single row or a square. A bool in the place of `dim` is `unbiased`."""
+    named = operation.kwargs.get("dim", operation.kwargs.get("axis"))
+    dim = operation.args[1] if len(operation.args) > 1 else named
+    dims = dim if isinstance(dim, tuple | list) else (dim,)
+    return not dims or any(isinstance(one, bool) or one in (None, 0, -dimensions) for one in dims)
