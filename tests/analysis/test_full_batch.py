@@ -1,3 +1,4 @@
+import re
 from collections import defaultdict
 
 import pytest
@@ -12,6 +13,7 @@ from explorer.analysis.headline import headline
 from explorer.analysis.run import Run
 from explorer.analysis.tracks import tracks
 from explorer.draw.data import tables
+from explorer.draw.report import course
 from explorer.trace import timeline
 from tests.support import plain, preset_trace, program, trace_of
 
@@ -469,3 +471,14 @@ def test_one_example_in_each_micro_batch(loss, answer, same):
 def test_an_example_without_a_batch_dimension_is_equal():
     [verdict], _ = judge(source([1, 1], "F.cross_entropy(model(a[0]), b[0])"))
     assert verdict.answer == "equal"
+
+
+@pytest.mark.parametrize("options", [{"start_at": 3}, {"start_at": 4}, {"start_at": 31, "every": 2}])
+def test_a_window_that_was_seen_in_part_is_given_no_exact_size(options):
+    run = Run(trace_of(EPOCHS.format(epochs=12, batches=4, divisor=4, flush=False), **options))
+    judged = verdicts(run)
+    [tab] = tables.full_batch(judged, defaultdict(int))
+    for shown in (course.accumulation(run, False), course.accumulation(run, True), tab):
+        assert set(re.findall(r"(?<!at least )(\d+) micro-batch", str(shown))) == {"4"}
+        assert "at least" in str(shown)
+    assert judged[0].answer == "cannot tell"

@@ -169,10 +169,11 @@ def clipping(window: Window) -> Cause | None:
     if not window.edits_inside:
         return None
     edit = window.edits_inside[0]
+    all_seen = window.complete and not window.left_out
+    often = f"up to {words.count(len(window.edits_inside) + 1, 'time')}" if all_seen else "repeatedly"
     message = (
         f"The gradient is {'clipped' if edit.kind == 'clip' else 'edited'} inside the window, so the early "
-        f"micro-batches are changed up to {words.count(len(window.edits_inside) + 1, 'time')} and the last at "
-        "most once."
+        f"micro-batches are changed {often} and the last at most once."
     )
     fix = "Clip or scale once, after the last backward() and before step()."
     return Cause("clipping", "warning", edit.place, message, fix)
@@ -197,6 +198,7 @@ def rounding(window: Window) -> Cause | None:
     if error < 2 * TOLERANCE:
         return None
     message = (
-        f"Adding {window.size:,} gradients into a {pairs[0][0].dtype} .grad lost {error:.0%} of their sum to rounding."
+        f"Adding {window.size_in_words('gradient')} into a {pairs[0][0].dtype} .grad lost {error:.0%} of their sum "
+        "to rounding."
     )
     return Cause("rounding", "warning", last.place, message, "Keep the parameters in float32 and use autocast.")

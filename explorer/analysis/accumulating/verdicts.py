@@ -54,16 +54,17 @@ def verdicts(run: Run) -> list[Verdict]:
 
 
 def _judge_loop(run: Run, loop: list[Window]) -> list[Verdict]:
-    sizes = Counter(window.size for window in loop)
-    if max(sizes) == 1:
+    largest = max(window.size for window in loop)
+    if largest == 1:
         return []
+    sizes = Counter(window.size for window in loop if window.complete)
     obstacles = {window: _obstacle(run, window) for window in loop}
     losses = {window: loss_of(run, window, set(sizes)) for window in loop if window.complete and not obstacles[window]}
     candidates = [Usual(window.size, loss.total(window.size)) for window, loss in losses.items() if loss.columns]
     usual = max(
         candidates,
         key=lambda usual: (close(usual.total, 1), sizes[usual.size], usual.size),
-        default=Usual(max(sizes), 1.0),
+        default=Usual(largest, 1.0),
     )
     # A window whose start was left out is trusted to start empty only in a loop that is seen to clear.
     clears = not any(window.stale for window in loop) and _ever_clears(run)

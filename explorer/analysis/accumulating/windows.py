@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from explorer.analysis import words
 from explorer.analysis.agreement import agreement, lined_up
 from explorer.analysis.run import Run
 from explorer.trace.model import Change, Event, Gap, Pass, Repeated, Summary
@@ -38,7 +39,11 @@ class Window:
 
     @property
     def size(self) -> int:
+        """Only a lower bound, unless it is complete."""
         return len(self.passes) + sum(repeated.times for repeated in self.left_out)
+
+    def size_in_words(self, noun: str = "micro-batch") -> str:
+        return ("" if self.complete else "at least ") + words.count(self.size, noun)
 
 
 def windows(run: Run) -> list[Window]:

@@ -126,9 +126,9 @@ def accumulation(run: Run, everything: bool) -> list[Line]:
 
 def _likeness(verdict: Verdict) -> Hashable:
     if verdict.answer == "equal" and verdict.figures:
-        return verdict.answer, verdict.window.size
+        return verdict.answer, verdict.window.size_in_words()
     reasons = tuple(cause.name for cause in verdict.causes) or re.sub(r"\d[\d.,e-]*", "", verdict.why)
-    return verdict.answer, verdict.window.size, reasons
+    return verdict.answer, verdict.window.size_in_words(), reasons
 
 
 def _error(verdict: Verdict) -> float:
@@ -142,7 +142,7 @@ def _verdicts_row(group: list[Verdict]) -> str:
     detail = worst.figures_in_words() or worst.why
     if len(group) == 1:
         return f"{text.verdict_title(worst)}.\n    {detail}"
-    title = f"{len(group):,} steps of {words.count(worst.window.size, 'micro-batch')}: {text.verdict_answer(worst)}."
+    title = f"{len(group):,} steps of {worst.window.size_in_words()}: {text.verdict_answer(worst)}."
     if worst.answer == "equal" and worst.figures:
         sample = " (from a sample)" if any(verdict.figures and verdict.figures.sampled for verdict in group) else ""
         return f"{title} Relative error up to {words.number(worst.figures.relative_error, 2)}{sample}."

@@ -148,5 +148,5 @@ def verdict_answer(verdict: Verdict) -> str:
 
 
 def verdict_title(verdict: Verdict) -> str:
-    batches = words.count(verdict.window.size, "micro-batch")
+    batches = verdict.window.size_in_words()
     return f"Step {verdict.window.number:,} ({batches}): {verdict_answer(verdict)}"
