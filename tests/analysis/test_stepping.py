@@ -180,7 +180,7 @@ def test_a_late_blow_up_is_dated_from_where_it_began():
             opt.zero_grad(); F.mse_loss(model(x), x[:, :1] + torch.randn(16, 1)).backward(); opt.step()
     """)
     [finding] = explorer.diagnose(trace)
-    assert finding.kind == "exploding" and "from pass 40" in finding.message
+    assert finding.kind == "exploding" and "From pass 40" in finding.message
 
 
 def test_skipping_the_step_of_a_spike_is_only_noted():
@@ -223,3 +223,21 @@ def test_passes_from_one_helper_are_told_apart_by_the_leaves_that_they_feed(turn
             {turn}
     """)
     assert [finding.kind for finding in explorer.diagnose(trace) if finding.kind == "stale-gradient"] == kinds
+
+
+@pytest.mark.parametrize(
+    ("rate", "loss", "severity", "advice"),
+    [
+        ("SGD([w], 2)", "(w - 3).square().sum()", "warning", "learning rate"),
+        ("SGD([w], 2)", "-w.square().sum()", "warning", "its sign"),
+        ("Adam([w], 1e-3)", "3**step * (w - 3).square().sum()", "note", "factor of the loss"),
+    ],
+)
+def test_a_growing_gradient_is_blamed_on_the_steps_only_if_they_move_the_weights(rate, loss, severity, advice):
+    trace = trace_of(f"""
+        w = nn.Parameter(torch.ones(2)); opt = torch.optim.{rate}
+        for step in range(12):
+            opt.zero_grad(); ({loss}).backward(); opt.step()
+    """)
+    [finding] = explorer.diagnose(trace)
+    assert (finding.kind, finding.severity) == ("exploding", severity) and advice in finding.fix

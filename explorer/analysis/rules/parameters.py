@@ -64,6 +64,8 @@ def unused_parameter(run: Run) -> Iterator[Finding]:
             f"{'it' if len(ids) == 1 else 'them'}."
         )
         fix = "Call the layer in forward() and add its loss to the total, or remove it."
+        if not first.held:
+            fix += " If it was replaced, as in weight tying, make the optimizer after that."
         event = run.backwards[0].event
         place = first.place or event.place
         yield run.finding("unused-parameter", "warning", place, message, fix, event, leaves=tuple(ids))

@@ -164,15 +164,36 @@ def _runaway(run: Run) -> list[tuple[Flow, float]]:
 
 
 def exploding_with_steps(run: Run) -> Iterator[Finding]:
-    if rise := _runaway(run):
-        (first, low), (last, high) = rise[0], rise[-1]
-        message = (
-            f"Each step overshoots: from pass {first.event.number:,} to {last.event.number:,} the gradient's norm "
-            f"grows from {words.number(low, 2)} to {words.number(high, 2)}, and the loss from "
-            f"{words.number(first.event.loss, 2)} to {words.number(last.event.loss, 2)}."
-        )
-        fix = "Lower the learning rate, or scale the inputs."
-        yield run.finding("exploding", "warning", _step_fed_by(run, first.event).place, message, fix, last.event)
+    rise = _runaway(run)
+    if not rise:
+        return
+    (first, low), (last, high) = rise[0], rise[-1]
+    step = _step_fed_by(run, first.event)
+    message = (
+        f"From pass {first.event.number:,} to {last.event.number:,} the gradient's norm grows from "
+        f"{words.number(low, 2)} to {words.number(high, 2)}, and the loss goes from "
+        f"{words.number(first.event.loss, 2)} to {words.number(last.event.loss, 2)}."
+    )
+    if _steps_stayed_calm(run, step.place, first.event, last.event):
+        message += " The weights and their updates stay about the same size."
+        fix = "Check the data, and any factor of the loss that grows, such as a penalty's weight or a loss scale."
+        yield run.finding("exploding", "note", last.event.place, message, fix, last.event)
+        return
+    fix = "Lower the learning rate, or scale the inputs."
+    if (last.event.loss or 0) < 0:
+        fix = "The loss keeps falling below zero: check its sign, and that it has a lower bound."
+    yield run.finding("exploding", "warning", step.place, f"The run diverges. {message}", fix, last.event)
+
+
+def _steps_stayed_calm(run: Run, place: int, first: Pass, last: Pass) -> bool:
+    """Then the steps are not what drives the gradient up."""
+    steps = [s for s in run.trace.steps if s.place == place and first.number <= s.after_pass <= last.number]
+    weights = [math.hypot(*step.weight_norms.values()) for step in steps if step.weight_norms]
+    updates = [math.hypot(*step.update_norms.values()) for step in steps if step.weight_norms]
+    if len(weights) < 2:
+        return False
+    small_moves = all(update < CALM * updates[0] and update < weights[0] / CALM for update in updates)
+    return small_moves and all(weight < 2 * weights[0] for weight in weights)
 
 
 def _step_fed_by(run: Run, event: Pass) -> Change:

@@ -56,7 +56,7 @@ def stale_weights(run: Run) -> Iterator[Finding]:
         f"Pass {flow.event.number:,} uses a copy of {words.leaves(run.trace, leaves)} that was made at "
         f"{run.trace.where(made)}, before the step at {run.trace.where(step.place)} changed it."
     )
-    place, fix = made or step.place, "Compute it again from the parameter in each forward pass."
+    place, fix = made or step.place, "Compute it again in each forward pass, or detach() it if it should stay fixed."
     if flow.ops[node] == "to_copy" and flow.nodes[node].role == "inner":
         place, fix = step.place, "Autocast keeps its casts until it ends: leave the autocast block before each step."
     yield run.finding("stale-weights", "warning", place, message, fix, flow.event, (node,), tuple(leaves))
