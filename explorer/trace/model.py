@@ -599,7 +599,7 @@ class Trace(Data, frozen=True):
         """A place in words: "line 3", "cell 3, line 2", or "net.py, line 3" outside the first file."""
         source, line = self.source_of(place), f"line {self.places[place].line}"
         if source is None:
-            return "library code"
+            return "library or unrecorded code"
         if source.cell:
             return f"cell {source.cell}, {line}"
         return line if source is self.sources[0] else f"{source.name}, {line}"

@@ -148,7 +148,7 @@ def test_graph_names_layers_and_shapes_without_a_recording():
     loss, model = made[0]["loss"], made.pop()["model"]
     svg = explorer.graph(loss)._repr_svg_()
     said = " | ".join(texts(svg))
-    assert title_points(svg) >= 10 and "library code" not in said
+    assert title_points(svg) >= 10 and "unrecorded code" not in said
     assert all(text in said for text in ("model.layer1", "BasicBlock", f"weight {model.fc.out_features}×16", "2×10"))
 
 
