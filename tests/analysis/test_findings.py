@@ -238,3 +238,31 @@ def test_setting_data_between_the_forward_and_the_backward(write, severity):
     assert (plain(program(text))["w"].grad == 4) == (severity is None)
     found = [(finding.kind, finding.severity) for finding in explorer.diagnose(trace_of(text))]
     assert found == ([("in-place", severity)] if severity else [])
+
+
+@pytest.mark.parametrize("uses", [2, 40])
+@pytest.mark.parametrize(
+    "write",
+    [
+        "w.data.mul_(mask)",
+        "w.data *= mask; w.data.clamp_(-0.5, 0.5)",
+        "w.data[0] = 0",
+        "w.data.neg_()",
+        "w.data.mul_(0.9)",
+        "w.data[use % 3] = 0",
+    ],
+)
+def test_a_data_write_in_each_forward_is_a_fault_only_if_it_changes_the_gradient(write, uses):
+    text = f"""
+        w, x, mask = torch.randn(3, 3, requires_grad=True), torch.randn(3, requires_grad=True), torch.rand(3, 3) > 0.3
+        loss, right = 0, 0
+        for use in range({uses}):
+            {write}
+            loss = loss + (w @ x).sum()
+            right = right + w.detach().sum(0)
+        loss.backward()
+    """
+    ran = plain(program(text))
+    wrong = not torch.allclose(ran["x"].grad, ran["right"])
+    kinds = [finding.kind for finding in explorer.diagnose(trace_of(text))]
+    assert ("in-place" in kinds) == wrong

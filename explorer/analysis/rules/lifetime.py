@@ -52,8 +52,8 @@ def _consequence(saved: Saved, raised: bool) -> tuple[Severity, str]:
     if raised:
         return "error", "backward() raised"
     if saved.replaced:  # As in offloading, the same values may have been put back.
-        return "note", "it set .data, so the gradient is silently wrong unless the values are the same"
-    return "warning", "the write went through .data, so the gradient is silently wrong"
+        return "note", "it set .data, so backward() silently used the new values, which may differ"
+    return "warning", "the write went through .data, so backward() silently used the new values"
 
 
 def in_place(run: Run) -> Iterator[Finding]:

@@ -1,12 +1,13 @@
 """The tensors that nodes saved for their backward, their memory, and the lines that have overwritten them since."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward
 from explorer.recorder.probe import Probe
+from explorer.recorder.probes.rewrites import ThenAndNow
 from explorer.recorder.probes.writes import Write, Writes
 from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
@@ -18,11 +19,16 @@ from explorer.trace.model import Saved
 WHOLE, SAMPLE = 1024, 256  # Only from a whole tensor can a step be worked out.
 
 
+class _Overwrite(NamedTuple):
+    write: Write
+    values: ThenAndNow | None
+
+
 class SavedTensors(Probe):
     def __init__(self, scene: Scene, writes: Writes) -> None:
         self._scene = scene
         self._writes = writes
-        self._saved: list[tuple[LiveNode, str, int, Write | None]] = []
+        self._saved: list[tuple[LiveNode, str, int, _Overwrite | None]] = []
         self._inventory: Inventory | None = None
         self._outlines: dict[tuple[object, ...], int] = {}
 
@@ -44,12 +50,7 @@ class SavedTensors(Probe):
         found, self._saved = self._saved, []
         inventory, self._inventory = self._inventory, None
         self._outlines.clear()
-        saved = [
-            Saved(live.index, name, at, write.place, write.unchecked, write.replaced)
-            if write
-            else Saved(live.index, name, at)
-            for live, name, at, write in found
-        ]
+        saved = [_record(live, name, at, overwrite) for live, name, at, overwrite in found]
         return {"saved": tuple(saved), "memory": inventory and inventory.memory(backward.call.keep_graph)}
 
     def _read(self, backward: Backward, nodes: list[LiveNode], inventory: Inventory) -> None:
@@ -68,15 +69,24 @@ class SavedTensors(Probe):
                     position = backward.keep(self._scene.meter.edge(tensor, most))
                 else:
                     position = self._outline(backward, tensor)
-                write = self._overwrite(live, tensor, address) if address in written else None
-                self._saved.append((live, name, position, write))
+                overwrite = self._overwrite(live, tensor, address) if address in written else None
+                self._saved.append((live, name, position, overwrite))
 
-    def _overwrite(self, live: LiveNode, tensor: torch.Tensor, address: int) -> Write | None:
+    def _overwrite(self, live: LiveNode, tensor: torch.Tensor, address: int) -> _Overwrite | None:
         write = self._writes.latest(address, tensor)
-        return write if write and not live.outer and write.is_after(live) else None
+        if write is None or live.outer or not write.is_after(live):
+            return None
+        return _Overwrite(write, self._writes.rewrites.since(address, live.origin.time))
 
     def _outline(self, backward: Backward, tensor: torch.Tensor) -> int:
         key = (() if tensor.is_nested else tensor.shape, tensor.dtype)
         if key not in self._outlines:
             self._outlines[key] = backward.keep(Reading(outline(tensor)))
         return self._outlines[key]
+
+
+def _record(live: LiveNode, name: str, position: int, overwrite: _Overwrite | None) -> Saved:
+    if overwrite is None or (overwrite.values and overwrite.values.same):
+        return Saved(live.index, name, position)
+    write = overwrite.write
+    return Saved(live.index, name, position, write.place, write.unchecked, write.replaced)

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 
 from explorer.recorder import internals
+from explorer.recorder.backward import Backward
 from explorer.recorder.operations import PARTIAL_WRITES
 from explorer.recorder.probe import Operation, Probe
+from explorer.recorder.probes.rewrites import Rewrites
 from explorer.recorder.scene import Scene
 from explorer.recorder.tags import Tags
 from explorer.recorder.walk import LiveNode
@@ -40,6 +42,7 @@ class Writes(Probe):
         self._unchecked: Tags[int] = scene.tags()  # A .data or a view of one, with the id of what it was taken from.
         self._writes: dict[int, list[Write]] = {}  # By the address of the storage, the latest last.
         self.addresses = self._writes.keys()
+        self.rewrites = Rewrites(scene.meter)
 
     def latest(self, address: int, tensor: torch.Tensor) -> Write | None:
         """The last write that touched `tensor`. Any checked write to its storage counts, as it does for PyTorch."""
@@ -58,17 +61,20 @@ class Writes(Probe):
         for tensor in operation.written:
             unchecked = bool(self._unchecked.get(tensor))
             part = _part_written(operation, tensor) if unchecked else None
-            self._note(tensor, operation.first, site.place, unchecked, None if part is None else _region(part))
+            self._note(tensor, operation.first, site.place, unchecked, part)
 
     def data_assigned(self, leaf: torch.Tensor, data: torch.Tensor) -> None:
         if data is not leaf and self._unchecked.get(data) != id(leaf):  # `w.data -= 1` gives w its own data back.
-            self._note(leaf, 0, self._scene.here(), unchecked=True, region=None, replaced=True)
+            self._note(leaf, 0, self._scene.here(), unchecked=True, part=None, replaced=True)
 
     def step_began(self, optimizer: torch.optim.Optimizer, leaves: list[torch.Tensor], place: PlaceId) -> None:
         sequence = internals.next_sequence_number()
         for leaf in leaves:
             if leaf.grad is not None:
-                self._note(leaf, sequence, place, unchecked=False, region=None)
+                self._note(leaf, sequence, place, unchecked=False, part=None)
+
+    def pass_filed(self, backward: Backward) -> None:
+        self.rewrites.forget()
 
     def _is_view_of_unchecked(self, operation: Operation) -> bool:
         if not operation.inputs or not operation.outputs or not self._unchecked.get(operation.inputs[0]):
@@ -81,13 +87,15 @@ class Writes(Probe):
         sequence: int,
         place: PlaceId,
         unchecked: bool,
-        region: np.ndarray | None,
+        part: torch.Tensor | None,
         replaced: bool = False,
     ) -> None:
         if address := internals.storage_address(tensor):
+            region = None if part is None else _region(part)
             earlier = self._writes.pop(address, [])
             write = Write(next(self._scene.clock), sequence, threading.get_ident(), place, unchecked, region, replaced)
             self._writes[address] = [write] if region is None else [*earlier[-MOST_REGIONS:], write]
+            self.rewrites.wrote(address, write.time, part)
             if len(self._writes) > MOST_STORAGES:
                 del self._writes[next(iter(self._writes))]
 
