@@ -168,3 +168,9 @@ def test_watching_lightly_gives_the_findings_of_a_full_recording(turn, kinds, op
 def test_a_gradient_that_lived_in_light_passes_was_not_always_zero():
     [finding] = findings_of(f"{CLEAR}; loss(x, float(i < 9)).backward(); {BOTH}", start_at=25)
     assert "exactly 0 from pass 25 on" in finding.message
+
+
+def test_a_grad_that_only_a_light_pass_filled_was_not_unused():
+    rare = "(loss(x) if i == 12 else model(x).sum()).backward()"
+    [finding] = findings_of(f"{CLEAR}; {rare}; i == 19 and print(extra.grad); {BOTH}", every=10)
+    assert finding.kind == "none-grad" and "since it was cleared" in finding.message

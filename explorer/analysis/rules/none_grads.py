@@ -10,6 +10,8 @@ from explorer.analysis.rules.cuts import cut_off
 from explorer.analysis.run import Finding, Run
 from explorer.trace.model import ABSENT, Change, NoneRead, Pass
 
+_READ_EARLIER = "Read it before zero_grad()."
+
 
 def none_grad(run: Run) -> Iterator[Finding]:
     explained = cut_off(run)
@@ -35,13 +37,20 @@ def _reason(run: Run, read: NoneRead) -> tuple[str, str] | None:
         return "it does not require grad", "Make it with requires_grad=True, before it is used."
     earlier = [event for event in run.trace.passes if event.number <= read.passes]
     reached = [event for event in earlier if read.leaf in additions(event)]
+    if not reached and _reached_unseen(run, read):
+        return None if read.guard else ("no backward() has filled it since it was cleared", _READ_EARLIER)
     if read.leaf == ABSENT or not earlier:
         return None if read.guard else ("no pass had been recorded yet", "Read it after backward().")
     if not reached:
         return "no loss had been computed from it", "Use it in the forward pass, before the backward()."
     if all(event.kind == "grad" for event in reached):
         return "autograd.grad returns gradients, and never writes .grad", "Use what it returns."
-    return None if read.guard else (_cleared(run, read, reached[-1]), "Read it before zero_grad().")
+    return None if read.guard else (_cleared(run, read, reached[-1]), _READ_EARLIER)
+
+
+def _reached_unseen(run: Run, read: NoneRead) -> bool:
+    """By a pass of which only the norms were kept."""
+    return any(read.leaf in span.norms for span in run.trace.history if span.first + span.passes <= read.passes + 1)
 
 
 def _cleared(run: Run, read: NoneRead, last: Pass) -> str:
