@@ -165,6 +165,7 @@ def _verdict(verdict: Verdict) -> Json:
     return {
         "step": verdict.window.number,
         "passes": verdict.window.size,
+        "complete": verdict.window.complete,
         "verdict": verdict.answer,
         "why": verdict.why,
         **{name: json_number(getattr(figures, name, None)) for name in ("scale", "relative_error", "cosine")},
