@@ -168,3 +168,44 @@ def test_the_verdicts_survive_a_file(tmp_path):
     trace = trace_of(SCALE, check=True)
     explorer.save(trace, tmp_path / "run.gradtrace")
     assert explorer.load(tmp_path / "run.gradtrace").custom_backwards == trace.custom_backwards
+
+
+def masked_scores(fill, share=0.5):
+    return torch.randn(8, 16).masked_fill(torch.rand(8, 16) < share, fill)
+
+
+WIDE_RANGES = {
+    "mask of -1e9": (lambda x: x.softmax(-1), lambda: masked_scores(-1e9)),
+    "rows that are all mask": (lambda x: x.softmax(-1), lambda: masked_scores(-1e9, 0.85)),
+    "lowest mask": (lambda x: x.softmax(-1), lambda: masked_scores(torch.finfo().min)),
+    "mask in float32": (lambda x: x.float().softmax(-1), lambda: masked_scores(-1e9)),
+    "log": (torch.log, lambda: (torch.randn(32, 10) * 5).softmax(-1)),
+    "clamped log": (lambda x: x.clamp(min=1e-8).log(), lambda: (torch.randn(32, 10) * 5).softmax(-1)),
+    "root of zeros": (lambda x: (x + 1e-12).sqrt(), lambda: torch.randn(32, 10).relu()),
+}
+
+
+@pytest.mark.parametrize("factor", [1, 2], ids=["right", "doubled"])
+@pytest.mark.parametrize("name", WIDE_RANGES)
+def test_values_of_very_different_sizes_do_not_decide_the_verdict(name, factor):
+    forward, given = WIDE_RANGES[name]
+
+    class ByAutograd(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return forward(x)
+
+        @staticmethod
+        def backward(ctx, incoming):
+            x = ctx.saved_tensors[0].detach().requires_grad_()
+            with torch.enable_grad():
+                return factor * torch.autograd.grad(forward(x), x, incoming)[0]
+
+    for seed in range(3):
+        torch.manual_seed(seed)
+        trace = checked(ByAutograd.apply, (given().requires_grad_(),))
+        (row,) = trace.custom_backwards
+        assert verdicts(trace) == ["agrees" if factor == 1 else "wrong"]
+        assert row.dtype == ("float32" if "float32" in name else "float64")
+        assert all(one.backward == pytest.approx(one.measured, rel=0.03) for one in row.elements if one.agrees)

@@ -12,6 +12,8 @@ SMALLER = 0.37  # No simple ratio, so that rounding cannot give two steps the sa
 SETTLED = 1e-2  # The largest doubt, as a share of the gradient, that still allows a verdict.
 CERTAIN = 1e-4
 AGREEMENT = 1e-3  # As in gradcheck.
+OVERSHOT = 1.5  # A slope that grows so much as the step shrinks was measured far beyond where it holds.
+MASK = 1e4  # Values from this size up may stand for an infinity.
 FEWEST_ELEMENTS, MOST_ELEMENTS = 6, 16
 WORK = 2**22  # Elements tested, times the values in the input.
 
@@ -45,13 +47,17 @@ class Differences:
         self._symmetric = _is_symmetric(self._values)
         self._claimed = self._balanced(torch.zeros_like(self._values) if claimed is None else claimed).flatten()
         self._typical_gradient = _typical(self._claimed)
-        self._typical_value = _typical(self._values) or 1.0
+        self._typical_value = typical_value(self._values)
         self._wide = trial.forward_bytes == 8
         self._tallest = max((largest(finite(trial.outputs[at] * incoming[at])) for at in incoming), default=0.0)
         self._epsilon = torch.finfo(torch.float64 if self._wide else torch.float32).eps
 
     def slopes(self, generator: torch.Generator) -> list[Slope]:
-        return [self._slope(element) for element in self._elements(generator)]
+        """Errors count against the steepest that was measured, at most. A pole must not excuse them elsewhere."""
+        slopes = [self._slope(element) for element in self._elements(generator)]
+        clear = [abs(slope.measured) for slope in slopes if slope.doubt < SETTLED * abs(slope.measured)]
+        steepest = max(clear, default=math.inf)
+        return [slope._replace(size=min(slope.size, steepest)) for slope in slopes]
 
     def _elements(self, generator: torch.Generator) -> list[int]:
         """All of a small input. Of a large one, the extremes, the most suspect, and some at random."""
@@ -98,6 +104,8 @@ class Differences:
         steps = [magnitude * share for share in RELATIVE_STEPS[0 if self._wide else 1 :]]
         if magnitude < SMALLER:  # A small value may be lost in what it is added to.
             steps.append(RELATIVE_STEPS[-1])
+        if 0 < value < magnitude:  # Near a pole, only a step in proportion to the value is short enough.
+            steps.append(steps[0] * value / magnitude)
         tried = []
         for step in steps:
             slope = self._slope_over(element, step)
@@ -121,8 +129,9 @@ class Differences:
         rounding = self._epsilon * max(heights) / step
         far_right, far_left, right, left = slopes
         measured = (far_right + far_left) / 2
-        doubt = abs(measured - (right + left) / 2) + abs(right - left) + rounding
-        if not math.isfinite(doubt):
+        nearer = (right + left) / 2
+        doubt = abs(measured - nearer) + abs(right - left) + rounding
+        if not math.isfinite(doubt) or abs(nearer) > OVERSHOT * abs(measured) + 4 * rounding:
             return Slope(element, claimed, math.nan, math.inf, 0.0)
         return Slope(element, claimed, measured, doubt, max(abs(measured), self._typical_gradient))
 
@@ -148,6 +157,10 @@ def random_like(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tenso
     """Of either sign, and between 1.25 and 2.25 in size: a factor near 0 or 1 would hide an error."""
     uniform = torch.rand(tensor.shape, generator=generator, dtype=torch.float32, device="cpu") * 2 - 1
     return (uniform + 1.25 * uniform.sign()).to(tensor.device, tensor.dtype)
+
+
+def typical_value(values: torch.Tensor) -> float:
+    return _typical(values[values.abs() < MASK]) or 1.0
 
 
 def _typical(tensor: torch.Tensor) -> float:

@@ -123,7 +123,9 @@ def _gravity(result: Result) -> int:
 
 def _result(trial: Trial, position: int, outcome: CheckOutcome, slopes: list[Slope]) -> Result:
     values = trial.inputs[position]
-    worst_first = sorted(slopes, key=lambda slope: 0 if slope.agrees else -slope.error)
+    # Two slopes may agree only by both being slight, and would look wrong with an equals sign between them.
+    telling = [slope for slope in slopes if not slope.agrees or slope.error <= APPROXIMATION * abs(slope.measured)]
+    worst_first = sorted(telling, key=lambda slope: 0 if slope.agrees else -slope.error)
     elements = tuple(
         CheckedElement(
             index=tuple(map(int, np.unravel_index(slope.element, values.shape))),
@@ -137,7 +139,7 @@ def _result(trial: Trial, position: int, outcome: CheckOutcome, slopes: list[Slo
     return Result(
         outcome=outcome,
         position=position,
-        dtype="float64" if values.dtype is torch.float64 else "float32",
+        dtype="float64" if values.dtype is torch.float64 and trial.forward_bytes == 8 else "float32",
         elements=elements,
         compared=len(slopes),
         differing=sum(not slope.agrees for slope in slopes),

@@ -5,7 +5,7 @@ import math
 import torch
 
 from explorer.recorder.aside.refusal import Refusal
-from explorer.recorder.checking.differences import Slope, random_like
+from explorer.recorder.checking.differences import MASK, Slope, random_like, typical_value
 from explorer.recorder.checking.trial import Tensors, Trial, alike, finite, largest
 from explorer.trace.model import CheckOutcome
 
@@ -64,7 +64,8 @@ class Mismatch:
 
     def _has_jumps(self, position: int) -> bool:
         values = self._trial.inputs[position]
-        move = random_like(values, self._generator) * (finite(values).abs().mean() if values.any() else 1) / 3
+        sizes = finite(values).abs()
+        move = random_like(values, self._generator) / 3 * sizes.where(sizes >= MASK, typical_value(values))
         return self._jumps_along(position, move) or self._jumps_along(position, -move)
 
     def _jumps_along(self, position: int, move: torch.Tensor) -> bool:
