@@ -45,6 +45,12 @@ export class Player {
     this.store.go(stop, tick, { playing: false });
   }
 
+  /** A chosen finding or line would keep a live run from being followed. */
+  toEnd() {
+    if (this.store.page.state === "recording") this.store.set({ finding: null });
+    this.jump(Infinity);
+  }
+
   /** To the next end of an event or of this forward pass, or the chosen leaf's next share. @param {number} by */
   step(by) {
     const { store } = this;
@@ -109,7 +115,7 @@ export class Player {
       ArrowLeft: () => (event.shiftKey ? this.nudge(-1) : this.step(-1)),
       ArrowRight: () => (event.shiftKey ? this.nudge(1) : this.step(1)),
       Home: () => this.jump(0, -Infinity),
-      End: () => this.jump(Infinity),
+      End: () => this.toEnd(),
       " ": !target.matches("button, summary") && (() => this.toggle()),
     };
     const action = actions[event.key];

@@ -122,6 +122,21 @@ def test_new_passes_and_findings_leave_the_selection_and_the_camera(tmp_path, vi
         expect(page.locator(".inspector h2")).to_have_text("model.3.0.bias")
 
 
+def test_end_follows_again_after_a_finding_was_chosen(tmp_path, visit):
+    script = write_script(tmp_path, GATED)
+    allow(tmp_path, 110)
+    with viewing(script) as server:
+        page = visit(server.url)
+        expect(page.locator("h1")).to_contain_text("110 backward calls")
+        finding = page.locator(".finding")
+        finding.click()
+        if finding.get_attribute("aria-pressed") == "false":  # The page may have opened on it.
+            finding.click()
+        page.keyboard.press("End")
+        allow(tmp_path, 120)
+        expect(page.locator(".caption")).to_contain_text("step 120")
+
+
 def test_a_file_is_followed_while_another_process_writes_it(tmp_path, visit):
     output = tmp_path / "run.gradtrace"
     with recording(write_script(tmp_path, GATED), output) as writer, viewing(output) as server:
