@@ -3,6 +3,7 @@
 import sys
 import traceback
 from collections.abc import Iterable
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -14,6 +15,11 @@ LONGEST_MESSAGE = 4000
 
 class Stop(BaseException):
     """Ends a recorded program early, and is not its error."""
+
+
+def stop_request(trace: Path) -> Path:
+    """The page makes this file as it signals, since the program may have replaced the signal's handler."""
+    return trace.with_name("stop")
 
 
 def raise_again_when_caught(error: type[BaseException], frames: Iterable[FrameType]) -> None:

@@ -39,6 +39,7 @@ class Recording:
         self.log = Log()
         self.places = Places(self.log)
         self.on_pass: Callable[[int], None] = lambda number: None
+        self.stop_was_asked: Callable[[], bool] = lambda: False
         self.write_error: OSError | None = None
         self.kept_older_file = False
         self.running = False
@@ -138,8 +139,11 @@ class Recording:
     def _note_ending(self, error: BaseException | None) -> None:
         names = (source.name for source in self.places.sources.values() if not source.cell)
         self.log.set("title", self.options.title or next(names, "recording"))
-        stopped = isinstance(error, Stop) or self._interruption is Stop
-        self.log.set("error", failure_of(error, self.places))
+        stopped = isinstance(error, Stop) or self._interruption is Stop or self.stop_was_asked()
+        failure = failure_of(error, self.places)
+        if stopped and failure:  # It may be no more than the script's answer to being stopped.
+            self.notice(f"As it was stopped, the script raised {failure.type}: {failure.message}")
+        self.log.set("error", None if stopped else failure)
         self.log.set("ending", "stopped" if stopped else "finished")
 
     def notice(self, text: str) -> None:

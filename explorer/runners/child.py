@@ -9,13 +9,13 @@ import sys
 import tempfile
 import threading
 import time
-from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
+from explorer.recorder.ending import stop_request
 from explorer.recorder.options import Options
 
-MOST_LINES, LONGEST_LINE = 300, 2000
+MOST_LINES, MOST_BYTES = 300, 100_000
 _ESCAPE_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -28,15 +28,13 @@ class Child:
         self.path = Path(self._folder.name, "run.gradtrace")
         self.started = time.monotonic()
         self.stopping = False
-        self._lines: deque[str] = deque(maxlen=MOST_LINES)
+        self._printed = b""
         command = [sys.executable, "-u", "-m", "explorer", "record", target, "-o", str(self.path), "--as-child"]
         self._process = subprocess.Popen(
             [*command, *options.flags(), "--", *arguments],
-            stdin=subprocess.DEVNULL if keep_output else None,
             stdout=subprocess.PIPE if keep_output else None,
             stderr=subprocess.STDOUT if keep_output else None,
-            encoding="utf-8",
-            errors="replace",
+            bufsize=0,  # A prompt has no line end.
             env=os.environ | {"PYTHONIOENCODING": "utf-8"} if keep_output else None,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0) if keep_output else 0,
         )
@@ -50,7 +48,8 @@ class Child:
 
     @property
     def output(self) -> str:
-        return "".join(list(self._lines))
+        text = _ESCAPE_CODES.sub("", self._printed.decode(errors="replace"))
+        return "\n".join(text.splitlines()[-MOST_LINES:])
 
     def wait(self) -> int:
         return self._process.wait()
@@ -60,6 +59,7 @@ class Child:
         if self.stopping:
             self._process.kill()
         else:
+            stop_request(self.path).touch()
             self._process.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGTERM))
         self.stopping = True
 
@@ -70,5 +70,5 @@ class Child:
         self._folder.cleanup()
 
     def _read(self) -> None:
-        while self._process.stdout and (line := self._process.stdout.readline(LONGEST_LINE)):
-            self._lines.append(_ESCAPE_CODES.sub("", line))
+        while self._process.stdout and (printed := self._process.stdout.read(MOST_BYTES)):
+            self._printed = (self._printed + printed)[-MOST_BYTES:]

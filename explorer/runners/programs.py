@@ -64,7 +64,7 @@ def run_program(
         except BaseException as error:
             if os.getpid() != process or not recording.ended:
                 raise
-            if recording.trace.error and not is_notebook:
+            if (recording.trace.error or isinstance(error, Exception)) and not is_notebook:
                 _print_error(error)
     if os.getpid() != process:  # A fork of the script has reached its end. Only the parent reports.
         sys.exit(0)

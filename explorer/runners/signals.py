@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from explorer.recorder.ending import Stop
+from explorer.recorder.ending import Stop, stop_request
 from explorer.recorder.recording import Recording
 
 SECONDS_BETWEEN_TRIES = 0.5
@@ -21,6 +21,8 @@ def ending_on_signal(recording: Recording, error: type[BaseException] | None) ->
         yield
         return
     owner, insisting = os.getpid(), False
+    if error is Stop and recording.options.output:
+        recording.stop_was_asked = stop_request(recording.options.output).exists
 
     def handler(number: int, _: object) -> None:
         nonlocal insisting

@@ -133,3 +133,44 @@ def test_stop_lets_a_slow_cleanup_finish(tmp_path):
     child.stop()
     wait_until(lambda: "saved" in child.output)
     child.close()
+
+
+WAIT = "print('looping'); time.sleep(600)"
+
+
+@pytest.mark.parametrize(
+    ("ending", "said"),
+    [
+        (f"try: {WAIT}\nexcept: sys.exit(1)", "SystemExit: exit status 1"),
+        (f"try: {WAIT}\nexcept: raise RuntimeError('step failed')", "RuntimeError: step failed"),
+        (f"signal.signal(signal.SIGTERM, lambda *_: sys.exit(143)); {WAIT}", "SystemExit: exit status 143"),
+        (f"signal.signal(signal.SIGTERM, lambda *_: sys.exit(0)); {WAIT}", ""),
+    ],
+)
+def test_how_a_script_answers_a_stop_is_said_and_is_no_crash(tmp_path, ending, said):
+    (tmp_path / "train.py").write_text(program(THREE_STEPS) + "import signal, sys\n" + ending)
+    child = Child(str(tmp_path / "train.py"), [], Options(), keep_output=True)
+    wait_until(lambda: "looping" in child.output)
+    child.stop()
+    assert child.wait() == 0
+    trace = explorer.load(child.path)
+    assert (trace.ending, trace.error) == ("stopped", None)
+    assert list(trace.notices) == [f"As it was stopped, the script raised {said}"] * bool(said)
+    child.close()
+
+
+def test_a_viewed_script_shows_its_prompt_and_reads_standard_input(tmp_path):
+    (tmp_path / "train.py").write_text("print('got', input('How many? '))")
+    viewer = f"""
+from explorer.recorder.options import Options
+from explorer.runners.child import Child
+import time
+child = Child({str(tmp_path / "train.py")!r}, [], Options(), keep_output=True)
+for awaited in ("How many?", "got"):
+    while awaited not in child.output and "Error" not in child.output:
+        time.sleep(0.05)
+    print(child.output.splitlines()[0], flush=True)
+"""
+    with subprocess.Popen([sys.executable, "-c", viewer], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"How many? \n"
+        assert process.communicate(b"7\n", timeout=120)[0] == b"How many? got 7\n"
