@@ -209,3 +209,11 @@ def test_values_of_very_different_sizes_do_not_decide_the_verdict(name, factor):
         assert verdicts(trace) == ["agrees" if factor == 1 else "wrong"]
         assert row.dtype == ("float32" if "float32" in name else "float64")
         assert all(one.backward == pytest.approx(one.measured, rel=0.03) for one in row.elements if one.agrees)
+
+
+def test_a_step_over_whole_periods_does_not_make_a_right_backward_wrong():
+    torch.manual_seed(0)
+    apply = elementwise(lambda x: (30 * x.float()).sin(), lambda g, x: 30 * g * (30 * x).cos())
+    for start in range(0, 160, 8):
+        x = torch.cat([54 + torch.arange(start, start + 8) / 100, torch.rand(8)])
+        assert verdicts(checked(apply, (x.requires_grad_(),))) != ["wrong"]

@@ -13,6 +13,7 @@ SETTLED = 1e-2  # The largest doubt, as a share of the gradient, that still allo
 CERTAIN = 1e-4
 AGREEMENT = 1e-3  # As in gradcheck.
 OVERSHOT = 1.5  # A slope that grows so much as the step shrinks was measured far beyond where it holds.
+ALIASED = 4  # One that falls so much as the step grows may span whole periods of a wave.
 MASK = 1e4  # Values from this size up may stand for an infinity.
 FEWEST_ELEMENTS, MOST_ELEMENTS = 6, 16
 WORK = 2**22  # Elements tested, times the values in the input.
@@ -112,7 +113,8 @@ class Differences:
             certain = slope.doubt < CERTAIN * abs(slope.measured)
             if certain or (slope.settled and slope.agrees):
                 return slope
-            tried.append(slope)
+            if not any(abs(earlier.measured) > ALIASED * abs(slope.measured) for earlier in tried):
+                tried.append(slope)
         return max(tried, key=lambda slope: (slope.settled, slope.measured != 0, -slope.doubt))
 
     def _slope_over(self, element: int, step: float) -> Slope:
@@ -131,8 +133,10 @@ class Differences:
         measured = (far_right + far_left) / 2
         nearer = (right + left) / 2
         doubt = abs(measured - nearer) + abs(right - left) + rounding
-        if not math.isfinite(doubt) or abs(nearer) > OVERSHOT * abs(measured) + 4 * rounding:
+        if not math.isfinite(doubt):
             return Slope(element, claimed, math.nan, math.inf, 0.0)
+        if abs(nearer) > OVERSHOT * abs(measured) + 4 * rounding:
+            return Slope(element, claimed, measured, math.inf, 0.0)
         return Slope(element, claimed, measured, doubt, max(abs(measured), self._typical_gradient))
 
     def _rise(self, move: torch.Tensor) -> tuple[float, float]:
