@@ -10,6 +10,7 @@ from explorer.draw.graph.framing import Direction, Framing
 from explorer.recorder.options import Options
 from explorer.recorder.recording import Recording
 from explorer.runners.marks import rules_marks
+from explorer.trace.checks import require_trace
 from explorer.trace.file import write_atomically
 from explorer.trace.model import Trace
 
@@ -38,8 +39,7 @@ def assert_no_faults(trace: Trace, *, ignore: str | Iterable[str] = (), fail_on:
     __tracebackhide__ = True  # pytest then points at the caller.
     from explorer.draw.report.reports import Reports
 
-    if not isinstance(trace, Trace):
-        raise TypeError(f"assert_no_faults() takes a trace, such as recording.trace, not {type(trace).__name__}.")
+    require_trace(trace, "assert_no_faults")
     ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore)
     kinds.check(ignored, kinds.known())
     reports = Reports([trace], ignored, fail_on)

@@ -2,8 +2,10 @@
 
 import base64
 import html
+from numbers import Integral
 
 from explorer import exports
+from explorer.trace.checks import require_trace
 from explorer.trace.model import Trace
 
 _USUAL_HEIGHT = 960
@@ -58,6 +60,7 @@ def show(trace: Trace, height: int | None = None) -> Viewer:
 
     `height` is in pixels. The default is 960, or less in a Jupyter window that is too low for that.
     """
-    if not isinstance(trace, Trace):
-        raise TypeError(f"show() takes a trace, such as recording.trace, not {type(trace).__name__}.")
+    require_trace(trace, "show")
+    if not isinstance(height, Integral | None):
+        raise TypeError(f"height is a whole number of pixels, not {height!r}.")
     return Viewer(trace, height)

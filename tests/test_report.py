@@ -328,3 +328,16 @@ def test_compare_takes_traces_and_paths(healthy, stale, tmp_path):
     explorer.save(healthy, tmp_path / "run.gradtrace")
     assert explorer.compare(healthy, tmp_path / "run.gradtrace").match
     assert not explorer.compare(str(tmp_path / "run.gradtrace"), stale).match
+
+
+def test_a_slip_with_the_api_names_its_cause(tmp_path):
+    with explorer.record() as recording:
+        torch.ones(1, requires_grad=True).sum().backward()
+    with pytest.raises(TypeError, match="diagnose.*recording.trace"):
+        explorer.diagnose(recording)
+    with pytest.raises(TypeError, match="save.*recording.trace"):
+        explorer.save(recording, tmp_path / "run.gradtrace")
+    with pytest.raises(FileNotFoundError, match="run.gradtrace"):
+        explorer.save(recording.trace, tmp_path / "missing" / "run.gradtrace")
+    with pytest.raises(TypeError, match="pixels"):
+        explorer.show(recording.trace, height="600px")

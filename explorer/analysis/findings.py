@@ -23,6 +23,7 @@ from explorer.analysis.rules import (
     zeros,
 )
 from explorer.analysis.run import Finding, Run
+from explorer.trace.checks import require_trace
 from explorer.trace.model import Trace
 from explorer.trace.retention import Marks
 from explorer.trace.rounds import Round
@@ -80,6 +81,7 @@ MARKS = Marks(
 
 def diagnose(trace: Trace) -> list[Finding]:
     """What is wrong with the gradients in a trace, the most severe first."""
+    require_trace(trace, "diagnose")
     return diagnose_run(Run(trace))
 
 

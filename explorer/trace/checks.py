@@ -24,6 +24,11 @@ MOST_NESTING = 100
 MOST_WORKERS = 4096
 
 
+def require_trace(given: object, function: str) -> None:
+    if not isinstance(given, Trace):
+        raise TypeError(f"{function}() takes a trace, such as recording.trace, not {type(given).__name__}.")
+
+
 class TraceFileError(ValueError):
     """A file is not a trace that this version can open. The message is one line."""
 

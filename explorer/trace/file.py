@@ -13,7 +13,7 @@ import msgspec
 import zstandard
 
 from explorer.trace import format1
-from explorer.trace.checks import TraceFileError, check, check_limits
+from explorer.trace.checks import TraceFileError, check, check_limits, require_trace
 from explorer.trace.model import Trace
 from explorer.trace.records import ROW_TYPES, Record, Rows, fold, unfold
 
@@ -33,6 +33,7 @@ _ROWS = {field: msgspec.msgpack.Decoder(kind) for field, kind in ROW_TYPES.items
 
 def save(trace: Trace, path: str | os.PathLike[str]) -> None:
     """Write a trace to `path`. A file that is already there is replaced whole, or not at all."""
+    require_trace(trace, "save")
     write_atomically(Path(path), encode(trace))
 
 
@@ -47,6 +48,8 @@ def write_atomically(path: Path, content: bytes) -> None:
     try:
         draft.write_bytes(content)
         draft.replace(path)
+    except OSError as error:  # It would name the draft.
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         draft.unlink(missing_ok=True)
 

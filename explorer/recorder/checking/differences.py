@@ -107,7 +107,7 @@ class Differences:
             steps.append(RELATIVE_STEPS[-1])
         if 0 < value < magnitude:  # Near a pole, only a step in proportion to the value is short enough.
             steps.append(steps[0] * value / magnitude)
-        tried = []
+        tried: list[Slope] = []
         for step in steps:
             slope = self._slope_over(element, step)
             certain = slope.doubt < CERTAIN * abs(slope.measured)
