@@ -80,7 +80,9 @@ def _devices(holdings: Holdings) -> str:
 
 
 def _casts(holdings: Holdings) -> str:
-    return f"{words.byte_size(holdings.casts)} is half-precision copies of the weights." if holdings.casts else ""
+    return (
+        f"{words.byte_size(holdings.casts)} is half-precision copies of weights that train." if holdings.casts else ""
+    )
 
 
 def _left(holdings: Holdings) -> str:
