@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from explorer.trace.model import Change, Event, Gap, LeafId, Pass, Step, Trace
+from explorer.trace.steps import MOST_MEMBERS
 
 
 class Ratio(NamedTuple):
@@ -33,10 +34,18 @@ class Position(NamedTuple):
 
 def by_optimizer(trace: Trace) -> dict[str, list[Step]]:
     """Steps by their optimizer and line, since two that take turns have nothing in common."""
+    marks = member_marks(trace)
     series = defaultdict(list)
     for step in trace.steps:
-        series[f"{step.optimizer or 'by hand'}, {trace.where(step.place)}"].append(step)
+        series[f"{step.optimizer or 'by hand'}{marks[step.number]}, {trace.where(step.place)}"].append(step)
     return series
+
+
+def member_marks(trace: Trace) -> dict[int, str]:
+    """By a step's number: " #2" for the second optimizer of a line that steps several, but not too many."""
+    shared = {step.place for step in trace.steps if step.member}
+    shared -= {step.place for step in trace.steps if step.member == MOST_MEMBERS}
+    return {step.number: f" #{step.member + 1}" if step.place in shared else "" for step in trace.steps}
 
 
 def by_module(trace: Trace, leaves: Iterable[LeafId]) -> dict[str, list[LeafId]]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from explorer.recorder.moves import Movement
 from explorer.recorder.readings import Reading
+from explorer.trace.clips import overall_factor
 from explorer.trace.model import ABSENT, Change, ChangeKind, LeafId, Move, PlaceId
 from explorer.trace.retention import Retention
 
@@ -74,6 +75,10 @@ class ChangeQueue:
         fields: dict[str, Any] = first.settings() if first.settings else {}
         if key is _HAND_WRITTEN:
             fields["other_places"] = {leaf: c.place for leaf, c in changes.items() if c.place != first.place}
+        if kind == "clip" and any(change.settings is not first.settings for change in changes.values()):
+            factors = {leaf: c.settings()["factor"] if c.settings else None for leaf, c in changes.items()}
+            factors.pop(ABSENT, None)
+            fields |= {"leaf_factors": factors, "factor": overall_factor(grads, factors)}
         return Change(kind, first.place, tuple(grads), name, moves, **fields)
 
 

@@ -18,7 +18,9 @@ from explorer.trace.model import LeafId, LightPass, PassKind, PlaceId
 class _LightStep(NamedTuple):
     place: PlaceId
     optimizer: str
+    leaves: set[LeafId]
     rates: list[Reading | float]
+    scale: Reading | None  # What a fused step is to divide the gradients by.
     norms: dict[LeafId, float]
     readings: dict[LeafId, Reading]  # In place of norms, where there was to be no wait for them.
 
@@ -86,7 +88,16 @@ class LightWatch:
             return
         scene = self._scene
         grads = {scene.leaves.id_of(tensor): tensor.grad for tensor in tensors}
-        step = _LightStep(place, type(optimizer).__name__, learning_rates(scene.meter, optimizer), {}, {})
+        scale = internals.loss_scale(optimizer)
+        step = _LightStep(
+            place=place,
+            optimizer=type(optimizer).__name__,
+            leaves=set(grads),
+            rates=learning_rates(scene.meter, optimizer),
+            scale=None if scale is None else scene.meter.leaf(scale),
+            norms={},
+            readings={},
+        )
         self._steps.append(step)
         if may_wait:
             step.norms.update(self._norms(grads))
@@ -113,7 +124,10 @@ class LightWatch:
         self._stale.clear()
 
     def _file_step(self, step: _LightStep, norms: dict[LeafId, float]) -> None:
-        self._scene.retention.steps.add_light(step.place, step.optimizer, largest_rate(step.rates), norms.values())
+        scale = step.scale.number() if step.scale else None
+        norm = math.hypot(*norms.values()) / (scale or 1)
+        rate = largest_rate(step.rates)
+        self._scene.retention.steps.add_light(step.place, step.optimizer, step.leaves, rate, norm, scale)
         after = self._latest and replace(
             self._latest,
             step=step.place,

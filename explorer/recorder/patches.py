@@ -22,6 +22,7 @@ from explorer.recorder.watcher import Watcher
 
 Wrapper = Callable[..., Any]
 WATCHED_BATCHES = 2
+_CLIP_IN_STEP = "An optimizer clips inside its step(). The gradients that are shown for it are from before that."
 _FUSED_FORWARDS = {
     kind.forward.__code__ for kind in (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
 }
@@ -229,7 +230,11 @@ def _clip_by_norm(watcher: Watcher, original: Wrapper) -> Wrapper:
     def clip(parameters: Any, max_norm: float, total_norm: torch.Tensor, *args: Any, **kwargs: Any) -> None:
         tensors = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
         unwatched(tensors, max_norm, total_norm, *args, **kwargs)
-        if not is_dynamo_compiling() and watcher.full and watcher.is_ours() and not internals.is_capturing():
+        if is_dynamo_compiling() or not watcher.full or not watcher.is_ours() or internals.is_capturing():
+            return
+        if watcher.scene.thread.stepping:
+            watcher.scene.guarded(watcher.scene.log.notice, _CLIP_IN_STEP)
+        else:
             watcher.tell("clipped", tensors, max_norm, total_norm)
 
     return clip

@@ -359,6 +359,9 @@ class Change(Data, frozen=True, tag="change"):
     factor: float | None = None  # What that, an unscaling or a fused step multiplied the gradients by.
     lr: float | None = None
     other_places: dict[LeafId, PlaceId] = {}  # A hand-written step may have a line for each leaf.
+    leaf_factors: dict[
+        LeafId, float | None
+    ] = {}  # Where one line clips its leaves apart. `factor` is then of them all.
 
     def place_of(self, leaf: int) -> PlaceId:
         return self.other_places.get(LeafId(leaf), self.place)
@@ -367,8 +370,8 @@ class Change(Data, frozen=True, tag="change"):
 class Step(Data, frozen=True):
     """One step in figures.
 
-    In a long run it stands for `among` steps of its line: the first that is not finite, or else the one with the
-    largest gradient, preferring those that were recorded in full.
+    In a long run it stands for `among` steps of its line and `member`: the first that is not finite, or else the one
+    with the largest gradient, preferring those that were recorded in full.
     """
 
     number: int  # Counted from 1 over the whole run.
@@ -378,12 +381,13 @@ class Step(Data, frozen=True):
     loss: float | None  # Of that pass, as backward() was given it.
     lr: float | None  # The largest among its groups.
     grad_norm: float | None  # Of all the gradients that it used, after any clipping and unscaling.
-    clip_factor: float | None = None
+    clip_factor: float | None = None  # What all clipping by norm multiplied that norm by.
     loss_scale: float | None = None
     weight_norms: dict[LeafId, float] = {}  # From before the step. These are empty if it was watched lightly.
     update_norms: dict[LeafId, float] = {}
     sampled: tuple[LeafId, ...] = ()  # Leaves whose update's norm is from a sample.
     among: int = 1
+    member: int = 0  # Which of its line's optimizers, by the leaves that they have. The last number takes all the rest.
 
 
 class Repeated(Data, frozen=True):

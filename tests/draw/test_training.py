@@ -222,3 +222,18 @@ def test_odd_figures_do_not_break_the_page(value):
     for changes in (figures, {"weight_norms": norms}, {"update_norms": norms}):
         steps = (msgspec.structs.replace(trace.steps[0], **changes), *trace.steps[1:])
         assert data_of(msgspec.structs.replace(trace, steps=steps))["training"]
+
+
+def test_a_chart_says_when_it_leaves_passes_or_clips_out():
+    source = """
+        w = torch.ones(2, requires_grad=True)
+        optimizer, scaler = torch.optim.SGD([w], lr=0.1), torch.amp.GradScaler("cpu", init_scale=8)
+        for step in range(15):
+            for _ in range(2):
+                scaler.scale(w.sum() * (100 if step == 12 else 1)).backward()
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_([w], 10)
+            scaler.step(optimizer); scaler.update(); optimizer.zero_grad()
+    """
+    assert charts_of(trace_of(source))["loss"]["about"] == "by pass, unscaled, each step's last pass"
+    assert charts_of(trace_of(source, every=10))["gradient"]["about"].endswith("nothing where it was seen")

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import explorer
 from explorer.analysis.run import Run
 from explorer.analysis.stops import stops
+from explorer.analysis.training import by_optimizer
 from explorer.draw.data.page_data import page_data
 from tests.support import plain, program, trace_of
 
@@ -197,3 +198,92 @@ def test_an_edit_between_the_clip_and_the_step_is_in_the_steps_gradient(edit):
         opt.step()
     """)
     assert trace.steps[0].grad_norm == pytest.approx(3)
+
+
+TWO_LAYERS = """
+    model, truth = nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 1)), []
+    body, head, clip = list(model[0].parameters()), list(model[2].parameters()), nn.utils.clip_grad_norm_
+    def backward(scale=lambda loss: loss):
+        model.zero_grad()
+        scale((model(torch.randn(64, 8)) - 3).pow(2).mean()).backward()
+    def norm(parameters=body + head):
+        return torch.cat([p.grad.flatten() for p in parameters]).norm().item()
+"""
+
+
+@pytest.mark.parametrize(
+    "clips",
+    [
+        "clip(body, 0.5); clip(head, 5)",
+        "clip(head, 0.01)",
+        "clip(body + head, 1)\n        clip(body + head, 0.5)",
+        "clip(body + head, 0.5)\n        clip(body + head, torch.inf)",
+        "for p in body + head: clip(p, 0.7)",
+    ],
+)
+@pytest.mark.parametrize("groups", ["[body + head]", "[body, head]"])
+def test_the_clip_factor_is_of_all_that_a_step_used(clips, groups):
+    body = f"""{TWO_LAYERS}
+    groups = {groups}
+    optimizers = [torch.optim.SGD(group, lr=0.01) for group in groups]
+    for _ in range(2):
+        backward()
+        before = [norm(group) for group in groups]
+        {clips}
+        truth += [norm(group) / unclipped for group, unclipped in zip(groups, before)]
+        for optimizer in optimizers: optimizer.step()
+    """
+    factors = [1 if step.clip_factor is None else step.clip_factor for step in trace_of(body).steps]
+    assert factors == pytest.approx(plain(program(body))["truth"], rel=1e-4)
+
+
+def test_a_clip_by_value_leaves_the_factor_unknown():
+    [step] = trace_of(f"""{TWO_LAYERS}
+    backward()
+    clip(body + head, 1)
+    nn.utils.clip_grad_value_(body + head, 0.01)
+    torch.optim.SGD(body + head, lr=0.01).step()
+    """).steps
+    assert step.clip_factor is None
+
+
+def test_a_clip_inside_the_step_is_said_and_is_not_late():
+    trace = trace_of(f"""{TWO_LAYERS}
+    class Clipping(torch.optim.SGD):
+        def step(self):
+            clip(body + head, 0.5)
+            return super().step()
+    optimizer = Clipping(body + head, lr=0.1)
+    for _ in range(4):
+        backward(); optimizer.step()
+    """)
+    assert not explorer.diagnose(trace)
+    assert ["clips inside its step()" in notice for notice in trace.notices] == [True]
+
+
+def test_a_light_step_of_a_fused_optimizer_is_unscaled():
+    body = f"""{TWO_LAYERS}
+    optimizer, scaler = torch.optim.AdamW(body + head, fused=True), torch.amp.GradScaler("cpu")
+    for _ in range(15):
+        backward(scaler.scale); scaler.step(optimizer); scaler.update()
+        truth.append(norm())
+    """
+    norms = [step.grad_norm for step in trace_of(body, every=10).steps]
+    assert norms == pytest.approx(plain(program(body))["truth"], rel=1e-4)
+
+
+@pytest.mark.parametrize(("turns", "every"), [(5, 1), (700, 100)])
+def test_optimizers_on_one_line_each_keep_their_first_and_last_step(turns, every):
+    body = f"""{TWO_LAYERS}
+    optimizers = [torch.optim.Adam(body, lr=0.01), torch.optim.Adam(head, lr=0.0001)]
+    for _ in range({turns}):
+        backward()
+        truth.append((norm(body), norm(head)))
+        for optimizer in optimizers: optimizer.step()
+    """
+    truth = plain(program(body))["truth"]
+    series = by_optimizer(trace_of(body, every=every))
+    assert [name.partition(",")[0] for name in series] == ["Adam #1", "Adam #2"]
+    for steps, lr, norms in zip(series.values(), (0.01, 0.0001), zip(*truth)):
+        assert {step.lr for step in steps} == {lr} and sum(step.among for step in steps) == turns
+        assert [steps[0].grad_norm, steps[-1].grad_norm] == pytest.approx([norms[0], norms[-1]], rel=1e-4)

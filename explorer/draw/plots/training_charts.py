@@ -57,13 +57,15 @@ def _lines(trace: Trace, read: Callable[[Step], float | None], remark: Callable[
 
 def _loss(trace: Trace) -> Chart:
     title = "Scaled loss" if any(step.loss_scale for step in trace.steps) else "Loss"
+    some_passes = "each step's last pass" if trace.pass_count > sum(step.among for step in trace.steps) else ""
     if _take_turns(trace):  # Their losses are different things, and one line would zigzag between them.
-        return Chart("loss", title, _lines(trace, lambda step: step.loss))
+        return Chart("loss", title, _lines(trace, lambda step: step.loss), about=some_passes)
     points = [Point(span.first, span.loss, _passes(span)) for span in trace.history if span.loss is not None]
     if unscaled := _unscaled_losses(trace):
         # A scaler skips the step after a loss that is not finite, so only the passes know of those.
         unscaled += [point for point in points if not math.isfinite(point.y)]
-        return Chart("loss", "Loss", [Line("", sorted(unscaled, key=lambda point: point.x))], "pass", "unscaled")
+        about = ", ".join(filter(None, ["unscaled", some_passes]))
+        return Chart("loss", "Loss", [Line("", sorted(unscaled, key=lambda point: point.x))], "pass", about)
     widest = max((span.passes for span in trace.history), default=1)
     about = f"largest of each {widest:,}" if widest > 1 else ""
     return Chart("loss", title, [Line("", points)], "pass", about)
@@ -95,7 +97,9 @@ def _gradient(trace: Trace) -> Chart:
     used = _lines(trace, lambda step: step.grad_norm, _clip_remark)
     factors = [step.clip_factor for step in trace.steps if step.clip_factor is not None]
     if all(factor == 1 for factor in factors):
-        return Chart("gradient", "Gradient norm", used, about="clip changed nothing" if factors else "")
+        all_seen = len(factors) == len(trace.steps) and not any(span.light for span in trace.history)
+        about = "clip changed nothing" if all_seen else "clip changed nothing where it was seen"
+        return Chart("gradient", "Gradient norm", used, about=about if factors else "")
     before = []
     for line, clipped in zip(_lines(trace, _before_clip), used):
         # Lightly watched steps have no clip factor. A line across them could pass under the clipped norm.

@@ -8,6 +8,7 @@ from explorer.analysis import words
 from explorer.analysis.accumulating.verdicts import Verdict, verdicts
 from explorer.analysis.run import Run
 from explorer.analysis.tracks import timeline
+from explorer.analysis.training import member_marks
 from explorer.draw.report.lines import Line, grouped, section, shortened
 from explorer.draw.wording import text
 from explorer.trace.model import Gap, Pass, Step, Trace
@@ -61,21 +62,24 @@ def steps(run: Run, everything: bool) -> list[Line]:
     if listed < run.step_count:
         part = "figures from the" if trace.steps else "the"
         heading += f" ({part} {listed:,} of {run.step_count:,} that were kept)"
+    marks = member_marks(trace)
     if everything:
-        return section(heading, [_step_row(trace, step) for step in trace.steps])
+        return section(heading, [_step_row(trace, step, marks[step.number]) for step in trace.steps])
     thinned = any(step.among > 1 for step in trace.steps)  # Then a step stands for any others from its place.
-    groups = grouped(trace.steps, lambda step: (trace.where(step.place), "" if thinned else step.optimizer))
+    groups = grouped(
+        trace.steps, lambda step: (trace.where(step.place), marks[step.number], "" if thinned else step.optimizer)
+    )
     rows = []
     for group in groups:
         amount = sum(step.among for step in group)
-        rows.append((_times(amount, _steps_row(trace, group)), amount))
+        rows.append((_times(amount, _steps_row(trace, group, marks[group[0].number])), amount))
     if not rows:  # An older trace has no figures for its steps.
         rows = _tally(text.describe(trace, step) for step in run.steps)
     return section(heading, shortened(rows, "step"))
 
 
-def _step_row(trace: Trace, step: Step) -> str:
-    row = f"Step {step.number:,}: {_steps_row(trace, [step])}"
+def _step_row(trace: Trace, step: Step, mark: str) -> str:
+    row = f"Step {step.number:,}: {_steps_row(trace, [step], mark)}"
     if step.clip_factor not in (None, 1):
         row += f" · clipped by {words.number(step.clip_factor)}"
     if step.among > 1:
@@ -83,9 +87,9 @@ def _step_row(trace: Trace, step: Step) -> str:
     return row
 
 
-def _steps_row(trace: Trace, group: list[Step]) -> str:
+def _steps_row(trace: Trace, group: list[Step], mark: str) -> str:
     names = dict.fromkeys(step.optimizer or "hand-written update" for step in group)
-    parts = [" or ".join(names), trace.where(group[0].place)]
+    parts = [" or ".join(names) + mark, trace.where(group[0].place)]
     if len(names) > 1:  # Their figures would not make one series.
         return " · ".join(parts)
     figures = {

@@ -105,6 +105,7 @@ def _step(trace: Trace, step: Step) -> Json:
         "number": step.number,
         **_at(trace, step.place),
         "optimizer": step.optimizer or None,
+        "member": step.member,
         "lr": json_number(step.lr) if step.optimizer else None,
         "grad_norm": json_number(step.grad_norm),
         "clip_factor": json_number(step.clip_factor),
