@@ -6,23 +6,35 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from explorer.recorder import host
+from explorer.recorder import host, strips
+from explorer.recorder.arithmetic import Figures
 from explorer.recorder.meter import Meter
 from explorer.recorder.readings import Reading
 from explorer.trace import sampling
-from explorer.trace.model import LeafId, Move
+from explorer.trace.model import LeafId, Move, Summary
+
+MOST_STRIP_READS = 4  # An update that is written row by row must not read the whole strip for each row.
 
 
 class Movement:
-    __slots__ = ("_after", "_before", "_resting")
+    __slots__ = ("_after", "_before", "_resting", "_strip", "_strip_change", "_writes")
 
     def __init__(self, meter: Meter, tensor: torch.Tensor, resting: bool = False) -> None:
         self._resting = resting
         self._before = meter.weight(tensor)
         self._after: Reading | None = None
+        self._strip = strips.strip_of(tensor)
+        self._strip_change: Reading | None = None
+        self._writes = 0
 
     def end(self, meter: Meter, tensor: torch.Tensor) -> None:
+        """After each of the step's writes to the leaf."""
         self._after = meter.weight(tensor, same_values=self._before)  # Only its sample is used.
+        self._writes += 1
+        if self._writes > MOST_STRIP_READS:
+            self._strip = None
+        change = None if self._strip is None else strips.change_since(self._strip, tensor)
+        self._strip_change = None if change is None else meter.edge(change, most=1)
 
     def move(self, leaf: LeafId, most_values: int) -> Move | None:
         """Only after a fetch, and with NumPy's warnings off. The update's norm is taken before any thinning."""
@@ -31,14 +43,21 @@ class Movement:
             return None
         stored = f"<f{len(before.data) // (before.rows * before.columns)}"
         values = np.frombuffer(before.data, stored) - np.frombuffer(self._after.summary.data, stored)
-        share = before.size / len(values)
-        figures = host.figures_of(values, kept_whole=share == 1)
+        figures, count = self._measured_part(before, values)
+        share = before.size / count
         update = replace(
             before,
             norm=figures.norm * math.sqrt(share),
             nans=round(figures.nans * share),
             infs=round(figures.infs * share),
             data=values.tobytes(),
-            estimated=share > 1,
+            estimated=len(values) < before.size,
         )
         return Move(leaf, sampling.thinned(before, most_values), sampling.thinned(update, most_values), self._resting)
+
+    def _measured_part(self, before: Summary, on_grid: np.ndarray) -> tuple[Figures, int]:
+        """The figures of the strip if that moved, or else of the grid, and how many values they cover."""
+        strip = self._strip_change.summary if self._strip_change else None
+        if strip and strip.measured and strip.norm != 0:
+            return Figures(strip.norm, strip.nans, strip.infs), strip.size
+        return host.figures_of(on_grid, kept_whole=len(on_grid) == before.size), len(on_grid)

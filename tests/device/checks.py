@@ -163,10 +163,20 @@ def test_a_summary_is_the_same_as_on_the_cpu(size, scale, dtype):
     assert (got.nans, got.infs) == (1, 2)
 
 
+def test_an_update_of_few_rows_is_pytorchs():
+    table = nn.Embedding(5000, 16).to("sim")
+    optimizer, before = torch.optim.SGD(table.parameters(), 0.1), table.weight.detach().cpu()
+    with explorer.record() as recording:
+        table(torch.tensor([7, 9]).to("sim")).pow(2).sum().backward()
+        optimizer.step()
+    truth = (before - table.weight.detach().cpu()).norm().item()
+    assert recording.trace.steps[0].update_norms[0] == pytest.approx(truth, rel=1e-4)
+
+
 def training_step(layers):
     torch.manual_seed(0)
     blocks = [nn.Sequential(nn.Linear(96, 96), nn.LayerNorm(96), nn.GELU()) for _ in range(layers)]
-    model = nn.Sequential(nn.Embedding(50, 96), *blocks).to("sim")
+    model = nn.Sequential(nn.Embedding(500, 96), *blocks).to("sim")
     optimizer, tokens = torch.optim.AdamW(model.parameters(), foreach=False), torch.randint(50, (64,)).to("sim")
 
     def step():
@@ -249,7 +259,7 @@ def test_only_operations_that_mps_has():
     # Each has an MPS kernel, or a composite one, in torch's native_functions.yaml.
     assert added <= {
         *("abs", "abs_", "amax", "cat", "div", "eq", "ne", "mul", "sum", "index_select", "isnan", "isinf", "mm"),
-        *("_foreach_norm", "linalg_vector_norm", "fill_", "zero_", "addmv", "mv"),
+        *("_foreach_norm", "linalg_vector_norm", "fill_", "zero_", "addmv", "mv", "sub"),
     }
 
 

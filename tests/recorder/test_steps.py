@@ -3,6 +3,7 @@
 import math
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,6 +12,7 @@ from explorer.analysis.run import Run
 from explorer.analysis.stops import stops
 from explorer.analysis.training import by_optimizer
 from explorer.draw.data.page_data import page_data
+from explorer.recorder import strips
 from tests.support import plain, program, trace_of
 
 LOOP = """
@@ -176,10 +178,53 @@ def test_a_decay_before_the_gradient_is_read_is_part_of_the_update(target, liste
 
 def test_an_update_that_its_sample_missed_is_not_called_zero():
     trace = trace_of("""
-        table = nn.Embedding(50_000, 16); opt = torch.optim.SGD(table.parameters(), 0.1)
+        table = nn.Embedding(256, 256); opt = torch.optim.SGD(table.parameters(), 0.1)
         table(torch.tensor([7, 9])).sum().backward(); opt.step()
     """)
     assert trace.steps[0].update_norms == {} and "outside its sample" in trace.notices[0]
+
+
+TABLE = """
+    table, head = nn.Embedding({rows}, {width}, sparse={sparse}).to({dtype}), torch.randn({width}, 10).to({dtype})
+    opt, truth = torch.optim.SGD(table.parameters(), 0.5), []
+    for _ in range(2):
+        opt.zero_grad()
+        tokens = torch.multinomial(1 / torch.arange(1, {rows} + 1), 64, replacement=True)
+        nn.functional.cross_entropy(table(tokens) @ head, torch.randint(10, (64,))).backward()
+        before = table.weight.detach().clone()
+        {update}
+        truth.append((before.double() - table.weight.detach().double()).norm().item())
+"""
+
+
+@pytest.mark.parametrize(("rows", "width"), [(500, 64), (5000, 8), (50_257, 96)])
+@pytest.mark.parametrize(
+    ("update", "sparse", "dtype"),
+    [
+        ("opt.step()", False, torch.float32),
+        ("opt.step()", True, torch.float32),
+        ("opt.step()", False, torch.bfloat16),
+        ("table.weight.data -= 0.5 * table.weight.grad", False, torch.float32),
+    ],
+)
+def test_an_update_of_few_rows_is_near_pytorchs(rows, width, update, sparse, dtype):
+    body = TABLE.format(rows=rows, width=width, update=update, sparse=sparse, dtype=dtype)
+    measured = [step.update_norms[0] for step in trace_of(body).steps]
+    assert measured == pytest.approx(plain(program(body))["truth"], rel=0.25)
+
+
+def test_an_update_written_row_by_row_reads_few_strips(monkeypatch):
+    reads, strip_of = [], strips.strip_of
+    monkeypatch.setattr(strips, "strip_of", lambda weight: reads.append(weight) or strip_of(weight))
+    trace = trace_of("""
+        table = torch.randn(1000, 16, requires_grad=True)
+        table.sum().backward()
+        with torch.no_grad():
+            for row in range(1000):
+                table[row] -= 0.5 * table.grad[row]
+    """)
+    assert 0 < len(reads) < 10
+    assert trace.steps[0].update_norms[0] == pytest.approx(torch.full((1000, 16), 0.5).norm().item(), rel=1e-3)
 
 
 @pytest.mark.parametrize(("use", "how"), [("(h * 2).detach_() + h", "detach_"), ("h / h.std().item()", "item")])

@@ -1,0 +1,45 @@
+"""A few whole columns of a weight with many rows, to measure its update by.
+
+A step may move few rows, as in an embedding. A leaf's grid holds too few of them to tell how far.
+"""
+
+import math
+
+import torch
+
+from explorer.recorder import arithmetic, internals
+from explorer.trace import sampling
+
+MANY_ROWS = 256
+MOST_COLUMNS = 32
+MOST_VALUES = 2**20
+
+
+def strip_of(weight: torch.Tensor) -> torch.Tensor | None:
+    """A copy, on the weight's device. None for a weight that needs none, or that cannot be read."""
+    if weight.is_nested or weight.dim() != 2 or len(weight) <= MANY_ROWS:
+        return None
+    with internals.measuring():
+        weight = internals.unwrapped(weight)
+        if not _can_copy(weight) or weight.numel() <= sampling.WHOLE:
+            return None
+        rows, columns = weight.shape
+        row_step = math.ceil(rows / MOST_VALUES)
+        kept_columns = min(MOST_COLUMNS, MOST_VALUES * row_step // rows)
+        column_step = math.ceil(columns / kept_columns)
+        return arithmetic.widened(weight.detach()[::row_step, ::column_step], copy=True)
+
+
+def change_since(before: torch.Tensor, weight: torch.Tensor) -> torch.Tensor | None:
+    """None if the weight has since been moved or resized."""
+    after = strip_of(weight)
+    if after is None or (after.shape, after.device) != (before.shape, before.device):
+        return None
+    with internals.measuring():
+        return before - after
+
+
+def _can_copy(weight: torch.Tensor) -> bool:
+    if not internals.is_readable(weight) or internals.is_capturing(weight.device):
+        return False
+    return weight.layout is torch.strided and weight.is_floating_point()
