@@ -264,6 +264,9 @@ TWO_LAYERS = """
         "clip(body + head, 1)\n        clip(body + head, 0.5)",
         "clip(body + head, 0.5)\n        clip(body + head, torch.inf)",
         "for p in body + head: clip(p, 0.7)",
+        "for limit in (1, torch.inf): clip(body + head, limit)",
+        "for group, limit in [(body, 0.1), (body + head, 1)]: clip(group, limit)",
+        "clip(body + head + body, 1)",
     ],
 )
 @pytest.mark.parametrize("groups", ["[body + head]", "[body, head]"])
