@@ -339,5 +339,8 @@ def test_a_slip_with_the_api_names_its_cause(tmp_path):
         explorer.save(recording, tmp_path / "run.gradtrace")
     with pytest.raises(FileNotFoundError, match="run.gradtrace"):
         explorer.save(recording.trace, tmp_path / "missing" / "run.gradtrace")
+    (tmp_path / "file").touch()
+    with pytest.raises(NotADirectoryError, match="run.gradtrace"):
+        explorer.save(recording.trace, tmp_path / "file" / "run.gradtrace")
     with pytest.raises(TypeError, match="pixels"):
         explorer.show(recording.trace, height="600px")

@@ -1,5 +1,6 @@
 """The trace file: a header line, then frames of compressed records. See docs/trace-file.md."""
 
+import contextlib
 import io
 import os
 import re
@@ -51,7 +52,8 @@ def write_atomically(path: Path, content: bytes) -> None:
     except OSError as error:  # It would name the draft.
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 def rank_path(path: Path, rank: int) -> Path:
