@@ -1,5 +1,6 @@
 """How a recorded program ends: by being stopped, or with an error."""
 
+import dis
 import sys
 import traceback
 from collections.abc import Iterable
@@ -33,6 +34,19 @@ def raise_again_when_caught(error: type[BaseException], frames: Iterable[FrameTy
     sys.settrace(lambda *_: None)
     for frame in frames:
         frame.f_trace = at_next_line
+
+
+def answers_stop(error: BaseException, places: Places) -> bool:
+    """An exit, or the script's own `raise` where it caught the stop. Any other error is a crash."""
+    if isinstance(error, SystemExit):
+        return True
+    entry = error.__traceback__
+    if entry is None or not isinstance(error.__context__, Stop):
+        return False
+    while entry.tb_next:
+        entry = entry.tb_next
+    code = entry.tb_frame.f_code
+    return places.is_users(code.co_filename) and dis.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
 
 
 def failure_of(error: BaseException | None, places: Places) -> Failure | None:

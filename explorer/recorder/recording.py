@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import TYPE_CHECKING
 
-from explorer.recorder.ending import Stop, failure_of, raise_again_when_caught
+from explorer.recorder.ending import Stop, answers_stop, failure_of, raise_again_when_caught
 from explorer.recorder.options import Options
 from explorer.recorder.places import Places
 from explorer.recorder.schedule import Schedule
@@ -141,9 +141,12 @@ class Recording:
         self.log.set("title", self.options.title or next(names, "recording"))
         stopped = isinstance(error, Stop) or self._interruption is Stop or self.stop_was_asked()
         failure = failure_of(error, self.places)
-        if stopped and failure:  # It may be no more than the script's answer to being stopped.
+        if error is not None and failure and self.stop_was_asked() and answers_stop(error, self.places):
             self.notice(f"As it was stopped, the script raised {failure.type}: {failure.message}")
-        self.log.set("error", None if stopped else failure)
+            failure = None
+        if isinstance(error, Stop) and (earlier := failure_of(error.__context__, self.places)):
+            self.notice(f"The script was stopped while it dealt with {earlier.type}: {earlier.message}")
+        self.log.set("error", failure)
         self.log.set("ending", "stopped" if stopped else "finished")
 
     def notice(self, text: str) -> None:

@@ -32,6 +32,7 @@ class Child:
         command = [sys.executable, "-u", "-m", "explorer", "record", target, "-o", str(self.path), "--as-child"]
         self._process = subprocess.Popen(
             [*command, *options.flags(), "--", *arguments],
+            stdin=subprocess.DEVNULL if keep_output and _in_background() else None,
             stdout=subprocess.PIPE if keep_output else None,
             stderr=subprocess.STDOUT if keep_output else None,
             bufsize=0,  # A prompt has no line end.
@@ -72,3 +73,11 @@ class Child:
     def _read(self) -> None:
         while self._process.stdout and (printed := self._process.stdout.read(MOST_BYTES)):
             self._printed = (self._printed + printed)[-MOST_BYTES:]
+
+
+def _in_background() -> bool:
+    """A background job that reads its terminal is suspended, and the server with it."""
+    try:
+        return sys.platform != "win32" and os.tcgetpgrp(0) != os.getpgrp()
+    except OSError:  # Standard input is not this process's terminal.
+        return False

@@ -13,6 +13,7 @@ import pytest
 import explorer
 from explorer.recorder.options import Options
 from explorer.runners.child import Child
+from explorer.runners.programs import run_source
 from tests.support import command, program
 
 THREE_STEPS = """
@@ -157,6 +158,63 @@ def test_how_a_script_answers_a_stop_is_said_and_is_no_crash(tmp_path, ending, s
     assert (trace.ending, trace.error) == ("stopped", None)
     assert list(trace.notices) == [f"As it was stopped, the script raised {said}"] * bool(said)
     child.close()
+
+
+@pytest.mark.parametrize(
+    ("ending", "raised"),
+    [
+        (f"try: {WAIT}\nfinally: torch.save(modle, 'last.pt')", "NameError"),
+        (f"try: {WAIT}\nfinally: nn.Dropout(2)", "ValueError"),
+        (f"try: {WAIT}\nexcept: pass\nraise KeyError('later')", "KeyError"),
+    ],
+)
+def test_a_crash_after_a_stop_is_a_crash(tmp_path, ending, raised):
+    (tmp_path / "train.py").write_text(program(THREE_STEPS) + ending)
+    child = Child(str(tmp_path / "train.py"), [], Options(), keep_output=True)
+    wait_until(lambda: "looping" in child.output)
+    child.stop()
+    assert child.wait() == 1
+    assert explorer.load(child.path).error.type == raised
+    child.close()
+
+
+@pytest.mark.parametrize("handler", ["finally: modle", "except: sys.exit(3)", "except: raise KeyError"])
+def test_a_script_that_fails_under_stop_after_gives_status_1(tmp_path, handler):
+    loop = "import sys\ntry:\n    while True: torch.ones(1, requires_grad=True).backward()\n"
+    (tmp_path / "train.py").write_text(program(THREE_STEPS) + loop + handler)
+    child = Child(str(tmp_path / "train.py"), [], Options(stop_after=4), keep_output=True)
+    assert child.wait() == 1
+    assert explorer.load(child.path).error
+    child.close()
+
+
+def test_an_error_that_a_stop_cuts_off_is_said():
+    source = "try: {}['key']\nfinally:\n    while True: torch.ones(1, requires_grad=True).backward()"
+    trace = run_source(program(THREE_STEPS) + source, Options(title="train", stop_after=4))
+    assert "The script was stopped while it dealt with KeyError: 'key'" in trace.notices
+
+
+def test_a_script_viewed_in_the_background_does_not_read_the_terminal(tmp_path):
+    (tmp_path / "train.py").write_text("input()")
+    viewer = f"""
+import fcntl, os, termios
+from explorer.recorder.options import Options
+from explorer.runners.child import Child
+fcntl.ioctl(0, termios.TIOCSCTTY)
+if job := os.fork():
+    _, status = os.waitpid(job, os.WUNTRACED)
+    if os.WIFSTOPPED(status):
+        os.killpg(job, 9)
+else:
+    os.setpgid(0, 0)
+    print(Child({str(tmp_path / "train.py")!r}, [], Options(), keep_output=True).wait())
+"""
+    terminal, line = os.openpty()
+    command = [sys.executable, "-c", viewer]
+    done = subprocess.run(command, stdin=line, stdout=subprocess.PIPE, start_new_session=True, timeout=120)
+    os.close(line)
+    os.close(terminal)
+    assert done.stdout == b"1\n"
 
 
 def test_a_viewed_script_shows_its_prompt_and_reads_standard_input(tmp_path):
