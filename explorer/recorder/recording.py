@@ -54,6 +54,7 @@ class Recording:
         self._in_pass = False
         self._worth_keeping = False
         self._trace: Trace | None = None
+        self._reserve: mmap.mmap | None = None
         self._undo = contextlib.ExitStack()
 
     @property
@@ -88,7 +89,7 @@ class Recording:
             self.log.append("command", part.encode(errors="replace").decode())
         self.log.set("rank", options.rank)
         if options.output:
-            self._undo.enter_context(mmap.mmap(-1, RESERVE_BYTES))
+            self._reserve = mmap.mmap(-1, RESERVE_BYTES)
             self._journal = Journal(options.output, self.log, _tell, self._before_write)
         if not self._wait_for_torch:
             self.watch()
@@ -114,6 +115,7 @@ class Recording:
         if _active is not self:  # This is a fork of the process that is recording.
             return
         self.running = False
+        self._reserve = None  # First, since undoing the patches takes memory too.
         self._undo.close()
         watcher, self._watcher = self._watcher, None
         with self.log.lock:
