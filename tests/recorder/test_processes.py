@@ -11,6 +11,10 @@ from explorer.trace.model import Change
 from scripts.serving import free_port
 from tests.support import ROOT, command, program
 
+# Gloo's threads outlive destroy_process_group() while a mesh or a model holds the group. One that frees a tensor
+# as Python shuts down aborts the process, recorded or not. So a rank that reaches its last line skips that shutdown.
+SKIP_SHUTDOWN = "import atexit, os; atexit.register(os._exit, 0)\n"
+
 
 @pytest.fixture(autouse=True)
 def loopback(monkeypatch):
@@ -23,10 +27,13 @@ def two_ranks():
 
 
 def torchrun(folder, body):
-    (folder / "train.py").write_text(program(body))
+    (folder / "train.py").write_text(program(body) + SKIP_SHUTDOWN)
     done = command("record", "train.py", "-o", "run.gradtrace", launcher=two_ranks(), cwd=folder)
     assert done.returncode == 0, done.stderr
-    return [explorer.load(folder / f"run.rank{rank}.gradtrace") for rank in (0, 1)]
+    traces = [explorer.load(folder / f"run.rank{rank}.gradtrace") for rank in (0, 1)]
+    assert [(trace.ending, trace.error) for trace in traces] == [("finished", None)] * 2
+    assert "Traceback" not in done.stderr  # SKIP_SHUTDOWN hides the exit status of an error after the script.
+    return traces
 
 
 def test_distributed_data_parallel(tmp_path):
