@@ -5,10 +5,11 @@ Measuring hands back a handle at once. `fetch` fills in all the handles together
 
 import math
 from collections.abc import Callable
+from typing import TypeVar, TypeVarTuple
 
 import torch
 
-from explorer.recorder import arithmetic, host, internals, through_torch
+from explorer.recorder import arithmetic, host, internals, strips, through_torch
 from explorer.recorder.detail import Detail
 from explorer.recorder.norms import Norms, norms_now
 from explorer.recorder.readings import NonFinite, Postponed, Reading
@@ -19,6 +20,9 @@ from explorer.trace.rounds import EDGE_SHARE
 from explorer.trace.timeline import Timeline
 
 FORWARD_VALUES = 256
+
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
 
 
 class Meter:
@@ -63,6 +67,13 @@ class Meter:
     def weight(self, tensor: torch.Tensor, same_values: Reading | None = None) -> Reading:
         """Never thinned, so that a small leaf's update is exact."""
         return self._read(tensor, None, sampling.WHOLE, same_values, False)
+
+    def strip(self, weight: torch.Tensor) -> torch.Tensor | None:
+        return self._attempt(strips.strip_of, weight) if strips.is_tall(weight) else None
+
+    def strip_change(self, strip: torch.Tensor, weight: torch.Tensor) -> Reading | None:
+        change = self._attempt(strips.change_since, strip, weight)
+        return None if change is None else self.edge(change, most=1)
 
     def value(self, tensor: torch.Tensor, same_values: Postponed | None = None) -> Postponed:
         """For a tensor of the forward pass."""
@@ -158,9 +169,13 @@ class Meter:
     def _read_or_outline(
         self, tensor: torch.Tensor, most: int | None, thinned_to: int, same: Reading | None, sketch: bool, ask: Ask
     ) -> Reading:
+        reading = self._attempt(through_torch.read, tensor, most, thinned_to, same, sketch, ask)
+        return reading or Reading(outline(tensor))
+
+    def _attempt(self, measure: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result | None:
         try:
             with internals.measuring():
-                return through_torch.read(tensor, most, thinned_to, same, sketch, ask)
+                return measure(*arguments)
         except (RuntimeError, TypeError) as error:  # A device may lack an operation. That must not cost the pass.
             self._fault(error)
-            return Reading(outline(tensor))
+            return None

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from explorer.recorder import host, strips
+from explorer.recorder import host
 from explorer.recorder.arithmetic import Figures
 from explorer.recorder.meter import Meter
 from explorer.recorder.readings import Reading
@@ -23,7 +23,7 @@ class Movement:
         self._resting = resting
         self._before = meter.weight(tensor)
         self._after: Reading | None = None
-        self._strip = strips.strip_of(tensor)
+        self._strip = meter.strip(tensor)
         self._strip_change: Reading | None = None
         self._writes = 0
 
@@ -33,8 +33,7 @@ class Movement:
         self._writes += 1
         if self._writes > MOST_STRIP_READS:
             self._strip = None
-        change = None if self._strip is None else strips.change_since(self._strip, tensor)
-        self._strip_change = None if change is None else meter.edge(change, most=1)
+        self._strip_change = None if self._strip is None else meter.strip_change(self._strip, tensor)
 
     def move(self, leaf: LeafId, most_values: int) -> Move | None:
         """Only after a fetch, and with NumPy's warnings off. The update's norm is taken before any thinning."""

@@ -15,31 +15,36 @@ MOST_COLUMNS = 32
 MOST_VALUES = 2**20
 
 
+def is_tall(weight: torch.Tensor) -> bool:
+    return not weight.is_nested and weight.dim() == 2 and len(weight) > MANY_ROWS
+
+
 def strip_of(weight: torch.Tensor) -> torch.Tensor | None:
-    """A copy, on the weight's device. None for a weight that needs none, or that cannot be read."""
-    if weight.is_nested or weight.dim() != 2 or len(weight) <= MANY_ROWS:
-        return None
-    with internals.measuring():
-        weight = internals.unwrapped(weight)
-        if not _can_copy(weight) or weight.numel() <= sampling.WHOLE:
-            return None
-        rows, columns = weight.shape
-        row_step = math.ceil(rows / MOST_VALUES)
-        kept_columns = min(MOST_COLUMNS, MOST_VALUES * row_step // rows)
-        column_step = math.ceil(columns / kept_columns)
-        return arithmetic.widened(weight.detach()[::row_step, ::column_step], copy=True)
+    """A copy, on the weight's device. None for a weight that is kept whole, or that cannot be read."""
+    columns = _columns(weight)
+    return None if columns is None else arithmetic.widened(columns, copy=True)
 
 
 def change_since(before: torch.Tensor, weight: torch.Tensor) -> torch.Tensor | None:
     """None if the weight has since been moved or resized."""
-    after = strip_of(weight)
+    after = _columns(weight) if is_tall(weight) else None
     if after is None or (after.shape, after.device) != (before.shape, before.device):
         return None
-    with internals.measuring():
-        return before - after
+    return before - arithmetic.widened(after)
 
 
-def _can_copy(weight: torch.Tensor) -> bool:
+def _columns(weight: torch.Tensor) -> torch.Tensor | None:
+    weight = internals.unwrapped(weight)
+    if not _can_slice(weight) or weight.numel() <= sampling.WHOLE:
+        return None
+    rows, columns = weight.shape
+    row_step = math.ceil(rows / MOST_VALUES)
+    kept_columns = min(MOST_COLUMNS, MOST_VALUES * row_step // rows)
+    column_step = math.ceil(columns / kept_columns)
+    return weight.detach()[::row_step, ::column_step]
+
+
+def _can_slice(weight: torch.Tensor) -> bool:
     if not internals.is_readable(weight) or internals.is_capturing(weight.device):
         return False
     return weight.layout is torch.strided and weight.is_floating_point()

@@ -13,6 +13,7 @@ from explorer.analysis.stops import stops
 from explorer.analysis.training import by_optimizer
 from explorer.draw.data.page_data import page_data
 from explorer.recorder import strips
+from explorer.recorder.scene import RAISE_FAULTS
 from tests.support import plain, program, trace_of
 
 LOOP = """
@@ -213,9 +214,29 @@ def test_an_update_of_few_rows_is_near_pytorchs(rows, width, update, sparse, dty
     assert measured == pytest.approx(plain(program(body))["truth"], rel=0.25)
 
 
+@pytest.mark.parametrize("failing", ["strip_of", "change_since"])
+def test_a_strip_that_the_device_has_no_room_for_does_not_cost_the_step(monkeypatch, failing):
+    def out_of_memory(*_):
+        raise torch.OutOfMemoryError("no room")
+
+    monkeypatch.delenv(RAISE_FAULTS)
+    monkeypatch.setattr(strips, failing, out_of_memory)
+    body = """
+        layer = nn.Linear(32, 1000)
+        layer(torch.ones(32)).sum().backward()
+        torch.optim.SGD(layer.parameters(), 0.5).step()
+    """
+    trace = trace_of(body)
+    [step] = trace.steps
+    measured = {trace.leaves[leaf].name: norm for leaf, norm in step.update_norms.items()}
+    leaves = plain(program(body))["layer"].named_parameters(prefix="layer")
+    assert measured == pytest.approx({name: (0.5 * leaf.grad).norm().item() for name, leaf in leaves}, rel=1e-3)
+    assert "no room" in trace.notices[0]
+
+
 def test_an_update_written_row_by_row_reads_few_strips(monkeypatch):
-    reads, strip_of = [], strips.strip_of
-    monkeypatch.setattr(strips, "strip_of", lambda weight: reads.append(weight) or strip_of(weight))
+    reads, change_since = [], strips.change_since
+    monkeypatch.setattr(strips, "change_since", lambda *both: reads.append(both) or change_since(*both))
     trace = trace_of("""
         table = torch.randn(1000, 16, requires_grad=True)
         table.sum().backward()
