@@ -117,7 +117,8 @@ def _merged(batch: list[LeafChange]) -> list[tuple[_Key, dict[LeafId, LeafChange
         if change.kind == "step" and not change.name:
             key = _HAND_WRITTEN
         position, latest = event_of_key.get(key), event_of_leaf.get(change.leaf, -1)
-        each_counts = change.kind in ("step", "clip") and change.leaf != ABSENT
+        clip_by_norm = change.kind == "clip" and change.settings is not None  # One by value writes to a leaf twice.
+        each_counts = (change.kind == "step" or clip_by_norm) and change.leaf != ABSENT
         if position is None or position < latest or (position == latest and each_counts):
             position = event_of_key[key] = len(events)
             events.append((key, {}))
