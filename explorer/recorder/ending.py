@@ -36,12 +36,14 @@ def raise_again_when_caught(error: type[BaseException], frames: Iterable[FrameTy
         frame.f_trace = at_next_line
 
 
-def answers_stop(error: BaseException, places: Places) -> bool:
-    """An exit, or the script's own `raise` where it caught the stop. Any other error is a crash."""
+def answers_stop(error: BaseException, places: Places, own_handler: bool) -> bool:
+    """An exit, or the script's own `raise` where it caught the stop or took its signal. Any other error is a crash."""
     if isinstance(error, SystemExit):
         return True
     entry = error.__traceback__
-    if entry is None or not isinstance(error.__context__, Stop):
+    if entry is None or isinstance(error, AssertionError):
+        return False
+    if not own_handler and not isinstance(error.__context__, Stop):
         return False
     while entry.tb_next:
         entry = entry.tb_next

@@ -16,7 +16,7 @@ from explorer.recorder.places import Places
 from explorer.recorder.schedule import Schedule
 from explorer.recorder.workers import Workers
 from explorer.trace.journal import Journal
-from explorer.trace.model import Source, Trace
+from explorer.trace.model import Failure, Source, Trace
 from explorer.trace.records import Log, fold
 
 if TYPE_CHECKING:
@@ -142,14 +142,22 @@ class Recording:
         names = (source.name for source in self.places.sources.values() if not source.cell)
         self.log.set("title", self.options.title or next(names, "recording"))
         stopped = isinstance(error, Stop) or self._interruption is Stop or self.stop_was_asked()
-        failure = failure_of(error, self.places)
-        if error is not None and failure and self.stop_was_asked() and answers_stop(error, self.places):
-            self.notice(f"As it was stopped, the script raised {failure.type}: {failure.message}")
-            failure = None
+        self.log.set("error", None if error is None else self._crash(error))
+        self.log.set("ending", "stopped" if stopped else "finished")
+
+    def _crash(self, error: BaseException) -> Failure | None:
+        """Also says, in a notice, what a stop had to do with the error."""
         if isinstance(error, Stop) and (earlier := failure_of(error.__context__, self.places)):
             self.notice(f"The script was stopped while it dealt with {earlier.type}: {earlier.message}")
-        self.log.set("error", failure)
-        self.log.set("ending", "stopped" if stopped else "finished")
+        failure = failure_of(error, self.places)
+        if failure is None:
+            return None
+        if self.stop_was_asked() and answers_stop(error, self.places, own_handler=self._interruption is None):
+            self.notice(f"As it was stopped, the script raised {failure.type}: {failure.message}")
+            return None
+        if isinstance(error.__context__, Stop):
+            self.notice(f"The script raised its {failure.type} while it dealt with being stopped.")
+        return failure
 
     def notice(self, text: str) -> None:
         with self.log.lock:

@@ -137,6 +137,7 @@ def test_stop_lets_a_slow_cleanup_finish(tmp_path):
 
 
 WAIT = "print('looping'); time.sleep(600)"
+POLL = "print('looping')\nwhile not asked: time.sleep(0.01)"
 
 
 @pytest.mark.parametrize(
@@ -146,6 +147,14 @@ WAIT = "print('looping'); time.sleep(600)"
         (f"try: {WAIT}\nexcept: raise RuntimeError('step failed')", "RuntimeError: step failed"),
         (f"signal.signal(signal.SIGTERM, lambda *_: sys.exit(143)); {WAIT}", "SystemExit: exit status 143"),
         (f"signal.signal(signal.SIGTERM, lambda *_: sys.exit(0)); {WAIT}", ""),
+        (
+            f"def leave(*_): raise OSError('preempted')\nsignal.signal(signal.SIGTERM, leave); {WAIT}",
+            "OSError: preempted",
+        ),
+        (
+            f"asked = []\nsignal.signal(signal.SIGTERM, lambda *_: asked.append(1))\n{POLL}\nraise OSError('asked')",
+            "OSError: asked",
+        ),
     ],
 )
 def test_how_a_script_answers_a_stop_is_said_and_is_no_crash(tmp_path, ending, said):
@@ -165,6 +174,7 @@ def test_how_a_script_answers_a_stop_is_said_and_is_no_crash(tmp_path, ending, s
     [
         (f"try: {WAIT}\nfinally: torch.save(modle, 'last.pt')", "NameError"),
         (f"try: {WAIT}\nfinally: nn.Dropout(2)", "ValueError"),
+        (f"try: {WAIT}\nfinally: assert False", "AssertionError"),
         (f"try: {WAIT}\nexcept: pass\nraise KeyError('later')", "KeyError"),
     ],
 )
@@ -184,7 +194,8 @@ def test_a_script_that_fails_under_stop_after_gives_status_1(tmp_path, handler):
     (tmp_path / "train.py").write_text(program(THREE_STEPS) + loop + handler)
     child = Child(str(tmp_path / "train.py"), [], Options(stop_after=4), keep_output=True)
     assert child.wait() == 1
-    assert explorer.load(child.path).error
+    trace = explorer.load(child.path)
+    assert list(trace.notices)[-1:] == [f"The script raised its {trace.error.type} while it dealt with being stopped."]
     child.close()
 
 
