@@ -55,8 +55,12 @@ class Movement:
         return Move(leaf, sampling.thinned(before, most_values), sampling.thinned(update, most_values), self._resting)
 
     def _measured_part(self, before: Summary, on_grid: np.ndarray) -> tuple[Figures, int]:
-        """The figures of the strip if that moved, or else of the grid, and how many values they cover."""
+        """The figures of the strip or of the grid, and how many values they cover."""
+        grid = host.figures_of(on_grid, kept_whole=len(on_grid) == before.size)
         strip = self._strip_change.summary if self._strip_change else None
-        if strip and strip.measured and strip.norm != 0:
-            return Figures(strip.norm, strip.nans, strip.infs), strip.size
-        return host.figures_of(on_grid, kept_whole=len(on_grid) == before.size), len(on_grid)
+        if strip is None or not strip.measured:
+            return grid, len(on_grid)
+        # The grid has other columns, so it may hold a move or a NaN that the strip lacks.
+        if strip.norm == 0 or (strip.finite and not math.isfinite(grid.norm)):
+            return grid, len(on_grid)
+        return Figures(strip.norm, strip.nans, strip.infs), strip.size

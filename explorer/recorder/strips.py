@@ -11,7 +11,7 @@ from explorer.recorder import arithmetic, internals
 from explorer.trace import sampling
 
 MANY_ROWS = 256
-MOST_COLUMNS = 32
+ENOUGH_COLUMNS = 32  # As many as a large leaf's grid has.
 MOST_VALUES = 2**20
 
 
@@ -39,8 +39,8 @@ def _columns(weight: torch.Tensor) -> torch.Tensor | None:
         return None
     rows, columns = weight.shape
     row_step = math.ceil(rows / MOST_VALUES)
-    kept_columns = min(MOST_COLUMNS, MOST_VALUES * row_step // rows)
-    column_step = math.ceil(columns / kept_columns)
+    most_columns = MOST_VALUES * row_step // rows
+    column_step = max(columns // ENOUGH_COLUMNS, math.ceil(columns / most_columns))
     return weight.detach()[::row_step, ::column_step]
 
 

@@ -14,6 +14,7 @@ from explorer.analysis.training import by_optimizer
 from explorer.draw.data.page_data import page_data
 from explorer.recorder import strips
 from explorer.recorder.scene import RAISE_FAULTS
+from explorer.trace import sampling
 from tests.support import plain, program, trace_of
 
 LOOP = """
@@ -214,6 +215,35 @@ def test_an_update_of_few_rows_is_near_pytorchs(rows, width, update, sparse, dty
     assert measured == pytest.approx(plain(program(body))["truth"], rel=0.25)
 
 
+DENSE = """
+    layer, x = nn.Linear({width}, {rows}), torch.randn(64, {width})
+    x[:, 1] = {feature}
+    layer(x).pow(2).mean().backward()
+    before = layer.weight.detach().clone()
+    torch.optim.SGD([layer.weight], 0.01).step()
+    truth = (before - layer.weight.detach()).norm().item()
+"""
+
+
+@pytest.mark.parametrize(("width", "rows"), [(36, 512), (40, 300), (63, 5000)])
+def test_every_column_of_a_narrow_layer_counts_in_its_update(width, rows):
+    body = DENSE.format(width=width, rows=rows, feature=80)
+    [measured] = trace_of(body).steps[0].update_norms.values()
+    assert measured == pytest.approx(plain(program(body))["truth"], rel=1e-4)
+
+
+def test_a_nan_that_the_grid_holds_and_the_strip_lacks_is_in_the_update():
+    shape = (300, 80)
+    column = next(column for column in sampling.grid(shape, 1024, 1024).positions if column % 2)
+    body = f"""
+        w = torch.ones({shape}, requires_grad=True)
+        w.sum().backward()
+        w.grad[:, {column}] = torch.nan
+        torch.optim.SGD([w], 0.01).step()
+    """
+    assert math.isnan(trace_of(body).steps[0].update_norms[0])
+
+
 @pytest.mark.parametrize("failing", ["strip_of", "change_since"])
 def test_a_strip_that_the_device_has_no_room_for_does_not_cost_the_step(monkeypatch, failing):
     def out_of_memory(*_):
@@ -314,6 +344,15 @@ def test_a_clip_by_value_leaves_the_factor_unknown():
     torch.optim.SGD(body + head, lr=0.01).step()
     """).steps
     assert step.clip_factor is None
+
+
+@pytest.mark.parametrize("foreach", [True, False])
+def test_a_clip_by_value_is_one_event(foreach):
+    trace = trace_of(f"""{TWO_LAYERS}
+    backward()
+    nn.utils.clip_grad_value_(body + head, 0.01, foreach={foreach})
+    """)
+    assert [change.kind for change in Run(trace).changes] == ["clip"]
 
 
 def test_a_clip_inside_the_step_is_said_and_is_not_late():

@@ -165,5 +165,5 @@ def _notes(trace: Trace, step_count: int) -> list[str]:
     if some_light:
         notes.append("Lightly watched steps have no weight figures.")
     if any(step.sampled for step in trace.steps):
-        notes.append("≈ marks an update taken from a sample. It is rough where a step moves few of the values.")
+        notes.append("≈ marks an update taken from a sample. It is rough where a few values take most of a step.")
     return notes
