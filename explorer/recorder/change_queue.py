@@ -117,11 +117,16 @@ def _merged(batch: list[LeafChange]) -> list[tuple[_Key, dict[LeafId, LeafChange
         if change.kind == "step" and not change.name:
             key = _HAND_WRITTEN
         position, latest = event_of_key.get(key), event_of_leaf.get(change.leaf, -1)
-        clip_by_norm = change.kind == "clip" and change.settings is not None  # One by value writes to a leaf twice.
-        each_counts = (change.kind == "step" or clip_by_norm) and change.leaf != ABSENT
-        if position is None or position < latest or (position == latest and each_counts):
+        if position is None or position < latest or _would_hide(change, events[position][1].get(change.leaf)):
             position = event_of_key[key] = len(events)
             events.append((key, {}))
         events[position][1][change.leaf] = change
         event_of_leaf[change.leaf] = position
     return events
+
+
+def _would_hide(change: LeafChange, earlier: LeafChange | None) -> bool:
+    """Each step counts, and each clip by norm. A clip by value has no settings, and may write to a leaf twice."""
+    if earlier is None or change.leaf == ABSENT:
+        return False
+    return change.kind == "step" or (change.kind == "clip" and bool(change.settings or earlier.settings))

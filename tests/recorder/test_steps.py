@@ -355,6 +355,15 @@ def test_a_clip_by_value_is_one_event(foreach):
     assert [change.kind for change in Run(trace).changes] == ["clip"]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_clip_by_norm_and_one_by_value_from_one_call_are_both_kept(order):
+    trace = trace_of(f"""{TWO_LAYERS}
+    backward()
+    for how in [clip, nn.utils.clip_grad_value_][::{order}]: how(body + head, 0.05)
+    """)
+    assert [change.limit for change in Run(trace).changes] == [0.05, None][::order]
+
+
 def test_a_clip_inside_the_step_is_said_and_is_not_late():
     trace = trace_of(f"""{TWO_LAYERS}
     class Clipping(torch.optim.SGD):
