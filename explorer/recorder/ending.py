@@ -1,6 +1,7 @@
 """How a recorded program ends: by being stopped, or with an error."""
 
 import dis
+import signal
 import sys
 import traceback
 from collections.abc import Iterable
@@ -36,19 +37,26 @@ def raise_again_when_caught(error: type[BaseException], frames: Iterable[FrameTy
         frame.f_trace = at_next_line
 
 
-def answers_stop(error: BaseException, places: Places, own_handler: bool) -> bool:
-    """An exit, or the script's own `raise` where it caught the stop or took its signal. Any other error is a crash."""
+def answers_stop(error: BaseException, places: Places) -> bool:
+    """An exit, or the script's own `raise` where it caught the stop or its signal. Any other error is a crash."""
     if isinstance(error, SystemExit):
         return True
     entry = error.__traceback__
     if entry is None or isinstance(error, AssertionError):
         return False
-    if not own_handler and not isinstance(error.__context__, Stop):
+    if not isinstance(error.__context__, Stop) and not _is_from_signal_handler(error):
         return False
     while entry.tb_next:
         entry = entry.tb_next
     code = entry.tb_frame.f_code
     return places.is_users(code.co_filename) and dis.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
+
+
+def _is_from_signal_handler(error: BaseException) -> bool:
+    """Not a failure that the handler only passes on. After a handler returns, no error can be tied to the signal."""
+    handler = getattr(signal.getsignal(signal.SIGTERM), "__code__", None)
+    in_handler = any(frame.f_code is handler for frame, _ in traceback.walk_tb(error.__traceback__))
+    return in_handler and error.__context__ is None
 
 
 def failure_of(error: BaseException | None, places: Places) -> Failure | None:

@@ -148,12 +148,12 @@ class Recording:
     def _crash(self, error: BaseException) -> Failure | None:
         """Also says, in a notice, what a stop had to do with the error."""
         if isinstance(error, Stop) and (earlier := failure_of(error.__context__, self.places)):
-            self.notice(f"The script was stopped while it dealt with {earlier.type}: {earlier.message}")
+            self.notice(f"The script was stopped while it dealt with {earlier.text}")
         failure = failure_of(error, self.places)
         if failure is None:
             return None
-        if self.stop_was_asked() and answers_stop(error, self.places, own_handler=self._interruption is None):
-            self.notice(f"As it was stopped, the script raised {failure.type}: {failure.message}")
+        if self.stop_was_asked() and answers_stop(error, self.places):
+            self.notice(f"As it was stopped, the script raised {failure.text}")
             return None
         if isinstance(error.__context__, Stop):
             self.notice(f"The script raised its {failure.type} while it dealt with being stopped.")

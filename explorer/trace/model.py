@@ -543,6 +543,10 @@ class Failure(Data, frozen=True):
     message: str
     place: PlaceId
 
+    @property
+    def text(self) -> str:
+        return f"{self.type}: {self.message}" if self.message else self.type
+
 
 Ending = Literal["open", "finished", "stopped"]  # "open": cut short, or still being written.
 

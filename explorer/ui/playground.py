@@ -80,7 +80,7 @@ def _page(code: str) -> Page:
 def _raised(trace: Trace) -> Problem | None:
     if not trace.error:
         return None
-    return Problem(trace.places[trace.error.place].line, f"{trace.error.type}: {trace.error.message}")
+    return Problem(trace.places[trace.error.place].line, trace.error.text)
 
 
 def _keep_last_good(code: str, problem: Problem, printed: str, body: DeltaGenerator) -> Page | None:

@@ -137,6 +137,7 @@ def test_stop_lets_a_slow_cleanup_finish(tmp_path):
 
 
 WAIT = "print('looping'); time.sleep(600)"
+HANDLE = "import signal; signal.signal(signal.SIGTERM, leave)"
 POLL = "print('looping')\nwhile not asked: time.sleep(0.01)"
 
 
@@ -148,13 +149,10 @@ POLL = "print('looping')\nwhile not asked: time.sleep(0.01)"
         (f"signal.signal(signal.SIGTERM, lambda *_: sys.exit(143)); {WAIT}", "SystemExit: exit status 143"),
         (f"signal.signal(signal.SIGTERM, lambda *_: sys.exit(0)); {WAIT}", ""),
         (
-            f"def leave(*_): raise OSError('preempted')\nsignal.signal(signal.SIGTERM, leave); {WAIT}",
+            f"def leave(*_): raise OSError('preempted')\n{HANDLE}; {WAIT}",
             "OSError: preempted",
         ),
-        (
-            f"asked = []\nsignal.signal(signal.SIGTERM, lambda *_: asked.append(1))\n{POLL}\nraise OSError('asked')",
-            "OSError: asked",
-        ),
+        (f"def leave(*_): raise KeyboardInterrupt\n{HANDLE}; {WAIT}", "KeyboardInterrupt"),
     ],
 )
 def test_how_a_script_answers_a_stop_is_said_and_is_no_crash(tmp_path, ending, said):
@@ -175,6 +173,8 @@ def test_how_a_script_answers_a_stop_is_said_and_is_no_crash(tmp_path, ending, s
         (f"try: {WAIT}\nfinally: torch.save(modle, 'last.pt')", "NameError"),
         (f"try: {WAIT}\nfinally: nn.Dropout(2)", "ValueError"),
         (f"try: {WAIT}\nfinally: assert False", "AssertionError"),
+        (f"asked = []\ndef leave(*_): asked.append(1)\n{HANDLE}\n{POLL}\nraise OSError('no disk')", "OSError"),
+        (f"def leave(*_):\n try: 1 / 0\n except: raise OSError('not saved')\n{HANDLE}; {WAIT}", "OSError"),
         (f"try: {WAIT}\nexcept: pass\nraise KeyError('later')", "KeyError"),
     ],
 )

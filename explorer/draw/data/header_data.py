@@ -34,7 +34,7 @@ class Crash(Shown, frozen=True):
 
 
 def crash(trace: Trace) -> Crash | None:
-    return Crash(f"{trace.error.type}: {trace.error.message}", trace.error.place) if trace.error else None
+    return Crash(trace.error.text, trace.error.place) if trace.error else None
 
 
 def all_clear(trace: Trace) -> AllClear | None:

@@ -93,7 +93,7 @@ def _failures(traces: list[Trace]) -> Iterator[Line]:
     for trace in traces:
         who = "The program" if len(traces) == 1 else process_name(trace).capitalize()
         if error := trace.error:
-            yield Toned(f"{who} failed at {trace.where(error.place)}: {error.type}: {error.message}", "error")
+            yield Toned(f"{who} failed at {trace.where(error.place)}: {error.text}", "error")
         elif trace.ending == "open":
             yield Toned(f"{who} was cut short, or is still running.", "warning")
 
