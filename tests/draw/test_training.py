@@ -120,6 +120,12 @@ def test_a_long_run_says_what_a_point_and_a_click_stand_for(view):
     expect(page.locator(".caption")).to_contain_text(re.compile(r"Adam step 40\d .* nearest to step 5\d\d that"))
 
 
+def test_the_badge_of_a_crashed_run_speaks_only_of_what_came_before(view):
+    page = view(trace_of(LOOP + "    raise KeyError(step)", raises="KeyError"))
+    expect(page.locator(".finding.error")).to_contain_text("KeyError")
+    expect(page.locator(".clean summary")).to_have_text("No faults seen before the error")
+
+
 def test_the_tab_keeps_its_state_as_a_live_run_grows(view):
     page = view(trace_of(LOOP.replace("range(9)", "range(1)")))
     expect(page.get_by_role("button", name="Training", exact=True)).to_be_hidden()

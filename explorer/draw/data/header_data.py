@@ -44,7 +44,8 @@ def all_clear(trace: Trace) -> AllClear | None:
     missed = unseen(trace)
     if not missed:
         return AllClear("✓ No faults found", whole=True, texts=[checked])
-    return AllClear("No faults in what was seen", whole=False, texts=[f"Not seen: {'; '.join(missed)}.", checked])
+    label = "No faults seen before the error" if trace.error else "No faults in what was seen"
+    return AllClear(label, whole=False, texts=[f"Not seen: {'; '.join(missed)}.", checked])
 
 
 def gradient_stops(run: Run) -> GradientStops:
