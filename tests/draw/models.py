@@ -83,6 +83,44 @@ model, ids = GPT(), torch.randint(20, (2, 6))
 loss = F.cross_entropy(model(ids).view(-1, 20), ids.view(-1))
 """
 
+VAE = """
+model = nn.ModuleDict({name: nn.Linear(8, 8) for name in ("fc1", "fc21", "fc22", "fc3", "fc4")})
+x = torch.rand(4, 8)
+h = model.fc1(x).relu()
+mu, logvar = model.fc21(h), model.fc22(h)
+std = torch.exp(0.5 * logvar)
+z = mu + torch.randn_like(std) * std
+out = model.fc4(model.fc3(z).relu()).sigmoid()
+first = F.binary_cross_entropy(out, x, reduction="sum")
+second = -0.5 * torch.sum(1 + logvar - mu.pow(2) - logvar.exp())
+loss = first + second
+"""
+
+TWO_HEADS = """
+model = nn.ModuleDict({"c1": nn.Conv2d(1, 4, 3), "c2": nn.Conv2d(4, 4, 3), "fc": nn.Linear(16, 8)})
+model.update({"classes": nn.Linear(8, 10), "corners": nn.Linear(8, 4)})
+x, labels, targets = torch.randn(4, 1, 14, 14), torch.randint(10, (4,)), torch.rand(4, 4)
+h = F.max_pool2d(model.c1(x).relu(), 2)
+h = F.max_pool2d(model.c2(h).relu(), 2)
+h = model.fc(h.flatten(1)).relu()
+logits, boxes = model.classes(h), model.corners(h)
+first = F.cross_entropy(logits, labels)
+second = F.smooth_l1_loss(boxes, targets)
+loss = first + 2 * second
+"""
+
+ACTOR_CRITIC = """
+def tower(outputs):
+    return nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, outputs))
+model = nn.ModuleDict({"actor": tower(2), "critic": tower(1)})
+x, action, gain = torch.randn(6, 4), torch.randint(2, (6,)), torch.randn(6)
+dist = torch.distributions.Categorical(logits=model.actor(x))
+logp, entropy, value = dist.log_prob(action), dist.entropy(), model.critic(x)
+first = -(gain * logp + 0.01 * entropy).mean()
+second = (value.view(-1) - gain).pow(2).mean()
+loss = first + 0.5 * second
+"""
+
 
 def mlp(layers):
     return f"""

@@ -11,6 +11,7 @@ from explorer.analysis.folding.repeats import find_repeats
 from explorer.draw.data.page_data import page_data
 from explorer.draw.graph.diagram import Diagram
 from explorer.draw.graph.framing import Framing
+from explorer.draw.graph.group_labels import GroupLabels
 from explorer.draw.graph.layout import Layouts
 from explorer.draw.graph.panel import Panel
 from explorer.recorder.leaves import NAMESAKES_APART
@@ -246,3 +247,26 @@ def test_a_leaf_that_autograd_grad_skipped_is_not_said_to_be_returned():
 def test_a_short_loop_over_one_module_stays_a_repeat(view):
     page = view(preset_trace("linear", strategy="summed-loss"))
     expect(page.locator(".group.open > text .title")).to_have_text(["step ×5", "step 5"])
+
+
+@pytest.mark.parametrize("name", ["VAE", "TWO_HEADS", "ACTOR_CRITIC"])
+def test_each_term_of_a_loss_has_its_own_box_beside_the_layers(view, name):
+    source = "torch.manual_seed(0)" + getattr(models, name) + "loss.backward()"
+    page, real = view(trace_of(source)), plain(program(source))
+    for term in ("first", "second"):
+        shown = page.locator(f'.box[aria-label^="{term} = "] .value')
+        assert float(shown.text_content()) == pytest.approx(real[term].item(), rel=0.01)
+    titles = page.locator(".box .title").all_text_contents()
+    assert all(any(title.startswith(f"model.{layer}") for title in titles) for layer in real["model"])
+    page.wait_for_function(f"() => !({OUT_OF_VIEW})().length")
+    assert 13 * page.evaluate("document.querySelector('.scene').getCTM().a") >= 9
+
+
+@pytest.mark.parametrize("hide_reshapes", [False, True])
+def test_two_results_of_one_line_have_a_box_each(hide_reshapes):
+    trace = trace_of(models.ACTOR_CRITIC + "loss.backward()")
+    diagram = Diagram(Flow(trace, trace.passes[0]), frozenset(), hide_reshapes)
+    titles = [GroupLabels(diagram).label(part).title for part in diagram.by_structure().parts]
+    assert {"dist.log_prob(action)", "dist.entropy()"} <= set(titles)
+    assert sum(title.startswith("second = ") for title in titles) == 1
+    assert not any(title.startswith("value.view") for title in titles)

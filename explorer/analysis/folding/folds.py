@@ -13,6 +13,7 @@ from explorer.analysis.flow import RESHAPES, Flow
 from explorer.analysis.folding.groups import Group, GroupKind, Part
 from explorer.analysis.folding.nesting import by_module
 from explorer.analysis.folding.repeats import find_repeats
+from explorer.analysis.folding.results import separate_results
 from explorer.trace.model import ABSENT, NOWHERE, Graph, Node
 
 MOST_PARTS = 24  # In one group.
@@ -59,6 +60,7 @@ def by_structure(flow: Flow, operations: list[int], users: Users, outermost: Col
 
 class _Folder:
     def __init__(self, flow: Flow) -> None:
+        self._flow = flow
         self._trace = flow.trace
         self._nodes = flow.nodes
         self._ops = flow.ops
@@ -117,16 +119,21 @@ class _Folder:
         def line(part: Part) -> object:
             return part if isinstance(part, Group) else self._trace.where(self._nodes[part].place)
 
-        runs = [(key, list(run)) for key, run in itertools.groupby(parts, line)]
-        if len(runs) < 2:
+        lines = [(key, list(run)) for key, run in itertools.groupby(parts, line)]
+        if len(lines) < 2:
             return parts
-        return [run[0] if len(run) == 1 else self._line(str(key), run) for key, run in runs]
+        return [part for key, run in lines for part in self._results(str(key), run)]
 
-    def _line(self, where: str, run: list[Part]) -> Group:
-        nodes = [part for part in run if isinstance(part, int)]
+    def _results(self, where: str, line: list[Part]) -> list[Part]:
+        if len(line) == 1:
+            return line
+        runs = separate_results(self._flow, [part for part in line if isinstance(part, int)])
+        return [run[0] if len(run) == 1 else self._line(where, run) for run in runs]
+
+    def _line(self, where: str, nodes: list[int]) -> Group:
         last = self._nodes[nodes[-1]]
         code = self._trace.places[last.place].code
-        parts = _in_ranges(run, MOST_PARTS, "parts")
+        parts = _in_ranges([*nodes], MOST_PARTS, "parts")
         if code and (last.role == "written" or last.scope == ABSENT):
             return Group("line", f"{last.name} = {code}" if last.name else code, parts, where)
         # The user's line only called the library that did this.

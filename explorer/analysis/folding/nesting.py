@@ -13,6 +13,8 @@ BULK = 0.6  # A module with this share of the graph is the model, and a frame ar
 MOST_UNROLLED = 8
 LONGEST_STAGE = 4  # Parts, for each layer.
 
+Uses = Collection[tuple[Part, Part]]  # The first of a pair takes a result of the second.
+
 
 def by_module(flow: Flow, operations: list[int]) -> Group:
     root = _calls(flow.graph, operations)
@@ -99,16 +101,33 @@ def _written_out(group: Group) -> list[Part]:
     return parts
 
 
-def in_stages(group: Group, sinks: Collection[int], leaves: Collection[int], layers: int) -> Group:
-    """For a level that is too long: so many layers to a box, with the operations that follow them."""
+def in_stages(group: Group, uses: Uses, sinks: Collection[int], leaves: Collection[int], layers: int) -> Group:
+    """For a level that is too long: so many layers to a box, with the operations that follow from them."""
     outside, chain = _sinks_and_chain(group, sinks)
     starts = [isinstance(part, Group) and any(node in leaves for node in part.nodes()) for part in chain]
     seen = itertools.accumulate(_without_long_runs(starts) if sum(starts) > 1 else [True] * len(chain))
     stage_of = {part: (count - 1) // layers for part, count in zip(chain, seen)}
     runs = [list(run) for _, run in itertools.groupby(chain[:-1], stage_of.__getitem__)]
+    if sum(starts) > 1:
+        weighted = set(itertools.compress(chain, starts))
+        terms = [part for part in chain if (chain[-1], part) in uses] if group.kind == "root" else []
+        apart = terms if len(terms) > 1 else []
+        runs = [branch for run in runs for branch in _branches(run, weighted, uses, apart)]
     within = group.title if group.kind == "module" else group.within
     stages = [stage for run in runs for stage in _as_one(run, within)]
     return replace(group, parts=[*outside, *stages, *chain[-1:]])
+
+
+def _branches(run: list[Part], layers: Collection[Part], uses: Uses, terms: Collection[Part]) -> list[list[Part]]:
+    """A box is named for its layers, so it takes in neither another branch's work nor one of a loss's several terms."""
+    branches = [run[:1]]
+    for part in run[1:]:
+        follows = any((part, earlier) in uses for earlier in branches[-1])
+        if part in layers or (follows and part not in terms):
+            branches[-1].append(part)
+        else:
+            branches.append([part])
+    return branches
 
 
 def _without_long_runs(starts: list[bool]) -> Iterator[bool]:

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from explorer.analysis import words
 from explorer.analysis.flow import PRODUCTS, RESHAPES, Flow
-from explorer.analysis.folding import folds
+from explorer.analysis.folding import folds, nesting
 from explorer.analysis.folding.groups import Group
+from explorer.draw.graph.fitting import OUTSIDE
 from explorer.draw.graph.labels import (
     GRADIENT_COLUMNS,
     Label,
@@ -189,6 +190,11 @@ class Diagram:
 
     def by_structure(self) -> Group:
         return folds.by_structure(self.flow, self._operations, self.users, self._in_plain_sight())
+
+    def in_stages(self, group: Group, layers: int) -> Group:
+        links = [link for link in self.levels.inside(group) if OUTSIDE not in link]
+        uses = {(group.parts[source], group.parts[target]) for source, target in links}
+        return nesting.in_stages(group, uses, self.users, set(self.flow.leaf_nodes.values()), layers)
 
     @functools.cached_property
     def _operations(self) -> list[int]:

@@ -121,8 +121,7 @@ def _around(repeat: Group, root: Group, labels: list[GroupLabels]) -> Iterator[F
         return
     diagram = labels[0].diagram
     tucked = nesting.with_reshapes_tucked(diagram.flow, instance)
-    leaves = set(diagram.flow.leaf_nodes.values())
-    staged = [nesting.in_stages(tucked, diagram.users, leaves, layers) for layers in LAYERS_TO_A_STAGE[:-1]]
+    staged = [diagram.in_stages(tucked, layers) for layers in LAYERS_TO_A_STAGE[:-1]]
     roots = [root, *nesting.gathered_around(root, repeat, diagram.users)]
     count = math.inf
     for shorter in (tucked, *staged):
@@ -138,7 +137,7 @@ def _around(repeat: Group, root: Group, labels: list[GroupLabels]) -> Iterator[F
 def _staged(root: Group, labels: list[GroupLabels], layer_counts: tuple[int, ...]) -> Iterator[Folded]:
     diagram = labels[0].diagram
     for layers in layer_counts:
-        staged = nesting.in_stages(root, diagram.users, set(diagram.flow.leaf_nodes.values()), layers)
+        staged = diagram.in_stages(root, layers)
         yield from (Folded(each, staged, frozenset()) for each in labels[1:])
 
 

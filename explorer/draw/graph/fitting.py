@@ -33,6 +33,7 @@ class Shape(NamedTuple):
     gap: float = RANK_GAP
     sideways: bool = False
     spaced: tuple[int, ...] = ()  # Boxes with an empty rank below them.
+    staggered: bool = False  # Whether any box drops out of a full rank, and not only one that points to nothing.
 
 
 class Room(NamedTuple):
@@ -66,20 +67,28 @@ def ranks_of(shape: Shape) -> dict[int, int]:
     for source, target in shape.links:
         if OUTSIDE not in (source, target):
             above[target].append(source)
-    ranks: dict[int, int] = {}
-    for box in graphlib.TopologicalSorter(above).static_order():
-        ranks[box] = max((ranks[source] + 1 + (source in shape.spaced) for source in above[box]), default=0)
     sources = {source for source, _ in shape.links}
-    sinks = sorted((box for box in above if above[box] and box not in sources), key=ranks.__getitem__)
-    members = defaultdict(list)
-    for box in ranks.keys() - sinks:
-        members[ranks[box]].append(box)
-    # The lowest go first, so that one long edge takes the place of several.
-    for box in reversed(sinks):
-        options = range(ranks[box], ranks[box] + LONGEST_DROP + 1)
+    sinks = [box for box in above if above[box] and box not in sources]
+    ranks: dict[int, int] = {}
+    members: dict[int, list[int]] = defaultdict(list)
+
+    def highest(box: int) -> int:
+        return max((ranks[source] + 1 + (source in shape.spaced) for source in above[box]), default=0)
+
+    def place(box: int, longest_drop: int) -> None:
+        top = highest(box)
+        options = range(top, top + longest_drop + 1)
         free = (rank for rank in options if _breadth(shape, [*members[rank], box]) <= shape.breadth)
-        ranks[box] = next(free, ranks[box])
+        ranks[box] = next(free, top)
         members[ranks[box]].append(box)
+
+    for box in graphlib.TopologicalSorter(above).static_order():
+        if box in sources or not above[box]:
+            place(box, LONGEST_DROP if shape.staggered else 0)
+    # The lowest go first, so that one long edge takes the place of several.
+    sinks.sort(key=highest)
+    for box in reversed(sinks):
+        place(box, LONGEST_DROP)
     return ranks
 
 

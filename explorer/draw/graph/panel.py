@@ -33,10 +33,18 @@ class Panel:
             return self._layouts.of(shape)
         opened = _opened_in(folded, group)
         if len(opened) != 1 or shape.boxes[opened[0]][1] < TALL:
-            return best_wrapped(self._layouts.of(shape), PANEL)
+            return best_wrapped(self._within_width(shape), PANEL)
         if fitting.length(shape) <= PANEL.height:
             return self._layouts.of(shape)
         return set_aside(shape, opened[0], self._layouts)
+
+    def _within_width(self, shape: Shape) -> Layout:
+        """Branches that are too broad side by side, such as a loss's terms, take a rank each if that makes it fit."""
+        plain = self._layouts.of(shape)
+        if plain.size[0] <= PANEL.width:
+            return plain
+        staggered = self._layouts.of(shape._replace(staggered=True))
+        return staggered if PANEL.scale(staggered.size) >= 1 else plain
 
     def _shape(self, folded: Folded, group: Group) -> Shape:
         sizes = tuple(self._size(folded, part) for part in group.parts)
