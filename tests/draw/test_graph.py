@@ -270,3 +270,30 @@ def test_two_results_of_one_line_have_a_box_each(hide_reshapes):
     assert {"dist.log_prob(action)", "dist.entropy()"} <= set(titles)
     assert sum(title.startswith("second = ") for title in titles) == 1
     assert not any(title.startswith("value.view") for title in titles)
+
+
+def test_where_many_branches_meet_is_not_hidden_in_the_last_of_them():
+    trace = trace_of("""
+        a, b, c, head = nn.Linear(2, 2), nn.Linear(2, 2), nn.Linear(2, 2), nn.Linear(6, 1)
+        x = torch.ones(2)
+        first = a(x).relu()
+        second = b(x).tanh()
+        third = c(x).sigmoid()
+        joined = torch.cat([first, second, third])
+        head(joined).backward()
+    """)
+    diagram = Diagram(Flow(trace, trace.passes[0]), frozenset())
+    labels = map(GroupLabels(diagram).label, diagram.in_stages(diagram.by_structure(), 1).parts)
+    titles = [label.title for label in labels if label.kind != "constant"]
+    assert titles == ["a …", "b …", "c …", "joined = torch.cat([…])", "head"]
+
+
+def test_a_round_of_several_modules_is_not_called_by_the_first_ones_class():
+    trace = trace_of("""
+        embed, cell, h = nn.Embedding(5, 2), nn.GRUCell(2, 3), torch.zeros(3)
+        for token in torch.randint(5, (12,)):
+            h = cell(embed(token), h)
+        h.sum().backward()
+    """)
+    [repeat] = Diagram(Flow(trace, trace.passes[0]), frozenset()).by_structure().inner
+    assert (repeat.title, repeat.detail) == ("step ×12", "Embedding GRUCell")

@@ -96,7 +96,7 @@ class _Folder:
         same_module = only_modules and isinstance(before, Group) and before.title == modules[0].title
         layers = only_modules and not same_module
         name = " + ".join(module.detail for module in modules) if layers and len(modules) <= 3 else "step"
-        detail = modules[0].detail if modules and not layers else ""
+        detail = "" if layers else " ".join(dict.fromkeys(module.detail for module in modules))
         items: list[Part] = []
         for number, parts in enumerate(rounds, start=1):
             if layers and len(parts) == 1:

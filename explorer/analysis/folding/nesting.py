@@ -1,6 +1,7 @@
 """Groups a graph's operations by the module calls that made them, and regroups the top level to suit a picture."""
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -110,20 +111,32 @@ def in_stages(group: Group, uses: Uses, sinks: Collection[int], leaves: Collecti
     runs = [list(run) for _, run in itertools.groupby(chain[:-1], stage_of.__getitem__)]
     if sum(starts) > 1:
         weighted = set(itertools.compress(chain, starts))
-        terms = [part for part in chain if (chain[-1], part) in uses] if group.kind == "root" else []
-        apart = terms if len(terms) > 1 else []
+        apart = _joins(chain, uses) | (_terms(chain, uses) if group.kind == "root" else set())
         runs = [branch for run in runs for branch in _branches(run, weighted, uses, apart)]
     within = group.title if group.kind == "module" else group.within
     stages = [stage for run in runs for stage in _as_one(run, within)]
     return replace(group, parts=[*outside, *stages, *chain[-1:]])
 
 
-def _branches(run: list[Part], layers: Collection[Part], uses: Uses, terms: Collection[Part]) -> list[list[Part]]:
-    """A box is named for its layers, so it takes in neither another branch's work nor one of a loss's several terms."""
+def _joins(chain: list[Part], uses: Uses) -> set[Part]:
+    """Where more branches meet than at a skip connection."""
+    on_chain = set(chain)
+    counts = Counter(user for user, used in uses if used in on_chain)
+    return {part for part, count in counts.items() if count > 2}
+
+
+def _terms(chain: list[Part], uses: Uses) -> set[Part]:
+    """Of the loss, if it has several."""
+    terms = {part for part in chain if (chain[-1], part) in uses}
+    return terms if len(terms) > 1 else set()
+
+
+def _branches(run: list[Part], layers: Collection[Part], uses: Uses, apart: Collection[Part]) -> list[list[Part]]:
+    """A box is named for its layers and shows its last result, so it takes in no other branch's work."""
     branches = [run[:1]]
     for part in run[1:]:
         follows = any((part, earlier) in uses for earlier in branches[-1])
-        if part in layers or (follows and part not in terms):
+        if part in layers or (follows and part not in apart):
             branches[-1].append(part)
         else:
             branches.append([part])
