@@ -1,6 +1,7 @@
 """How a recorded program ends: by being stopped, or with an error."""
 
 import dis
+import inspect
 import signal
 import sys
 import traceback
@@ -54,9 +55,17 @@ def answers_stop(error: BaseException, places: Places) -> bool:
 
 def _is_from_signal_handler(error: BaseException) -> bool:
     """Not a failure that the handler only passes on. After a handler returns, no error can be tied to the signal."""
-    handler = getattr(signal.getsignal(signal.SIGTERM), "__code__", None)
-    in_handler = any(frame.f_code is handler for frame, _ in traceback.walk_tb(error.__traceback__))
+    in_handler = any(_handles_sigterm(frame) for frame, _ in traceback.walk_tb(error.__traceback__))
     return in_handler and error.__context__ is None
+
+
+def _handles_sigterm(frame: FrameType) -> bool:
+    """Known by its arguments, the signal and a frame, since the script may have set another handler by now."""
+    names, rest, _, values = inspect.getargvalues(frame)
+    extra = values.get(rest) if rest else None
+    given = [*map(values.get, names), *(extra if isinstance(extra, tuple) else ())]
+    has_signal = any(type(value) is int and value == signal.SIGTERM for value in given)
+    return has_signal and any(type(value) is FrameType for value in given)
 
 
 def failure_of(error: BaseException | None, places: Places) -> Failure | None:

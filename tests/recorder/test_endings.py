@@ -138,6 +138,7 @@ def test_stop_lets_a_slow_cleanup_finish(tmp_path):
 
 WAIT = "print('looping'); time.sleep(600)"
 HANDLE = "import signal; signal.signal(signal.SIGTERM, leave)"
+RESTORE = "finally: signal.signal(signal.SIGTERM, old)"
 POLL = "print('looping')\nwhile not asked: time.sleep(0.01)"
 
 
@@ -153,10 +154,15 @@ POLL = "print('looping')\nwhile not asked: time.sleep(0.01)"
             "OSError: preempted",
         ),
         (f"def leave(*_): raise KeyboardInterrupt\n{HANDLE}; {WAIT}", "KeyboardInterrupt"),
+        (
+            f"def leave(*_): raise OSError('x')\nold = signal.getsignal(signal.SIGTERM)\n{HANDLE}\ntry: {WAIT}\n{RESTORE}",
+            "OSError: x",
+        ),
+        (f"def say(why, *_): raise OSError(why)\nleave = functools.partial(say, 'x')\n{HANDLE}; {WAIT}", "OSError: x"),
     ],
 )
 def test_how_a_script_answers_a_stop_is_said_and_is_no_crash(tmp_path, ending, said):
-    (tmp_path / "train.py").write_text(program(THREE_STEPS) + "import signal, sys\n" + ending)
+    (tmp_path / "train.py").write_text(program(THREE_STEPS) + "import functools, signal, sys\n" + ending)
     child = Child(str(tmp_path / "train.py"), [], Options(), keep_output=True)
     wait_until(lambda: "looping" in child.output)
     child.stop()
