@@ -140,10 +140,35 @@ def test_a_long_run_says_how_many_steps_were_judged():
         ("nn.utils.clip_grad_norm_(model.parameters(), 1e6)", "4 × Clip changed nothing (within its limit)"),
         ("nn.utils.clip_grad_norm_([torch.ones(1)], 1.0)", "4 × Clip changed nothing (no gradients)"),
         ("nn.utils.clip_grad_norm_(model.parameters(), 1e-3)", "4 × Gradients clipped"),
+        ("nn.utils.clip_grad_value_(model.parameters(), 1e6)", "4 × Clip applied (no factor measured)"),
     ],
 )
 def test_a_clip_that_changed_nothing_says_so(clip, said):
     assert said in text_of(loop(clip=clip))
+
+
+def test_a_scaled_loss_is_called_that():
+    body = """
+        w = torch.tensor(3.0, requires_grad=True)
+        opt, scaler = torch.optim.SGD([w], lr=0.1), torch.amp.GradScaler("cpu", init_scale=16)
+        scaled = scaler.scale(w * w)
+        scaled.backward()
+        scaler.step(opt)
+    """
+    assert f"scaled loss {plain(program(body))['scaled'].item():.0f} " in text_of(trace_of(body))
+    assert "scaled" not in text_of(loop())
+
+
+def test_hand_written_steps_in_light_passes_are_said_to_be_unseen():
+    body = """
+        w = torch.tensor(3.0, requires_grad=True)
+        for _ in range(20):
+            (w * w).backward()
+            w.data -= 0.1 * w.grad
+            w.grad = None
+    """
+    assert "hand-written steps in lightly watched passes" in json_of(trace_of(body, every=10))["unseen"]
+    assert json_of(trace_of(body))["unseen"] == []
 
 
 def test_steps_in_json_match_plain_pytorch():

@@ -15,6 +15,8 @@ def unseen(trace: Trace) -> list[str]:
         found.append("the rest of the run")
     if light:
         found.append(f"the inside of {words.count(light, 'lightly watched pass')}")
+    if light and any(not step.optimizer for step in trace.steps):
+        found.append("hand-written steps in lightly watched passes")
     if left_out:
         found.append(f"the inside of {words.count(left_out, 'pass')} kept as norms")
     found += unchecked(trace)

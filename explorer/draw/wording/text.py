@@ -18,12 +18,13 @@ CUT_SHORT = "This trace was cut short, or is still being written. It holds all b
 
 def describe(trace: Trace, event: Event) -> str:
     if isinstance(event, Gap):
-        return f"{words.count(event.passes, 'pass')} and {words.count(event.steps, 'step')} {fate_of(event)}"
+        steps = f" and {words.count(event.steps, 'step')}" if event.steps else ""
+        return f"{words.count(event.passes, 'pass')}{steps} {fate_of(event)}"
     if isinstance(event, Change):
         return f"{what_changed(event)} · {trace.where(event.place)}"
     parts = [f"Pass {event.number:,}: {call_of(event)}", trace.where(event.place)]
     if event.loss is not None:
-        parts.append(f"{result_of(event)} {words.number(event.loss)}")
+        parts.append(f"{result_of(trace, event)} {words.number(event.loss)}")
     return " · ".join([*parts, *remarks_on(event)])
 
 
@@ -35,8 +36,11 @@ def call_of(event: Pass) -> str:
     return "backward()" if event.kind == "backward" else "autograd.grad()"
 
 
-def result_of(event: Pass) -> str:
-    return "loss" if event.kind == "backward" else "output"
+def result_of(trace: Trace, event: Pass) -> str:
+    if event.kind != "backward":
+        return "output"
+    is_scaled = bool(trace.steps) and all(step.loss_scale for step in trace.steps)
+    return "scaled loss" if is_scaled else "loss"
 
 
 def remarks_on(event: Pass) -> tuple[str, ...]:
@@ -53,6 +57,8 @@ def what_changed(change: Change) -> str:
         return "Clip changed nothing (no gradients)"
     if change.kind == "clip" and change.factor == 1:
         return "Clip changed nothing (within its limit)"
+    if change.kind == "clip" and change.factor is None:
+        return "Clip applied (no factor measured)"
     what = f"Gradients {CHANGE_VERBS.get(change.kind, change.kind)}"
     return f"{what} (all-reduce)" if change.kind == "all-reduce" else what
 
