@@ -72,6 +72,28 @@ class Run:
                 steps += event.steps if isinstance(event, Gap) else event.kind == "step"
         return counts
 
+    def next_step(self, event: Pass) -> Change | None:
+        """None if none came, or if it may be among those that were left out."""
+        return self._next_steps[event.number]
+
+    @functools.cached_property
+    def _next_steps(self) -> dict[int, Change | None]:
+        found: dict[int, Change | None] = {}
+        step = None
+        for event in reversed(self.trace.events):
+            if isinstance(event, Pass):
+                found[event.number] = step
+            elif isinstance(event, Gap):
+                step = None if event.steps else step
+            elif event.kind == "step":
+                step = event
+        return found
+
+    def offered_next(self, event: Pass) -> set[int]:
+        """The leaves of the step after a pass, whether or not they had gradients."""
+        step = self.next_step(event)
+        return {leaf for leaf, _ in step.grads} if step else set()
+
     @property
     def last_backward(self) -> Pass | None:
         return self.backwards[-1].event if self.backwards else None

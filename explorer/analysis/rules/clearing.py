@@ -10,6 +10,7 @@ from typing import NamedTuple
 from explorer.analysis import words
 from explorer.analysis.flow import additions
 from explorer.analysis.rule import Rule
+from explorer.analysis.rules.cuts import cut_off
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import Change, Gap, LeafId, Pass, Summary
 from explorer.trace.rounds import Round
@@ -227,8 +228,11 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
     found, feeding_places = _discarded(run)
     times = Counter(one.contribution.event.place for one in found)
     spikes = _spikes(run) if found else set()
+    behind_cuts = cut_off(run) if found else set()
     for one in found:
         event, leaf = one.contribution.event, one.leaves[0]
+        if (meant_for := run.offered_next(event)) and meant_for <= behind_cuts:
+            continue  # A spill from a pass for another model, which a cut keeps it from.
         result = "has no gradient at all, and changes nothing" if one.step_was_empty else "never sees it"
         message = (
             f"This clears the gradient of pass {event.number:,} ({words.size(additions(event)[leaf])} for "

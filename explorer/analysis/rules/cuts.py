@@ -64,7 +64,9 @@ def _blockages(run: Run) -> dict[tuple[int, int], _Blockage]:
     asked_for = {read.leaf for read in run.trace.none_reads if read.leaf != ABSENT and not read.guard}
     waiting = starved(run) | (asked_for - run.fed)
     found: dict[tuple[int, int], _Blockage] = {}
-    for flow in run.distinct if waiting else ():
+    # The pass before their own step was the one meant for them. A GAN's other passes detach on purpose.
+    meant_first = sorted(run.distinct, key=lambda flow: waiting.isdisjoint(run.offered_next(flow.event)))
+    for flow in meant_first if waiting else ():
         if flow.event.kind != "backward" or flow.event.failure:
             continue
         # The cut nearest the loss that hides the most leaves explains the others on its way.

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from explorer.analysis import words
 from explorer.analysis.flow import Flow, additions
-from explorer.analysis.rule import Rule
+from explorer.analysis.rule import LASTING, Rule
 from explorer.analysis.rules.cuts import cut_off, starved
 from explorer.analysis.rules.stepping import never_stepped
 from explorer.analysis.run import Finding, Run, Severity
-from explorer.trace.model import ABSENT, Pass
+from explorer.trace.model import ABSENT, Change, Pass
 
 
 def non_leaf_grad(run: Run) -> Iterator[Finding]:
@@ -110,9 +110,21 @@ def not_in_optimizer(run: Run) -> Iterator[Finding]:
             f"but {no_step} updated {'it' if len(ids) == 1 else 'them'}."
         )
         severity, fix = _judge(run, flow, ids)
+        if severity == "note" and (idle := _idle_step(run, ids)):
+            message += f" The step at {trace.where(idle.place)} holds other parameters, and has no gradient at all."
+            severity, fix = "warning", "Make the optimizer from this model, once it has been built or loaded."
         place = trace.leaves[ids[0]].place or run.steps[0].place
         nodes = (flow.leaf_nodes[ids[0]],)
         yield run.finding("not-in-optimizer", severity, place, message, fix, flow.event, nodes, tuple(ids))
+
+
+def _idle_step(run: Run, ids: list[int]) -> Change | None:
+    """The step after these leaves' passes, if it never has a gradient and no cut explains that."""
+    feeding = [flow.event for flow in run.backwards if ids[0] in additions(flow.event)]
+    steps = list(filter(None, map(run.next_step, feeding)))
+    if len(steps) < LASTING or any(grad and grad.norm for step in steps for _, grad in step.grads):
+        return None
+    return steps[0] if cut_off(run).isdisjoint(leaf for leaf, _ in steps[0].grads) else None
 
 
 def _judge(run: Run, flow: Flow, ids: list[int]) -> tuple[Severity, str]:

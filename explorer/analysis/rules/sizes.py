@@ -16,6 +16,7 @@ from explorer.trace.rounds import Round
 FADED, FADING = 1e-6, 1e-4  # At the first, little of float32's seven digits is left beside the other layers.
 BLOWN_UP = 1e4  # The square root of that range, and near the top of float16's.
 RUNAWAY = 1e3  # Growth over steps, against the first passes.
+BYPASSED = 10  # So many times a layer's gradient must reach its input by another way.
 CALM = 10  # Growth up to this is a run's ordinary noise.
 _SATURATING = ("sigmoid", "tanh", "softmax")
 
@@ -70,6 +71,16 @@ def _fading(flow: Flow, leaf: int) -> tuple[float, Course]:
     return (course[-1][1] / course[0][1] if len(course) > 2 else 1.0), course
 
 
+def _off_the_trunk(flow: Flow, course: Course) -> Course:
+    """Where far more gradient gets past a layer than to it, as past attention's queries, only its branch counts."""
+    layer, norm = course[-1]
+    forks = [node for node in flow.below(flow.children(layer)) if flow.children(node) and len(flow.parents[node]) > 1]
+    passing = max((flow.arriving(node) for node in forks if flow.from_data[node]), default=0.0)
+    if passing <= BYPASSED * norm:
+        return course
+    return list(itertools.dropwhile(lambda item: item[1] > passing, course))
+
+
 def vanishing(run: Run) -> Iterator[Finding]:
     """Judged by what reaches a leaf's layer, not by the leaf's own gradient, which may cancel for good reasons."""
     norms = added_norms(run)
@@ -78,6 +89,10 @@ def vanishing(run: Run) -> Iterator[Finding]:
         flow, norm = norms[leaf][-1]
         largest = _largest_norm(flow.event)
         if ratio > FADING or (norm == 0 and killer(flow, leaf) is not None):
+            continue
+        course = _off_the_trunk(flow, course)
+        ratio = course[-1][1] / course[0][1]
+        if ratio > FADING:
             continue
         node, spread_out = _culprit(flow, course, sign=-1)
         earlier = _fading(norms[leaf][len(norms[leaf]) // 2][0], leaf)[0]

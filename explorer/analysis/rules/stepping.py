@@ -151,6 +151,18 @@ def unmoved_weights(run: Run) -> Iterator[Finding]:
         yield run.finding("no-update", "warning", place, message, fix, run.last_backward, leaves=tuple(leaves))
 
 
+def steps_without_backward(run: Run) -> Iterator[Finding]:
+    """An optimizer that needs no gradients, or is handed them, moves its weights."""
+    if run.trace.pass_count or len(run.steps) < LASTING or not any(step.moves for step in run.steps):
+        return
+    has_gradient = any(grad for step in run.steps for _, grad in step.grads)
+    moved = any(move.update.norm for step in run.steps for move in step.moves)
+    if not has_gradient and not moved:
+        message = f"{words.count(run.step_count, 'step')} ran, but no backward() did, so there was no gradient to use."
+        fix = "Call loss.backward() before step(), and check any condition around that call."
+        yield run.finding("no-update", "warning", run.steps[0].place, message, fix)
+
+
 def optimizer_recreated(run: Run) -> Iterator[Finding]:
     for optimizer in run.trace.optimizers:
         if optimizer.restarts >= 2:
@@ -167,5 +179,7 @@ def _any_still(event: Pass, marked: Round) -> Hashable:
 
 
 MISSING_STEP = Rule("missing-step", "optimizers that never step", (missing_step,))
-NO_UPDATE = Rule("no-update", "steps that move nothing", (collapsed_rate, unmoved_weights), detail=_any_still)
+NO_UPDATE = Rule(
+    "no-update", "steps that move nothing", (collapsed_rate, unmoved_weights, steps_without_backward), detail=_any_still
+)
 OPTIMIZER_RECREATED = Rule("optimizer-recreated", "lost optimizer state", (optimizer_recreated,))

@@ -57,7 +57,7 @@ class Cuts(Probe):
         name, inputs, outputs = operation.name, operation.inputs, operation.outputs
         cuts = self._carried_by(operation)
         if operation.sources:
-            if outputs and outputs[0].requires_grad and any(outputs[0] is source for source in operation.sources):
+            if _hands_back_a_source(operation):
                 return
             cuts |= self._cut(name, operation.sources, operation.caller)
         if name in ESCAPES:
@@ -194,6 +194,13 @@ class Cuts(Probe):
                 self._scene.log.put("cuts", cut.index, Cut(place, how, tuple(sorted(cut.leaves))))
             unnumbered = (known for known in cut.waiting if known.index == ABSENT)
             cut.waiting = {known for known in unnumbered if self._scene.leaves.tensor_of(known) is not None}
+
+
+def _hands_back_a_source(operation: Operation) -> bool:
+    """As `broadcast_tensors` does with one that has the shape already."""
+    return any(
+        output is source and output.requires_grad for output in operation.outputs for source in operation.sources
+    )
 
 
 def _may_reenter(operation: Operation) -> bool:

@@ -1,0 +1,125 @@
+"""Where several lines or causes could explain what was measured, the finding takes the right one."""
+
+import pytest
+import torch
+
+import explorer
+from explorer.analysis.run import Run
+from explorer.analysis.stops import stops
+from tests.support import plain, program, trace_of
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def found(text):
+    lines = program(text).split("\n")
+    return [(f.kind, f.severity, lines[f.line - 1].strip()) for f in explorer.diagnose(trace_of(text))]
+
+
+GAN = """
+    G, D = nn.Linear(2, 3), nn.Linear(3, 1)
+    for_G, for_D = torch.optim.SGD(G.parameters(), 0.1), torch.optim.SGD(D.parameters(), 0.1)
+    for _ in range(5):
+        D.zero_grad()
+        fake = G(torch.randn(4, 2))
+        F.softplus(-D(torch.randn(4, 3))).mean().backward()
+        F.softplus(D(fake.detach())).mean().backward()
+        for_D.step()
+        G.zero_grad()
+        score = D({seen})
+        F.softplus(-score).mean().backward()
+        for_G.step()
+"""
+
+
+def test_a_generator_that_never_learns_is_blamed_on_its_own_detach():
+    assert found(GAN.format(seen="fake.detach()")) == [("cut-graph", "warning", "score = D(fake.detach())")]
+    assert found(GAN.format(seen="fake")) == []
+
+
+TWO_MODELS = """
+    def make():
+        return nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
+    def train(model, opt):
+        losses = []
+        for _ in range(4):
+            opt.zero_grad()
+            loss = model(torch.ones(2, 3)).pow(2).mean()
+            loss.backward()
+            opt.step()
+            losses.append(loss.item())
+        return losses
+    first, second = make(), make()
+    train(first, torch.optim.SGD(first.parameters(), 0.1))
+    losses = train(second, torch.optim.SGD({held}.parameters(), 0.1))
+"""
+
+
+@pytest.mark.parametrize("held", ["first", "second", "second[2]"])
+def test_an_optimizer_of_another_model_is_a_warning_but_one_of_a_head_is_not(held):
+    text = TWO_MODELS.format(held=held)
+    learns = len(set(plain(program(text))["losses"])) > 1
+    warnings = [kind for kind, severity, _ in found(text) if severity == "warning"]
+    assert warnings == ([] if learns else ["not-in-optimizer"])
+
+
+NO_BACKWARD = """
+    class Jitter(torch.optim.Optimizer):
+        def step(self):
+            for weight in self.param_groups[0]["params"]:
+                weight.data.add_(0.1)
+    model = nn.Linear(3, 1)
+    opt, start = {optimizer}, model.weight.detach().clone()
+    for _ in range(4):
+        opt.zero_grad()
+        loss = model(torch.ones(3)).sum()
+        {backward}
+        opt.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "backward"),
+    [
+        ("torch.optim.Adam(model.parameters())", "loss.backward"),
+        ("torch.optim.Adam(model.parameters())", "model.weight.grad = torch.ones(1, 3)"),
+        ("Jitter(model.parameters(), {})", "pass"),
+    ],
+)
+def test_steps_with_no_backward_are_a_fault_only_if_nothing_moves(optimizer, backward):
+    text = NO_BACKWARD.format(optimizer=optimizer, backward=backward)
+    real = plain(program(text))
+    still = torch.equal(real["start"], real["model"].weight)
+    assert found(text) == [("no-update", "warning", "opt.step()")] * still
+
+
+RESIDUAL = """
+    torch.manual_seed(0)
+    embed, head = nn.Embedding(9, 32), nn.Sequential(nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 2))
+    query, key, value, out = (nn.Linear(32, 32, bias=False) for _ in range(4))
+    deep = nn.Sequential(*(layer for _ in range(12) for layer in (nn.Linear(32, 32), nn.Sigmoid())))
+    for layer in (query, key, value, out, head[0], head[2]):
+        nn.init.normal_(layer.weight, std=0.02)
+    x = embed(torch.randint(9, (4, 5)))
+    x = x + {branch}
+    F.cross_entropy(head(x[:, 0]), torch.randint(2, (4,))).backward()
+"""
+
+
+@pytest.mark.parametrize(
+    ("branch", "kinds"),
+    [("out(F.scaled_dot_product_attention(query(x), key(x), value(x)))", []), ("deep(x)", ["vanishing"])],
+)
+def test_beside_a_skip_connection_only_the_branch_itself_can_fade(branch, kinds):
+    assert [kind for kind, _, _ in found(RESIDUAL.format(branch=branch))] == kinds
+
+
+def test_a_log_probability_stops_no_gradient():
+    text = """
+        net, x, action = nn.Linear(4, 3), torch.randn(8, 4), torch.randint(3, (8,))
+        (-torch.distributions.Categorical(logits=net(x)).log_prob(action).mean()).backward()
+    """
+    real = plain(program(text))
+    whole = torch.nn.functional.cross_entropy(real["net"](real["x"]), real["action"])
+    torch.testing.assert_close(real["net"].weight.grad, torch.autograd.grad(whole, real["net"].weight)[0])
+    assert stops(Run(trace_of(text))) == []
