@@ -10,6 +10,7 @@ from explorer.analysis.flow import Flow
 from explorer.analysis.folding.repeats import find_repeats
 from explorer.draw.data.page_data import page_data
 from explorer.draw.graph.diagram import Diagram
+from explorer.draw.graph.fitting import PANEL
 from explorer.draw.graph.framing import Framing
 from explorer.draw.graph.group_labels import GroupLabels
 from explorer.draw.graph.layout import Layouts
@@ -263,13 +264,34 @@ def test_each_term_of_a_loss_has_its_own_box_beside_the_layers(view, name):
 
 
 @pytest.mark.parametrize("hide_reshapes", [False, True])
-def test_two_results_of_one_line_have_a_box_each(hide_reshapes):
+def test_a_box_with_two_results_of_one_line_names_both(hide_reshapes):
     trace = trace_of(models.ACTOR_CRITIC + "loss.backward()")
     diagram = Diagram(Flow(trace, trace.passes[0]), frozenset(), hide_reshapes)
-    titles = [GroupLabels(diagram).label(part).title for part in diagram.by_structure().parts]
-    assert {"dist.log_prob(action)", "dist.entropy()"} <= set(titles)
-    assert sum(title.startswith("second = ") for title in titles) == 1
-    assert not any(title.startswith("value.view") for title in titles)
+    titles = [GroupLabels(diagram).name(part) for part in diagram.by_structure().inner]
+    assert [title for title in titles if " … " in title] == ["dist.log_prob(action) … dist.entropy()"]
+
+
+FIVE_HEADS = """
+    trunk, heads = nn.Linear(4, 4), nn.ModuleDict({name: nn.Linear(4, 4) for name in "abcde"})
+    h, target = trunk(torch.randn(2, 4)).relu(), torch.rand(2, 4)
+    a, b, c, d, e = heads.a(h), heads.b(h).sigmoid(), heads.c(h).exp(), heads.d(h).tanh(), heads.e(h)
+    class_loss = F.cross_entropy(a, target)
+    corner_loss = F.smooth_l1_loss(b, target)
+    depth_loss = F.l1_loss(c, target)
+    angle_loss = F.mse_loss(d, target)
+    label_loss = F.binary_cross_entropy_with_logits(e, target)
+    (class_loss + corner_loss + depth_loss + angle_loss + label_loss).backward()
+"""
+
+
+def test_too_many_branches_share_boxes_that_say_so_and_still_fit():
+    trace = trace_of(FIVE_HEADS)
+    diagram = Diagram(Flow(trace, trace.passes[0]), frozenset())
+    panel = Panel(diagram, Layouts())
+    assert PANEL.scale(panel.layout(panel.folded, panel.folded.root).size) >= 1
+    shared = diagram.in_stages(diagram.by_structure(), 1)[-1]
+    [name] = [name for name in map(GroupLabels(diagram).name, shared.inner) if name.startswith("heads.e")]
+    assert "_loss = " in name
 
 
 def test_where_many_branches_meet_is_not_hidden_in_the_last_of_them():
@@ -283,7 +305,7 @@ def test_where_many_branches_meet_is_not_hidden_in_the_last_of_them():
         head(joined).backward()
     """)
     diagram = Diagram(Flow(trace, trace.passes[0]), frozenset())
-    labels = map(GroupLabels(diagram).label, diagram.in_stages(diagram.by_structure(), 1).parts)
+    labels = map(GroupLabels(diagram).label, diagram.in_stages(diagram.by_structure(), 1)[0].parts)
     titles = [label.title for label in labels if label.kind != "constant"]
     assert titles == ["a …", "b …", "c …", "joined = torch.cat([…])", "head"]
 

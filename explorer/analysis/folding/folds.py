@@ -13,7 +13,7 @@ from explorer.analysis.flow import RESHAPES, Flow
 from explorer.analysis.folding.groups import Group, GroupKind, Part
 from explorer.analysis.folding.nesting import by_module
 from explorer.analysis.folding.repeats import find_repeats
-from explorer.analysis.folding.results import separate_results
+from explorer.analysis.folding.results import first_result
 from explorer.trace.model import ABSENT, NOWHERE, Graph, Node
 
 MOST_PARTS = 24  # In one group.
@@ -119,23 +119,20 @@ class _Folder:
         def line(part: Part) -> object:
             return part if isinstance(part, Group) else self._trace.where(self._nodes[part].place)
 
-        lines = [(key, list(run)) for key, run in itertools.groupby(parts, line)]
-        if len(lines) < 2:
+        runs = [(key, list(run)) for key, run in itertools.groupby(parts, line)]
+        if len(runs) < 2:
             return parts
-        return [part for key, run in lines for part in self._results(str(key), run)]
+        return [run[0] if len(run) == 1 else self._line(str(key), run) for key, run in runs]
 
-    def _results(self, where: str, line: list[Part]) -> list[Part]:
-        if len(line) == 1:
-            return line
-        runs = separate_results(self._flow, [part for part in line if isinstance(part, int)])
-        return [run[0] if len(run) == 1 else self._line(where, run) for run in runs]
-
-    def _line(self, where: str, nodes: list[int]) -> Group:
+    def _line(self, where: str, run: list[Part]) -> Group:
+        nodes = [part for part in run if isinstance(part, int)]
         last = self._nodes[nodes[-1]]
         code = self._trace.places[last.place].code
-        parts = _in_ranges([*nodes], MOST_PARTS, "parts")
+        parts = _in_ranges(run, MOST_PARTS, "parts")
         if code and (last.role == "written" or last.scope == ABSENT):
-            return Group("line", f"{last.name} = {code}" if last.name else code, parts, where)
+            title = f"{last.name} = {code}" if last.name else code
+            first = self._trace.places[self._nodes[first_result(self._flow, nodes)].place].code
+            return Group("line", f"{first} … {code}" if first and first != code else title, parts, where)
         # The user's line only called the library that did this.
         ops = [self._ops[node] for node in nodes]
         telling = [op for op in ops if op not in RESHAPES] or ops

@@ -1,7 +1,6 @@
 """Groups a graph's operations by the module calls that made them, and regroups the top level to suit a picture."""
 
 import itertools
-from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -13,8 +12,6 @@ from explorer.trace.model import ABSENT, Graph
 BULK = 0.6  # A module with this share of the graph is the model, and a frame around it would tell nothing.
 MOST_UNROLLED = 8
 LONGEST_STAGE = 4  # Parts, for each layer.
-
-Uses = Collection[tuple[Part, Part]]  # The first of a pair takes a result of the second.
 
 
 def by_module(flow: Flow, operations: list[int]) -> Group:
@@ -102,45 +99,16 @@ def _written_out(group: Group) -> list[Part]:
     return parts
 
 
-def in_stages(group: Group, uses: Uses, sinks: Collection[int], leaves: Collection[int], layers: int) -> Group:
-    """For a level that is too long: so many layers to a box, with the operations that follow from them."""
+def in_stages(group: Group, sinks: Collection[int], leaves: Collection[int], layers: int) -> Group:
+    """For a level that is too long: so many layers to a box, with the operations that follow them."""
     outside, chain = _sinks_and_chain(group, sinks)
     starts = [isinstance(part, Group) and any(node in leaves for node in part.nodes()) for part in chain]
     seen = itertools.accumulate(_without_long_runs(starts) if sum(starts) > 1 else [True] * len(chain))
     stage_of = {part: (count - 1) // layers for part, count in zip(chain, seen)}
     runs = [list(run) for _, run in itertools.groupby(chain[:-1], stage_of.__getitem__)]
-    if sum(starts) > 1:
-        weighted = set(itertools.compress(chain, starts))
-        apart = _joins(chain, uses) | (_terms(chain, uses) if group.kind == "root" else set())
-        runs = [branch for run in runs for branch in _branches(run, weighted, uses, apart)]
     within = group.title if group.kind == "module" else group.within
-    stages = [stage for run in runs for stage in _as_one(run, within)]
+    stages = [stage for run in runs for stage in as_one(run, within)]
     return replace(group, parts=[*outside, *stages, *chain[-1:]])
-
-
-def _joins(chain: list[Part], uses: Uses) -> set[Part]:
-    """Where more branches meet than at a skip connection."""
-    on_chain = set(chain)
-    counts = Counter(user for user, used in uses if used in on_chain)
-    return {part for part, count in counts.items() if count > 2}
-
-
-def _terms(chain: list[Part], uses: Uses) -> set[Part]:
-    """Of the loss, if it has several."""
-    terms = {part for part in chain if (chain[-1], part) in uses}
-    return terms if len(terms) > 1 else set()
-
-
-def _branches(run: list[Part], layers: Collection[Part], uses: Uses, apart: Collection[Part]) -> list[list[Part]]:
-    """A box is named for its layers and shows its last result, so it takes in no other branch's work."""
-    branches = [run[:1]]
-    for part in run[1:]:
-        follows = any((part, earlier) in uses for earlier in branches[-1])
-        if part in layers or (follows and part not in apart):
-            branches[-1].append(part)
-        else:
-            branches.append([part])
-    return branches
 
 
 def _without_long_runs(starts: list[bool]) -> Iterator[bool]:
@@ -155,9 +123,9 @@ def gathered_around(root: Group, repeat: Group, sinks: Collection[int]) -> list[
     """With all that comes before the repeat in one box. Then also with all that lies between it and the loss."""
     outside, chain = _sinks_and_chain(root, sinks)
     at = chain.index(repeat)
-    start = [*outside, *_as_one(chain[:at]), repeat]
+    start = [*outside, *as_one(chain[:at]), repeat]
     after = chain[at + 1 :]
-    ways = [start + after, start + _as_one(after[:-1]) + after[-1:]]
+    ways = [start + after, start + as_one(after[:-1]) + after[-1:]]
     return [replace(root, parts=parts) for parts, fuller in zip(ways, [root.parts, *ways]) if len(parts) < len(fuller)]
 
 
@@ -191,10 +159,13 @@ def _sinks_and_chain(group: Group, sinks: Collection[int]) -> tuple[list[Part], 
     outside: list[Part] = []
     chain: list[Part] = []
     for part in group.parts:
-        is_sink = part.kind == "leaves" if isinstance(part, Group) else part in sinks
-        (outside if is_sink else chain).append(part)
+        (outside if is_sink(part, sinks) else chain).append(part)
     return outside, chain
 
 
-def _as_one(run: list[Part], within: str = "") -> list[Part]:
+def is_sink(part: Part, sinks: Collection[int]) -> bool:
+    return part.kind == "leaves" if isinstance(part, Group) else part in sinks
+
+
+def as_one(run: list[Part], within: str = "") -> list[Part]:
     return run if len(run) < 2 else [Group("stage", "", run, within=within)]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from explorer.analysis import words
 from explorer.analysis.flow import PRODUCTS, RESHAPES, Flow
 from explorer.analysis.folding import folds, nesting
+from explorer.analysis.folding.branches import with_branches_apart
 from explorer.analysis.folding.groups import Group
 from explorer.draw.graph.fitting import OUTSIDE
 from explorer.draw.graph.labels import (
@@ -191,10 +192,16 @@ class Diagram:
     def by_structure(self) -> Group:
         return folds.by_structure(self.flow, self._operations, self.users, self._in_plain_sight())
 
-    def in_stages(self, group: Group, layers: int) -> Group:
+    def in_stages(self, group: Group, layers: int) -> list[Group]:
+        """With each branch apart, and then, if that is shorter, without."""
+        leaves = set(self.flow.leaf_nodes.values())
+        staged = nesting.in_stages(group, self.users, leaves, layers)
+        work = {part for part in group.parts if not nesting.is_sink(part, self.users)}
         links = [link for link in self.levels.inside(group) if OUTSIDE not in link]
-        uses = {(group.parts[source], group.parts[target]) for source, target in links}
-        return nesting.in_stages(group, uses, self.users, set(self.flow.leaf_nodes.values()), layers)
+        uses = {(group.parts[source], group.parts[target]) for source, target in links if group.parts[target] in work}
+        weighted = {part for part in work if not leaves.isdisjoint(self.levels.nodes(part))}
+        branched = with_branches_apart(staged, uses, weighted)
+        return [branched, staged] if len(branched.parts) > len(staged.parts) else [staged]
 
     @functools.cached_property
     def _operations(self) -> list[int]:

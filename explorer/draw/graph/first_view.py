@@ -121,7 +121,7 @@ def _around(repeat: Group, root: Group, labels: list[GroupLabels]) -> Iterator[F
         return
     diagram = labels[0].diagram
     tucked = nesting.with_reshapes_tucked(diagram.flow, instance)
-    staged = [diagram.in_stages(tucked, layers) for layers in LAYERS_TO_A_STAGE[:-1]]
+    staged = [way for layers in LAYERS_TO_A_STAGE[:-1] for way in diagram.in_stages(tucked, layers)]
     roots = [root, *nesting.gathered_around(root, repeat, diagram.users)]
     count = math.inf
     for shorter in (tucked, *staged):
@@ -137,8 +137,8 @@ def _around(repeat: Group, root: Group, labels: list[GroupLabels]) -> Iterator[F
 def _staged(root: Group, labels: list[GroupLabels], layer_counts: tuple[int, ...]) -> Iterator[Folded]:
     diagram = labels[0].diagram
     for layers in layer_counts:
-        staged = diagram.in_stages(root, layers)
-        yield from (Folded(each, staged, frozenset()) for each in labels[1:])
+        for staged in diagram.in_stages(root, layers):
+            yield from (Folded(each, staged, frozenset()) for each in labels[1:])
 
 
 def _opened_further(folded: Folded, scale: Scale, spare: float) -> Folded:

@@ -88,8 +88,12 @@ class GroupLabels:
         return code if code and last_node.role == "inner" else self.name(result(part))
 
     def _stage_name(self, stage: Group) -> str:
-        """From its first layer to its last."""
+        """From its first layer to its last, or on to its last part if that lies on another branch."""
         layers = [part for part in stage.parts if self._leaves(part) or _is_module(part)] or stage.parts
+        links = self.diagram.levels.inside(stage)
+        tail = range(stage.parts.index(layers[-1]) + 1, len(stage.parts))
+        if not all((position, position - 1) in links for position in tail):
+            layers = [*layers, stage.parts[-1]]
         first, last = (self._short_name(end) for end in (layers[0], layers[-1]))
         if first == last:
             return f"{first} …"
