@@ -60,12 +60,14 @@ def _is_from_signal_handler(error: BaseException) -> bool:
 
 
 def _handles_sigterm(frame: FrameType) -> bool:
-    """Known by its arguments, the signal and a frame, since the script may have set another handler by now."""
+    """Where the script has set another handler by now, its arguments still tell: the signal and a frame."""
+    if frame.f_code is getattr(signal.getsignal(signal.SIGTERM), "__code__", None):
+        return True
     names, rest, _, values = inspect.getargvalues(frame)
     extra = values.get(rest) if rest else None
     given = [*map(values.get, names), *(extra if isinstance(extra, tuple) else ())]
-    has_signal = any(type(value) is int and value == signal.SIGTERM for value in given)
-    return has_signal and any(type(value) is FrameType for value in given)
+    has_signal = any(isinstance(value, int) and value == signal.SIGTERM for value in given)
+    return has_signal and any(isinstance(value, FrameType) for value in given)
 
 
 def failure_of(error: BaseException | None, places: Places) -> Failure | None:

@@ -56,9 +56,12 @@ class Cuts(Probe):
     def made_constants(self, operation: Operation) -> None:
         name, inputs, outputs = operation.name, operation.inputs, operation.outputs
         cuts = self._carried_by(operation)
+        if _hands_back_a_source(operation):
+            for tensor in outputs if cuts else ():
+                if not tensor.requires_grad:
+                    self._carried.set(tensor, cuts)
+            return
         if operation.sources:
-            if _hands_back_a_source(operation):
-                return
             cuts |= self._cut(name, operation.sources, operation.caller)
         if name in ESCAPES:
             self._escapes.add(cuts & ~self._of_gradients, operation)
@@ -197,7 +200,7 @@ class Cuts(Probe):
 
 
 def _hands_back_a_source(operation: Operation) -> bool:
-    """As `broadcast_tensors` does with one that has the shape already."""
+    """As `broadcast_tensors` does with one that has the shape already. That stops no gradient."""
     return any(
         output is source and output.requires_grad for output in operation.outputs for source in operation.sources
     )
