@@ -154,9 +154,11 @@ def test_a_scaled_loss_is_called_that():
         scaled = scaler.scale(w * w)
         scaled.backward()
         scaler.step(opt)
+        (w * 2).backward()
     """
-    assert f"scaled loss {plain(program(body))['scaled'].item():.0f} " in text_of(trace_of(body))
-    assert "scaled" not in text_of(loop())
+    text = text_of(trace_of(body))
+    assert f"scaled loss {plain(program(body))['scaled'].item():.0f} " in text
+    assert (text.count("scaled loss"), text.count("· loss ")) == (1, 2)  # The other pass's, and "loss scale".
 
 
 def test_hand_written_steps_in_light_passes_are_said_to_be_unseen():

@@ -108,10 +108,50 @@ RESIDUAL = """
 
 @pytest.mark.parametrize(
     ("branch", "kinds"),
-    [("out(F.scaled_dot_product_attention(query(x), key(x), value(x)))", []), ("deep(x)", ["vanishing"])],
+    [
+        ("out(F.scaled_dot_product_attention(query(x), key(x), value(x)))", []),
+        ("deep(x)", ["vanishing"]),
+        ("torch.sigmoid(out(x) - 20)", ["vanishing"]),
+    ],
 )
 def test_beside_a_skip_connection_only_the_branch_itself_can_fade(branch, kinds):
     assert [kind for kind, _, _ in found(RESIDUAL.format(branch=branch))] == kinds
+
+
+def test_a_penalty_on_a_deep_chains_input_is_no_skip_connection():
+    text = """
+        torch.manual_seed(0)
+        encoder = nn.Linear(8, 8)
+        deep = nn.Sequential(*(layer for _ in range(10) for layer in (nn.Linear(8, 8), nn.Sigmoid())))
+        code = encoder(torch.randn(4, 8))
+        (F.mse_loss(deep(code), torch.rand(4, 8)) + 0.001 * code.pow(2).mean()).backward()
+    """
+    [finding] = explorer.diagnose(trace_of(text))
+    assert (finding.kind, finding.severity) == ("vanishing", "warning") and "deep.0." in finding.message
+
+
+def test_a_misplaced_clear_is_not_blamed_on_the_optimizers_parameters():
+    text = """
+        model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
+        opt = torch.optim.SGD(model[2].parameters(), 0.1)
+        for _ in range(4):
+            model(torch.ones(2, 3)).sum().backward()
+            opt.zero_grad()
+            opt.step()
+    """
+    assert [kind for kind, severity, _ in found(text) if severity == "warning"] == ["cleared-before-step"]
+
+
+def test_a_cut_is_followed_through_a_distribution():
+    text = """
+        encoder, prior, x = nn.Linear(4, 3), nn.Linear(4, 3), torch.randn(8, 4)
+        opt = torch.optim.SGD([*encoder.parameters(), *prior.parameters()], 0.1)
+        code = encoder(x).argmax(-1)
+        torch.distributions.Categorical(logits=prior(x)).log_prob(code).mean().backward()
+        opt.step()
+    """
+    assert plain(program(text))["encoder"].weight.grad is None
+    assert found(text) == [("cut-graph", "warning", "code = encoder(x).argmax(-1)")]
 
 
 def test_a_log_probability_stops_no_gradient():

@@ -119,10 +119,12 @@ def not_in_optimizer(run: Run) -> Iterator[Finding]:
 
 
 def _idle_step(run: Run, ids: list[int]) -> Change | None:
-    """The step after these leaves' passes, if it never has a gradient and no cut explains that."""
+    """The step after these leaves' passes, if those reach nothing that is trained and no cut explains that."""
     feeding = [flow.event for flow in run.backwards if ids[0] in additions(flow.event)]
+    if any(not run.trained.isdisjoint(additions(event)) for event in feeding):
+        return None
     steps = list(filter(None, map(run.next_step, feeding)))
-    if len(steps) < LASTING or any(grad and grad.norm for step in steps for _, grad in step.grads):
+    if len(steps) < LASTING or any(grad for step in steps for _, grad in step.grads):
         return None
     return steps[0] if cut_off(run).isdisjoint(leaf for leaf, _ in steps[0].grads) else None
 

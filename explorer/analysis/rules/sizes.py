@@ -16,7 +16,7 @@ from explorer.trace.rounds import Round
 FADED, FADING = 1e-6, 1e-4  # At the first, little of float32's seven digits is left beside the other layers.
 BLOWN_UP = 1e4  # The square root of that range, and near the top of float16's.
 RUNAWAY = 1e3  # Growth over steps, against the first passes.
-BYPASSED = 10  # So many times a layer's gradient must reach its input by another way.
+BYPASSED = 10  # A way around a layer counts if it carries so many times the layer's gradient.
 CALM = 10  # Growth up to this is a run's ordinary noise.
 _SATURATING = ("sigmoid", "tanh", "softmax")
 
@@ -71,14 +71,18 @@ def _fading(flow: Flow, leaf: int) -> tuple[float, Course]:
     return (course[-1][1] / course[0][1] if len(course) > 2 else 1.0), course
 
 
-def _off_the_trunk(flow: Flow, course: Course) -> Course:
-    """Where far more gradient gets past a layer than to it, as past attention's queries, only its branch counts."""
+def _own_branch(flow: Flow, course: Course) -> Course:
+    """From the last node that also sends far more gradient around the layer, as attention does around its queries."""
     layer, norm = course[-1]
-    forks = [node for node in flow.below(flow.children(layer)) if flow.children(node) and len(flow.parents[node]) > 1]
-    passing = max((flow.arriving(node) for node in forks if flow.from_data[node]), default=0.0)
-    if passing <= BYPASSED * norm:
-        return course
-    return list(itertools.dropwhile(lambda item: item[1] > passing, course))
+    inputs = [node for node in flow.below(flow.children(layer)) if flow.from_data[node]]
+    leading_there = flow.above(inputs)
+    for position in reversed(range(len(course) - 1)):
+        node, onward = course[position][0], course[position + 1][0]
+        for slot, child in enumerate(flow.nodes[node].edges):
+            sent = flow.sent(node, slot)
+            if child != onward and child in leading_there and sent and sent.norm > BYPASSED * norm:
+                return course[position:]
+    return course
 
 
 def vanishing(run: Run) -> Iterator[Finding]:
@@ -90,7 +94,7 @@ def vanishing(run: Run) -> Iterator[Finding]:
         largest = _largest_norm(flow.event)
         if ratio > FADING or (norm == 0 and killer(flow, leaf) is not None):
             continue
-        course = _off_the_trunk(flow, course)
+        course = _own_branch(flow, course)
         ratio = course[-1][1] / course[0][1]
         if ratio > FADING:
             continue

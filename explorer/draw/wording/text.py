@@ -39,7 +39,8 @@ def call_of(event: Pass) -> str:
 def result_of(trace: Trace, event: Pass) -> str:
     if event.kind != "backward":
         return "output"
-    is_scaled = bool(trace.steps) and all(step.loss_scale for step in trace.steps)
+    before_scaled_steps = {step.after_pass for step in trace.steps if step.loss_scale}
+    is_scaled = any(other.place == event.place and other.number in before_scaled_steps for other in trace.passes)
     return "scaled loss" if is_scaled else "loss"
 
 
