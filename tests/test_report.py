@@ -153,12 +153,13 @@ def test_a_scaled_loss_is_called_that():
         opt, scaler = torch.optim.SGD([w], lr=0.1), torch.amp.GradScaler("cpu", init_scale=16)
         scaled = scaler.scale(w * w)
         scaled.backward()
-        scaler.step(opt)
+        scaler.scale(w * 5).backward()
         (w * 2).backward()
+        scaler.step(opt)
     """
     text = text_of(trace_of(body))
     assert f"scaled loss {plain(program(body))['scaled'].item():.0f} " in text
-    assert (text.count("scaled loss"), text.count("· loss ")) == (1, 2)  # The other pass's, and "loss scale".
+    assert (text.count("scaled loss"), text.count("· loss 6 ")) == (2, 1)
 
 
 def test_hand_written_steps_in_light_passes_are_said_to_be_unseen():

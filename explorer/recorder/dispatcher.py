@@ -26,6 +26,7 @@ from explorer.recorder.probes.freezes import Freezes
 from explorer.recorder.probes.higher_order import HigherOrder
 from explorer.recorder.probes.leaf_gradients import LeafGradients
 from explorer.recorder.probes.lifetime import Lifetime
+from explorer.recorder.probes.loss_scaling import LossScaling
 from explorer.recorder.probes.loss_terms import LossTerms
 from explorer.recorder.probes.models import Models
 from explorer.recorder.probes.non_finite import NonFiniteValues
@@ -51,6 +52,7 @@ _requires_grad = operator.attrgetter("requires_grad")
 def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Probe]:
     lifetime, writes = Lifetime(scene), Writes(scene)
     values = ForwardValues(scene, writes)
+    scaling = LossScaling()
     return [
         Origins(scene),
         PythonNodes(scene, watch_this_thread),
@@ -65,7 +67,8 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         Edges(scene),
         HigherOrder(scene, values),
         LeafGradients(scene),
-        LossTerms(scene),
+        scaling,
+        LossTerms(scene, scaling),
         Models(scene),
         NonFiniteValues(scene, values),
         Broadcasts(scene),

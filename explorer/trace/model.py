@@ -321,6 +321,7 @@ class Pass(Data, frozen=True, tag="pass"):
     loss_terms: tuple[LossTerm, ...] = ()  # Empty unless the loss is a sum.
     term_gradients: tuple[TermGradient, ...] = ()  # One for each of those, if they were measured.
     memory: Memory | None = None
+    scaled: bool = False  # By a GradScaler.
 
     @property
     def finite_loss(self) -> bool:

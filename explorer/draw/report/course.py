@@ -42,7 +42,7 @@ def _passes_row(trace: Trace, group: list[Pass]) -> str:
         return f"{text.describe(trace, first)} · {nodes}"
     parts = [f"{len(group):,} × {text.call_of(first)}", trace.where(first.place)]
     if losses := _first_to_last(event.loss for event in group):
-        parts.append(f"{text.result_of(trace, first)} {losses}")
+        parts.append(f"{text.result_of(first)} {losses}")
     parts += text.remarks_on(first)
     parts.append(nodes if min(sizes) == max(sizes) else f"{min(sizes):,} to {nodes}")
     return " · ".join(parts)

@@ -24,7 +24,7 @@ def describe(trace: Trace, event: Event) -> str:
         return f"{what_changed(event)} · {trace.where(event.place)}"
     parts = [f"Pass {event.number:,}: {call_of(event)}", trace.where(event.place)]
     if event.loss is not None:
-        parts.append(f"{result_of(trace, event)} {words.number(event.loss)}")
+        parts.append(f"{result_of(event)} {words.number(event.loss)}")
     return " · ".join([*parts, *remarks_on(event)])
 
 
@@ -36,12 +36,10 @@ def call_of(event: Pass) -> str:
     return "backward()" if event.kind == "backward" else "autograd.grad()"
 
 
-def result_of(trace: Trace, event: Pass) -> str:
+def result_of(event: Pass) -> str:
     if event.kind != "backward":
         return "output"
-    before_scaled_steps = {step.after_pass for step in trace.steps if step.loss_scale}
-    is_scaled = any(other.place == event.place and other.number in before_scaled_steps for other in trace.passes)
-    return "scaled loss" if is_scaled else "loss"
+    return "scaled loss" if event.scaled else "loss"
 
 
 def remarks_on(event: Pass) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from explorer.recorder import internals
 from explorer.recorder.backward import Backward
 from explorer.recorder.operations import ADDITIONS
 from explorer.recorder.probe import NewNodes, Operation, Probe
+from explorer.recorder.probes.loss_scaling import LossScaling
 from explorer.recorder.readings import Reading
 from explorer.recorder.scene import Scene
 from explorer.recorder.terms import obstacles, sums
@@ -31,15 +32,15 @@ _Terms = dict[tuple[str, PlaceId], list[Piece]]
 class LossTerms(Probe):
     """It reads the facts of the probes that come before it."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, scaling: LossScaling) -> None:
         self._scene = scene
+        self._scaling = scaling
         self._names = TermNames(scene)
         self._history = TermHistory(scene.log)
         self._passes = TermPasses(scene) if scene.options.terms else None
         # In a node's metadata:
         self._totals_key = object()
         self._results_key = object()
-        self._scaler_key = object()
         self._adds_terms: dict[PlaceId, bool] = {}  # An addition that was in no loss is not looked at again.
         self._tried: set[PlaceId] = set()
         self._terms: _Terms = {}
@@ -49,8 +50,6 @@ class LossTerms(Probe):
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
         if operation.name in _ADDERS:
             self._added(operation, *nodes[0])
-        elif operation.name == "mul" and "GradScaler.scale" in operation.caller.f_code.co_qualname:
-            nodes[0][1].metadata[self._scaler_key] = True
         elif operation.name == "apply" and self._passes:
             obstacles.note_custom_call(operation)
         if 1 < len(nodes) <= MOST_RESULTS:
@@ -104,7 +103,7 @@ class LossTerms(Probe):
             return
         self._terms = terms
         on_the_way = (roots[0], *found.above, *(part.edge.child for part in found.parts))
-        self._scaler = next((live for live in on_the_way if self._scaler_key in live.metadata), None)
+        self._scaler = next(filter(self._scaling.scales, on_the_way), None)
         for piece in itertools.chain.from_iterable(terms.values()):
             self._claim_total(piece.part.edge)
             self._claim_total(piece.named.edge)
