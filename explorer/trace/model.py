@@ -104,6 +104,7 @@ class Optimizer(Data, frozen=True):
     scheduler: PlaceId = ABSENT  # The line that steps its scheduler.
     on_plateau: bool = False  # That lowers the rate when a metric stalls.
     made: int = 0  # How many the line made.
+    frozen_step: PlaceId = ABSENT  # A first step at which none of its parameters required grad.
 
 
 class Cut(Data, frozen=True):

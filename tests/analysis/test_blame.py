@@ -93,6 +93,38 @@ def test_steps_with_no_backward_are_a_fault_only_if_nothing_moves(optimizer, bac
     assert found(text) == [("no-update", "warning", "opt.step()")] * still
 
 
+def test_a_run_that_crashed_before_its_first_backward_is_not_told_to_add_one():
+    text = """
+        model = nn.Linear(3, 1)
+        opt = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(4):
+            opt.step()
+        model(torch.ones(5)).backward()
+    """
+    assert explorer.diagnose(trace_of(text, raises="RuntimeError")) == []
+
+
+HALF_FROZEN = """
+    model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
+    opt, start = torch.optim.SGD(model[2].parameters(), 0.1), model[2].weight.detach().clone()
+    model[{frozen}].requires_grad_(False)
+    for step in range(5):
+        if step == {thaw}:
+            model.requires_grad_(True)
+        model.zero_grad()
+        model(torch.ones(2, 3)).sum().backward()
+        opt.step()
+"""
+
+
+@pytest.mark.parametrize(("frozen", "thaw"), [(2, None), (0, None), (2, 3)])
+def test_an_optimizer_of_frozen_parameters_is_a_fault_if_they_stay_so(frozen, thaw):
+    text = HALF_FROZEN.format(frozen=frozen, thaw=thaw)
+    real = plain(program(text))
+    still = torch.equal(real["start"], real["model"][2].weight)
+    assert [one for one in found(text) if one[1] == "warning"] == [("no-update", "warning", "opt.step()")] * still
+
+
 RESIDUAL = """
     torch.manual_seed(0)
     embed, head = nn.Embedding(9, 32), nn.Sequential(nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 2))
@@ -116,6 +148,47 @@ RESIDUAL = """
 )
 def test_beside_a_skip_connection_only_the_branch_itself_can_fade(branch, kinds):
     assert [kind for kind, _, _ in found(RESIDUAL.format(branch=branch))] == kinds
+
+
+FADED_BEHIND_FORKS = {
+    "a faded trunk": """
+        stem, block, head = nn.Linear(32, 32), chain(5), chain(9)
+        h = stem(torch.randn(16, 32))
+        out, faded = head(h + block(h)), stem
+    """,
+    "nested skips": """
+        h, skips = nn.Linear(32, 32)(torch.randn(16, 32)), []
+        for _ in range(4):
+            skips.append(h)
+            h = chain(1)(h)
+        faded = nn.Linear(32, 32)
+        h = faded(h)
+        for skip in reversed(skips):
+            h = chain(2)(h + skip)
+        out = h
+    """,
+    "an initial state": """
+        x, faded, cell = nn.Embedding(9, 32)(torch.randint(9, (40, 16))), nn.Linear(32, 32), nn.RNNCell(32, 32)
+        out = faded(x.mean(0))
+        for row in x:
+            out = cell(row, out)
+    """,
+}
+
+
+@pytest.mark.parametrize("model", FADED_BEHIND_FORKS)
+def test_a_long_fall_counts_also_where_the_graph_forks(model):
+    text = f"""
+        torch.manual_seed(0)
+        def chain(depth):
+            return nn.Sequential(*(layer for _ in range(depth) for layer in (nn.Linear(32, 32), nn.Sigmoid())))
+        {FADED_BEHIND_FORKS[model]}
+        last = nn.Linear(32, 2)
+        F.cross_entropy(last(out), torch.randint(2, (16,))).backward()
+    """
+    real = plain(program(text))
+    assert real["faded"].weight.grad.norm() < 1e-6 * real["last"].weight.grad.norm()
+    assert ("vanishing", "warning") in [(kind, severity) for kind, severity, _ in found(text)]
 
 
 def test_a_penalty_on_a_deep_chains_input_is_no_skip_connection():
@@ -152,6 +225,18 @@ def test_a_cut_is_followed_through_a_distribution():
     """
     assert plain(program(text))["encoder"].weight.grad is None
     assert found(text) == [("cut-graph", "warning", "code = encoder(x).argmax(-1)")]
+
+
+def test_a_cut_does_not_spread_to_a_distributions_other_arguments():
+    text = """
+        mean, spread, x = nn.Linear(4, 2), nn.Linear(4, 2), torch.randn(8, 4)
+        opt = torch.optim.SGD([*mean.parameters(), *spread.parameters()], 0.1)
+        centre = mean(x){cut}
+        torch.distributions.StudentT(torch.full((8, 2), 3.0), centre, spread(x).exp()).entropy().mean().backward()
+        opt.step()
+    """
+    assert plain(program(text.format(cut="")))["mean"].weight.grad is None
+    assert [kind for kind, _, _ in found(text.format(cut=".detach()"))] == ["unused-parameter"]
 
 
 def test_a_log_probability_stops_no_gradient():

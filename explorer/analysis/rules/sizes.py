@@ -72,31 +72,35 @@ def _fading(flow: Flow, leaf: int) -> tuple[float, Course]:
 
 
 def _own_branch(flow: Flow, course: Course) -> Course:
-    """From the last node that also sends far more gradient around the layer, as attention does around its queries."""
+    """From the first node that also sends far more gradient around the layer, as a skip connection does."""
     layer, norm = course[-1]
     inputs = [node for node in flow.below(flow.children(layer)) if flow.from_data[node]]
-    leading_there = flow.above(inputs)
-    for position in reversed(range(len(course) - 1)):
-        node, onward = course[position][0], course[position + 1][0]
+    around = flow.above(inputs) - flow.above([layer])
+    for position, (node, _) in enumerate(course[:-1]):
         for slot, child in enumerate(flow.nodes[node].edges):
             sent = flow.sent(node, slot)
-            if child != onward and child in leading_there and sent and sent.norm > BYPASSED * norm:
+            if child in around and sent and sent.norm > BYPASSED * norm:
                 return course[position:]
     return course
+
+
+def _faded(flow: Flow, leaf: int) -> tuple[float, Course]:
+    """A fall before a skip connection is charged to the layers behind it, and not to its branch too."""
+    ratio, course = _fading(flow, leaf)
+    if ratio > FADING:
+        return ratio, course
+    course = _own_branch(flow, course)
+    return course[-1][1] / course[0][1], course
 
 
 def vanishing(run: Run) -> Iterator[Finding]:
     """Judged by what reaches a leaf's layer, not by the leaf's own gradient, which may cancel for good reasons."""
     norms = added_norms(run)
-    faded = [(*_fading(passes[-1][0], leaf), leaf) for leaf, passes in norms.items()]
+    faded = [(*_faded(passes[-1][0], leaf), leaf) for leaf, passes in norms.items()]
     for ratio, course, leaf in sorted(faded):
         flow, norm = norms[leaf][-1]
         largest = _largest_norm(flow.event)
         if ratio > FADING or (norm == 0 and killer(flow, leaf) is not None):
-            continue
-        course = _own_branch(flow, course)
-        ratio = course[-1][1] / course[0][1]
-        if ratio > FADING:
             continue
         node, spread_out = _culprit(flow, course, sign=-1)
         earlier = _fading(norms[leaf][len(norms[leaf]) // 2][0], leaf)[0]

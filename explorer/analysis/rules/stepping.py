@@ -153,6 +153,8 @@ def unmoved_weights(run: Run) -> Iterator[Finding]:
 
 def steps_without_backward(run: Run) -> Iterator[Finding]:
     """An optimizer that needs no gradients, or is handed them, moves its weights."""
+    if run.trace.ending != "finished" or run.trace.error:  # It may have been winding a schedule forward.
+        return
     if run.trace.pass_count or len(run.steps) < LASTING or not any(step.moves for step in run.steps):
         return
     has_gradient = any(grad for step in run.steps for _, grad in step.grads)
@@ -161,6 +163,22 @@ def steps_without_backward(run: Run) -> Iterator[Finding]:
         message = f"{words.count(run.step_count, 'step')} ran, but no backward() did, so there was no gradient to use."
         fix = "Call loss.backward() before step(), and check any condition around that call."
         yield run.finding("no-update", "warning", run.steps[0].place, message, fix)
+
+
+def only_frozen_weights(run: Run) -> Iterator[Finding]:
+    """Where another step trains something, this optimizer's part may be frozen on purpose."""
+    trace = run.trace
+    fed = sorted(leaf for leaf in run.fed if trace.leaves[leaf].parameter)
+    if trace.steps or not fed or trace.pass_count < LASTING:
+        return
+    for optimizer in trace.optimizers:
+        if optimizer.frozen_step != ABSENT:
+            message = (
+                f"No parameter of the {optimizer.name} made at {trace.where(optimizer.place)} requires grad, so this "
+                f"step changes nothing. {words.leaves(trace, fed)} got gradients instead."
+            )
+            fix = "Unfreeze the parameters that should train, and make the optimizer from those."
+            yield run.finding("no-update", "warning", optimizer.frozen_step, message, fix, run.last_backward)
 
 
 def optimizer_recreated(run: Run) -> Iterator[Finding]:
@@ -180,6 +198,9 @@ def _any_still(event: Pass, marked: Round) -> Hashable:
 
 MISSING_STEP = Rule("missing-step", "optimizers that never step", (missing_step,))
 NO_UPDATE = Rule(
-    "no-update", "steps that move nothing", (collapsed_rate, unmoved_weights, steps_without_backward), detail=_any_still
+    "no-update",
+    "steps that move nothing",
+    (collapsed_rate, unmoved_weights, steps_without_backward, only_frozen_weights),
+    detail=_any_still,
 )
 OPTIMIZER_RECREATED = Rule("optimizer-recreated", "lost optimizer state", (optimizer_recreated,))

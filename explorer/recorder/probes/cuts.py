@@ -58,7 +58,7 @@ class Cuts(Probe):
         cuts = self._carried_by(operation)
         if _hands_back_a_source(operation):
             for tensor in outputs if cuts else ():
-                if not tensor.requires_grad:
+                if not tensor.requires_grad and all(tensor is not given for given in inputs):
                     self._carried.set(tensor, cuts)
             return
         if operation.sources:

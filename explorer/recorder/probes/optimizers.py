@@ -42,6 +42,8 @@ class Optimizers(Probe):
     def first_step_began(self, optimizer: torch.optim.Optimizer, leaves: list[torch.Tensor]) -> None:
         line = self._line(optimizer)
         self._file_stepped(line, leaves)
+        if not leaves:
+            self._amend(line, frozen_step=self._scene.here())
         if not optimizer.state and not line.with_state.isdisjoint(map(self._scene.leaves.known, leaves)):
             self._amend(line, restarts=self._rows[line.index].restarts + 1)
 
