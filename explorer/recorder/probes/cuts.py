@@ -56,7 +56,7 @@ class Cuts(Probe):
     def made_constants(self, operation: Operation) -> None:
         name, inputs, outputs = operation.name, operation.inputs, operation.outputs
         cuts = self._carried_by(operation)
-        if _hands_back_a_source(operation):
+        if operation.sources and _hands_back_a_source(operation):
             for tensor in outputs if cuts else ():
                 if not tensor.requires_grad and all(tensor is not given for given in inputs):
                     self._carried.set(tensor, cuts)
@@ -201,9 +201,10 @@ class Cuts(Probe):
 
 def _hands_back_a_source(operation: Operation) -> bool:
     """As `broadcast_tensors` does with one that has the shape already. That stops no gradient."""
-    return any(
-        output is source and output.requires_grad for output in operation.outputs for source in operation.sources
-    )
+    for output in operation.outputs:
+        if output.requires_grad and any(output is source for source in operation.sources):
+            return True
+    return False
 
 
 def _may_reenter(operation: Operation) -> bool:
