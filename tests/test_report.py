@@ -162,6 +162,16 @@ def test_a_scaled_loss_is_called_that():
     assert (text.count("scaled loss"), text.count("· loss 6 ")) == (2, 1)
 
 
+def test_scaled_and_plain_losses_of_one_line_have_a_row_each():
+    body = """
+        w = torch.tensor(3.0, requires_grad=True)
+        for enabled in (True, True, False, False):
+            torch.amp.GradScaler("cpu", init_scale=16, enabled=enabled).scale(w * w).backward()
+    """
+    text = text_of(trace_of(body))
+    assert "· scaled loss 144 " in text and "· loss 9 " in text
+
+
 def test_hand_written_steps_in_light_passes_are_said_to_be_unseen():
     body = """
         w = torch.tensor(3.0, requires_grad=True)

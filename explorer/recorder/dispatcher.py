@@ -18,6 +18,7 @@ from explorer.recorder.probes.bad_leaves import BadLeaves
 from explorer.recorder.probes.batch_statistics import BatchStatistics
 from explorer.recorder.probes.broadcasts import Broadcasts
 from explorer.recorder.probes.changes import Changes
+from explorer.recorder.probes.compiled_steps import CompiledSteps
 from explorer.recorder.probes.constants import Constants
 from explorer.recorder.probes.custom_backwards import CustomBackwards
 from explorer.recorder.probes.cuts import Cuts
@@ -75,6 +76,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         BatchStatistics(scene),
         Optimizers(scene),
         Steps(scene),
+        CompiledSteps(scene),
         Freezes(scene),
         Unwrapping(scene),
         NoneReads(scene),

@@ -84,7 +84,7 @@ class LightWatch:
     def step(
         self, optimizer: torch.optim.Optimizer, tensors: list[torch.Tensor], place: PlaceId, may_wait: bool
     ) -> None:
-        if internals.skips_itself(optimizer):
+        if not tensors or internals.skips_itself(optimizer):
             return
         scene = self._scene
         grads = {scene.leaves.id_of(tensor): tensor.grad for tensor in tensors}

@@ -41,6 +41,7 @@ class Scene:
         self.origin_key = object()
         self.module_call: CodeType | None = None  # Each frame of it on the stack is one module that is running.
         self.pass_place: PlaceId = NOWHERE
+        self.stepped_compiled = False
         self.python_nodes: dict[int, list[LiveNode]] = {}  # By thread: those whose Python backward is running.
         self._all_tags: list[Tags[Any]] = []
         self.meter = Meter(retention.timeline, self.fault)

@@ -93,7 +93,7 @@ def test_steps_with_no_backward_are_a_fault_only_if_nothing_moves(optimizer, bac
     assert found(text) == [("no-update", "warning", "opt.step()")] * still
 
 
-def test_a_run_that_crashed_before_its_first_backward_is_not_told_to_add_one():
+def test_a_run_that_crashed_before_its_first_backward_gets_only_a_note():
     text = """
         model = nn.Linear(3, 1)
         opt = torch.optim.SGD(model.parameters(), 0.1)
@@ -101,7 +101,8 @@ def test_a_run_that_crashed_before_its_first_backward_is_not_told_to_add_one():
             opt.step()
         model(torch.ones(5)).backward()
     """
-    assert explorer.diagnose(trace_of(text, raises="RuntimeError")) == []
+    [finding] = explorer.diagnose(trace_of(text, raises="RuntimeError"))
+    assert (finding.kind, finding.severity) == ("no-update", "note")
 
 
 HALF_FROZEN = """
@@ -123,6 +124,18 @@ def test_an_optimizer_of_frozen_parameters_is_a_fault_if_they_stay_so(frozen, th
     real = plain(program(text))
     still = torch.equal(real["start"], real["model"][2].weight)
     assert [one for one in found(text) if one[1] == "warning"] == [("no-update", "warning", "opt.step()")] * still
+
+
+def test_an_optimizer_of_frozen_parameters_is_found_in_light_passes_too():
+    trace = trace_of(HALF_FROZEN.format(frozen=2, thaw=None).replace("range(5)", "range(30)"), every=10)
+    assert [finding.kind for finding in explorer.diagnose(trace)] == ["no-update"]
+
+
+def test_a_frozen_optimizer_is_not_blamed_for_another_that_never_steps():
+    text = HALF_FROZEN.format(frozen=2, thaw=None).replace(
+        "    for step", "    forgotten = torch.optim.SGD(model[0].parameters(), 0.1)\n    for step"
+    )
+    assert [kind for kind, _, _ in found(text)] == ["missing-step"]
 
 
 RESIDUAL = """
@@ -189,6 +202,20 @@ def test_a_long_fall_counts_also_where_the_graph_forks(model):
     real = plain(program(text))
     assert real["faded"].weight.grad.norm() < 1e-6 * real["last"].weight.grad.norm()
     assert ("vanishing", "warning") in [(kind, severity) for kind, severity, _ in found(text)]
+
+
+def test_slight_falls_in_nested_branches_are_no_finding():
+    text = """
+        torch.manual_seed(0)
+        def chain():
+            return nn.Sequential(*(layer for _ in range(3) for layer in (nn.Linear(32, 32), nn.Sigmoid())))
+        stem, inner, outer, last = nn.Linear(32, 32), chain(), chain(), nn.Linear(32, 2)
+        h = stem(torch.randn(16, 32))
+        F.cross_entropy(last(h + outer(h + inner(h))), torch.randint(2, (16,))).backward()
+    """
+    real = plain(program(text))
+    assert 1e-6 < real["inner"][0].weight.grad.norm() / real["last"].weight.grad.norm() < 1e-4
+    assert found(text) == []
 
 
 def test_a_penalty_on_a_deep_chains_input_is_no_skip_connection():

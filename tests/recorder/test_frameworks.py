@@ -125,3 +125,21 @@ def test_a_whole_compiled_step_trains_as_it_does_alone(every):
     with explorer.record(every=every) as recording:
         assert torch.equal(plain(program(body))["model"].weight, expected)
     assert recording.trace.pass_count == 8 and explorer.diagnose(recording.trace) == []
+
+
+@pytest.mark.parametrize("other_step", ["pass", "plain_opt.step()"])
+def test_a_compiled_optimizer_step_is_said_to_be_unseen_and_not_missing(other_step):
+    trace = run_both_ways(f"""
+        torch.compiler.reset()
+        model, other = nn.Linear(4, 1), nn.Linear(4, 4).requires_grad_({other_step != "pass"})
+        opt, plain_opt = torch.optim.Adam(model.parameters()), torch.optim.SGD(other.parameters(), 0.1)
+        @torch.compile(backend="eager")
+        def step():
+            opt.step()
+        for _ in range(4):
+            opt.zero_grad(); plain_opt.zero_grad()
+            model(other(torch.randn(5, 4))).pow(2).mean().backward()
+            step(); {other_step}
+    """)
+    assert explorer.diagnose(trace) == []
+    assert ["stepped under torch.compile" in notice for notice in trace.notices] == [True]

@@ -68,20 +68,18 @@ def _fading(flow: Flow, leaf: int) -> tuple[float, Course]:
     course = _course(flow, leaf)
     course = list(itertools.dropwhile(lambda item: flow.incoming(item[0])[0].size == 1, course)) or course
     course = course[course.index(max(course, key=lambda item: item[1])) :] if course else []
-    return (course[-1][1] / course[0][1] if len(course) > 2 else 1.0), course
+    return (_ratio(course) if len(course) > 2 else 1.0), course
 
 
-def _own_branch(flow: Flow, course: Course) -> Course:
-    """From the first node that also sends far more gradient around the layer, as a skip connection does."""
+def _forks(flow: Flow, course: Course) -> Iterator[int]:
+    """The positions of the nodes that also send far more gradient around the layer, as a skip connection does."""
     layer, norm = course[-1]
     inputs = [node for node in flow.below(flow.children(layer)) if flow.from_data[node]]
     around = flow.above(inputs) - flow.above([layer])
     for position, (node, _) in enumerate(course[:-1]):
-        for slot, child in enumerate(flow.nodes[node].edges):
-            sent = flow.sent(node, slot)
-            if child in around and sent and sent.norm > BYPASSED * norm:
-                return course[position:]
-    return course
+        shares = [flow.sent(node, slot) for slot, child in enumerate(flow.nodes[node].edges) if child in around]
+        if any(sent and sent.norm > BYPASSED * norm for sent in shares):
+            yield position
 
 
 def _faded(flow: Flow, leaf: int) -> tuple[float, Course]:
@@ -89,8 +87,15 @@ def _faded(flow: Flow, leaf: int) -> tuple[float, Course]:
     ratio, course = _fading(flow, leaf)
     if ratio > FADING:
         return ratio, course
-    course = _own_branch(flow, course)
-    return course[-1][1] / course[0][1], course
+    forks = list(_forks(flow, course)) or [0]
+    outermost, innermost = course[forks[0] :], course[forks[-1] :]
+    # Ordinary branches within branches, as in cross-attention, add up to a slight fall.
+    course = outermost if _ratio(outermost) < FADED else innermost
+    return _ratio(course), course
+
+
+def _ratio(course: Course) -> float:
+    return course[-1][1] / course[0][1]
 
 
 def vanishing(run: Run) -> Iterator[Finding]:

@@ -31,13 +31,19 @@ def never_stepped(run: Run) -> dict[Optimizer, list[LeafId]]:
     return {optimizer: leaves for optimizer, leaves in waiting.items() if leaves}
 
 
+def _ran_to_its_end(run: Run) -> bool:
+    return run.trace.ending == "finished" and not run.trace.error
+
+
 def missing_step(run: Run) -> Iterator[Finding]:
     trace = run.trace
+    if trace.compiled_steps:
+        return
     for optimizer, leaves in never_stepped(run).items():
         feeding = [flow.event for flow in run.backwards if additions(flow.event).keys() & leaves]
         restarts = sum(any(g.leaf in leaves and not (g.before and g.before.norm) for g in e.leaves) for e in feeding)
         # A run that ends early may end inside its first window, and GradScaler skips steps on purpose.
-        whole = trace.ending == "finished" and not trace.error
+        whole = _ran_to_its_end(run)
         if len(feeding) < LASTING or not (whole or restarts >= LASTING) or not any(e.finite for e in feeding):
             continue
         message = (
@@ -153,23 +159,24 @@ def unmoved_weights(run: Run) -> Iterator[Finding]:
 
 def steps_without_backward(run: Run) -> Iterator[Finding]:
     """An optimizer that needs no gradients, or is handed them, moves its weights."""
-    if run.trace.ending != "finished" or run.trace.error:  # It may have been winding a schedule forward.
-        return
     if run.trace.pass_count or len(run.steps) < LASTING or not any(step.moves for step in run.steps):
         return
     has_gradient = any(grad for step in run.steps for _, grad in step.grads)
     moved = any(move.update.norm for step in run.steps for move in step.moves)
     if not has_gradient and not moved:
         message = f"{words.count(run.step_count, 'step')} ran, but no backward() did, so there was no gradient to use."
-        fix = "Call loss.backward() before step(), and check any condition around that call."
-        yield run.finding("no-update", "warning", run.steps[0].place, message, fix)
+        fix = "Unless these steps only wind a schedule forward, call loss.backward() before step()."
+        severity: Severity = "warning" if _ran_to_its_end(run) else "note"
+        yield run.finding("no-update", severity, run.steps[0].place, message, fix)
 
 
 def only_frozen_weights(run: Run) -> Iterator[Finding]:
-    """Where another step trains something, this optimizer's part may be frozen on purpose."""
+    """Where another optimizer is there to train something, this optimizer's part may be frozen on purpose."""
     trace = run.trace
     fed = sorted(leaf for leaf in run.fed if trace.leaves[leaf].parameter)
-    if trace.steps or not fed or trace.pass_count < LASTING:
+    if trace.steps or trace.compiled_steps or never_stepped(run):
+        return
+    if not fed or trace.pass_count < LASTING:
         return
     for optimizer in trace.optimizers:
         if optimizer.frozen_step != ABSENT:

@@ -16,7 +16,7 @@ from explorer.trace.model import Gap, Pass, Step, Trace
 
 def passes(run: Run) -> list[Line]:
     trace = run.trace
-    groups = grouped(trace.passes, lambda event: (event.kind, trace.where(event.place), text.remarks_on(event)))
+    groups = grouped(trace.passes, lambda one: (text.result_of(one), trace.where(one.place), text.remarks_on(one)))
     rows = [(_passes_row(trace, group), len(group)) for group in groups]
     heading = "Passes"
     if len(trace.passes) < trace.pass_count:
