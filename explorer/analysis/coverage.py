@@ -11,7 +11,7 @@ def unseen(trace: Trace) -> list[str]:
     light = sum(gap.light for gap in gaps)
     left_out = sum(gap.passes for gap in gaps) - light
     found = []
-    if trace.ending != "finished" or trace.error:
+    if trace.broke_off:
         found.append("the rest of the run")
     if light:
         found.append(f"the inside of {words.count(light, 'lightly watched pass')}")

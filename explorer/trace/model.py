@@ -596,6 +596,11 @@ class Trace(Data, frozen=True):
         return [event for event in self.events if isinstance(event, Pass)]
 
     @property
+    def broke_off(self) -> bool:
+        """The run crashed, was stopped or cut short, or is still going."""
+        return self.ending != "finished" or self.error is not None
+
+    @property
     def pass_count(self) -> int:
         return sum(span.passes for span in self.history)
 

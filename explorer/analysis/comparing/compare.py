@@ -119,7 +119,7 @@ def _missed_steps(counts: tuple[int, int], compared: int) -> Iterator[str]:
 
 
 def _missed_stretches(trace: Trace, name: str, steps: int) -> Iterator[str]:
-    if trace.ending != "finished" or trace.error:
+    if trace.broke_off:
         yield f"the rest of {name}, which {'was stopped' if trace.ending == 'stopped' else 'did not finish'}"
     last_kept = trace.passes[-1].number if trace.passes else 0
     if not steps and last_kept < trace.pass_count:

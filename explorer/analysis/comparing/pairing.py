@@ -113,7 +113,7 @@ class RunPair:
 
     def is_split_differently(self, a: Round, b: Round) -> bool:
         """As when a batch is taken whole in one run, and in micro-batches in the other."""
-        cut_short = any(not one.steps and _broke_off(trace) for one, trace in ((a, self.a), (b, self.b)))
+        cut_short = any(not one.steps and trace.broke_off for one, trace in ((a, self.a), (b, self.b)))
         return a.whole and b.whole and len(a.passes) != len(b.passes) and not cut_short
 
     @functools.cached_property
@@ -136,7 +136,3 @@ class RunPair:
                 self._aligned[graphs] = align(a, b, self.leaves)
             self._pairs[numbers] = PassPair(a, b, self._aligned[graphs])
         return self._pairs[numbers]
-
-
-def _broke_off(trace: Trace) -> bool:
-    return bool(trace.error) or trace.ending != "finished"

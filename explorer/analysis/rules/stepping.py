@@ -31,10 +31,6 @@ def never_stepped(run: Run) -> dict[Optimizer, list[LeafId]]:
     return {optimizer: leaves for optimizer, leaves in waiting.items() if leaves}
 
 
-def _ran_to_its_end(run: Run) -> bool:
-    return run.trace.ending == "finished" and not run.trace.error
-
-
 def missing_step(run: Run) -> Iterator[Finding]:
     trace = run.trace
     if trace.compiled_steps:
@@ -43,7 +39,7 @@ def missing_step(run: Run) -> Iterator[Finding]:
         feeding = [flow.event for flow in run.backwards if additions(flow.event).keys() & leaves]
         restarts = sum(any(g.leaf in leaves and not (g.before and g.before.norm) for g in e.leaves) for e in feeding)
         # A run that ends early may end inside its first window, and GradScaler skips steps on purpose.
-        whole = _ran_to_its_end(run)
+        whole = not trace.broke_off
         if len(feeding) < LASTING or not (whole or restarts >= LASTING) or not any(e.finite for e in feeding):
             continue
         message = (
@@ -166,7 +162,7 @@ def steps_without_backward(run: Run) -> Iterator[Finding]:
     if not has_gradient and not moved:
         message = f"{words.count(run.step_count, 'step')} ran, but no backward() did, so there was no gradient to use."
         fix = "Unless these steps only wind a schedule forward, call loss.backward() before step()."
-        severity: Severity = "warning" if _ran_to_its_end(run) else "note"
+        severity: Severity = "note" if run.trace.broke_off else "warning"
         yield run.finding("no-update", severity, run.steps[0].place, message, fix)
 
 
