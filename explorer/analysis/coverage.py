@@ -2,7 +2,7 @@
 
 from explorer.analysis import words
 from explorer.analysis.custom_backwards import unchecked
-from explorer.trace.model import Gap, Trace
+from explorer.trace.model import Gap, LightPass, Trace
 
 
 def unseen(trace: Trace) -> list[str]:
@@ -23,3 +23,15 @@ def unseen(trace: Trace) -> list[str]:
     if trace.notices:
         found.append("what the notices name")
     return found
+
+
+def never_in_full(trace: Trace) -> list[LightPass]:
+    """The first pass of each line that had only light ones. Those before `start_at` were skipped on purpose."""
+    if not trace.passes:
+        return []
+    in_full = {trace.where(event.place) for event in trace.passes}
+    first: dict[str, LightPass] = {}
+    for event in trace.light_passes:
+        if event.number > trace.passes[0].number:
+            first.setdefault(trace.where(event.place), event)
+    return [event for line, event in first.items() if line not in in_full]

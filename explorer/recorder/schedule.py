@@ -3,6 +3,7 @@
 from explorer.trace.model import PassKind, PlaceId
 
 FIRST_STEPS = 5  # Enough for the rules that compare one step with the next.
+MOST_STEPS_AWAITED = 20  # In full, for a line's pass to come again, as a generator's does at every fifth step.
 
 
 class Schedule:
@@ -16,6 +17,9 @@ class Schedule:
         self._stepped: list[PlaceId] = []  # The lines that have stepped in this turn.
         self._last_step: tuple[PlaceId, int] | None = None
         self._closing_line: PlaceId | None = None
+        self._lines_met: set[PlaceId] = set()  # Of passes since `start_at`.
+        self._awaited: dict[PlaceId, int] = {}  # Those with no pass in full yet, and the last step to wait for one.
+        self._awaiting = False  # Decided between steps, so that a step is all in full or all light.
 
     @property
     def always_full(self) -> bool:
@@ -26,10 +30,12 @@ class Schedule:
         """Whether the next pass, and the forward before it, are."""
         if self._passes + 1 < self._start_at:
             return False
-        return self._steps < FIRST_STEPS or (self._steps + 1) % self._every == 0
+        return self._steps < FIRST_STEPS or self._awaiting or (self._steps + 1) % self._every == 0
 
-    def pass_ended(self, kind: PassKind) -> None:
+    def pass_ended(self, kind: PassKind, place: PlaceId, in_full: bool) -> None:
         self._passes += 1
+        if self._passes >= self._start_at:
+            self._meet(place, in_full)
         self._any_backward |= kind == "backward"
         if not self.has_optimizer and (kind == "backward" or not self._any_backward):
             self._end_turn()
@@ -46,7 +52,15 @@ class Schedule:
         if place == self._closing_line:
             self._end_turn()
 
+    def _meet(self, place: PlaceId, in_full: bool) -> None:
+        if in_full:
+            self._awaited.pop(place, None)
+        elif place not in self._lines_met:
+            self._awaited[place] = self._steps + MOST_STEPS_AWAITED
+        self._lines_met.add(place)
+
     def _end_turn(self) -> None:
         self._stepped.clear()
         if self._passes >= self._start_at:
             self._steps += 1
+        self._awaiting = any(self._steps <= last for last in self._awaited.values())

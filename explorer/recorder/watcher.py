@@ -183,7 +183,7 @@ class Watcher:
                 self.switch()
 
     def _end_pass(self, call: EngineCall) -> None:
-        self.schedule.pass_ended(call.kind)
+        self.schedule.pass_ended(call.kind, call.place, self.full)
         if self._step_in_hooks is not None:
             self.schedule.stepped(self._step_in_hooks)
             self._step_in_hooks = None

@@ -10,6 +10,7 @@ import explorer
 from explorer.analysis.accumulating.verdicts import verdicts
 from explorer.analysis.run import Run
 from explorer.draw.data.page_data import page_data
+from explorer.draw.wording.text import notices
 from tests.support import command, plain, program, trace_of
 
 LOOP = """
@@ -174,3 +175,43 @@ def test_a_grad_that_only_a_light_pass_filled_was_not_unused():
     rare = "(loss(x) if i == 12 else model(x).sum()).backward()"
     [finding] = findings_of(f"{CLEAR}; {rare}; i == 19 and print(extra.grad); {BOTH}", every=10)
     assert finding.kind == "none-grad" and "since it was cleared" in finding.message
+
+
+RARE_PASS = """
+    maker, judge = nn.Linear(2, 2), nn.Linear(2, 1)
+    one, other = torch.optim.SGD(judge.parameters(), 0.01), torch.optim.SGD(maker.parameters(), 0.01)
+    for i in range(100):
+        one.zero_grad(); judge(maker(torch.randn(4, 2)).detach()).mean().backward(); one.step()
+        if i % {period} == {period} - 1:
+            fake = maker(torch.randn(4, 2)){cut}
+            other.zero_grad(); judge(fake).mean().neg().backward(); other.step()
+"""
+
+
+@pytest.mark.parametrize("period", [5, 7, 10, 20])
+@pytest.mark.parametrize("cut", ["", ".data"])
+def test_a_rare_pass_gets_the_findings_of_a_full_recording(period, cut):
+    body = RARE_PASS.format(period=period, cut=cut)
+    trace = trace_of(body, every=50)
+    found = [(finding.kind, finding.line) for finding in explorer.diagnose(trace)]
+    assert found == [(finding.kind, finding.line) for finding in explorer.diagnose(trace_of(body))]
+    assert len(found) == bool(cut)
+    assert len(trace.graphs) == 2
+    assert sum(event.place == trace.passes[0].place for event in trace.passes) <= 5 + 2 + period
+    assert not any("No pass from" in notice for notice in notices(trace))
+
+
+def test_a_pass_that_does_not_come_again_is_named_with_the_command_for_it(tmp_path):
+    (tmp_path / "gan.py").write_text(program(RARE_PASS.format(period=60, cut=".data")))
+    light = json.loads(command("report", "gan.py", "--json", "--every", "50", cwd=tmp_path).stdout)
+    [notice] = [notice for notice in light["notices"] if notice.startswith("No pass from line 8")]
+    assert len(light["passes"]) == 5 + 20 + 2
+    _, *arguments = shlex.split(notice.rpartition(": ")[2])
+    full = json.loads(command(*arguments, "--json", cwd=tmp_path).stdout)
+    assert [(found["kind"], found["line"]) for found in full["findings"]] == [("cut-graph", 7)]
+
+
+def test_a_line_before_the_start_is_skipped_on_purpose():
+    trace = trace_of(RARE_PASS.format(period=60, cut=""), start_at=65, every=1000)
+    assert numbers(trace) == [65, 66, 67, 68, 69]
+    assert not any("No pass from" in notice for notice in notices(trace))

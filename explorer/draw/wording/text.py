@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from explorer.analysis import words
 from explorer.analysis.accumulating.verdicts import Verdict
+from explorer.analysis.coverage import never_in_full
 from explorer.analysis.flow import Flow
+from explorer.analysis.rules.light import how_to_record
 from explorer.analysis.tracks import CHANGE_VERBS
 from explorer.draw.graph.diagram import node_title
 from explorer.trace.model import ABSENT, Change, Event, Gap, Pass, Summary, Trace
@@ -86,6 +88,11 @@ def notices(trace: Trace) -> list[str]:
     if light:
         found.append(
             f"{light:,} of {trace.pass_count:,} passes were only watched lightly: the loss, each leaf's norm, the step."
+        )
+    for event in never_in_full(trace):
+        found.append(
+            f"No pass from {trace.where(event.place)} is here in full, so a fault in its graph may be missed, or be "
+            f"blamed on another line. Pass {event.number:,} is one. {how_to_record(trace, event)}"
         )
     if left_out:
         found.append(
