@@ -243,3 +243,16 @@ def test_a_chart_says_when_it_leaves_passes_or_clips_out():
     """
     assert charts_of(trace_of(source))["loss"]["about"] == "by pass, unscaled, each step's last pass"
     assert charts_of(trace_of(source, every=10))["gradient"]["about"].endswith("nothing where it was seen")
+
+
+def test_a_loss_that_was_not_scaled_is_not_divided_by_the_scale():
+    source = """
+        w, losses = torch.ones(2, requires_grad=True), []
+        optimizer, scaler = torch.optim.SGD([w], lr=0.1), torch.amp.GradScaler("cpu", init_scale=8)
+        for step in range(4):
+            losses += scaler.scale(w.square().sum()), w.sum()
+            losses[-2].backward(); losses[-1].backward()
+            scaler.step(optimizer); scaler.update(); optimizer.zero_grad()
+    """
+    line = charts_of(trace_of(source))["loss"]["figure"]["data"][0]
+    assert line["y"] == pytest.approx([loss.item() for loss in plain(program(source))["losses"]], rel=1e-3)

@@ -72,10 +72,11 @@ def _loss(trace: Trace) -> Chart:
 
 
 def _unscaled_losses(trace: Trace) -> list[Point]:
-    """Of each step's last pass. Empty unless the scale is known at every step."""
+    """Of each step's last pass. Empty unless the scale is known at every step, and applies to that pass."""
+    not_scaled = {event.number for event in trace.passes if not event.scaled}
     points = []
     for step in trace.steps:
-        if step.loss is None or not step.loss_scale:
+        if step.loss is None or not step.loss_scale or step.after_pass in not_scaled:
             return []
         points.append(Point(step.after_pass, step.loss / step.loss_scale, f"pass {step.after_pass:,}", _remark(step)))
     return points
