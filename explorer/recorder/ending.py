@@ -39,8 +39,8 @@ def raise_again_when_caught(error: type[BaseException], frames: Iterable[FrameTy
 
 
 def answers_stop(error: BaseException, places: Places) -> bool:
-    """An exit, or the script's own `raise` where it caught the stop or its signal. Any other error is a crash."""
-    if isinstance(error, SystemExit):
+    """An exit, an interrupt, or the script's own `raise` where it caught the stop or its signal. All else crashes."""
+    if isinstance(error, SystemExit | KeyboardInterrupt):
         return True
     entry = error.__traceback__
     if entry is None or isinstance(error, AssertionError):

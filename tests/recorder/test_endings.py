@@ -154,6 +154,7 @@ POLL = "print('looping')\nwhile not asked: time.sleep(0.01)"
             "OSError: preempted",
         ),
         (f"def leave(*_): raise KeyboardInterrupt\n{HANDLE}; {WAIT}", "KeyboardInterrupt"),
+        (f"leave = signal.default_int_handler\n{HANDLE}; {WAIT}", "KeyboardInterrupt"),
         (f"def leave(n, frame):\n del n, frame\n raise OSError('x')\n{HANDLE}; {WAIT}", "OSError: x"),
         (
             f"def leave(*_): raise OSError('x')\nold = signal.getsignal(signal.SIGTERM)\n{HANDLE}\ntry: {WAIT}\n{RESTORE}",
