@@ -4,6 +4,8 @@ from explorer.trace.model import PassKind, PlaceId
 
 FIRST_STEPS = 5  # Enough for the rules that compare one step with the next.
 MOST_STEPS_AWAITED = 20  # In full, for a line's pass to come again, as a generator's does at every fifth step.
+# After this many passes with no step, or twice as many as a step has ever taken, each counts as a step again.
+PASSES_FOR_A_FIRST_STEP, PASSES_FOR_A_STEP = 256, 16
 
 
 class Schedule:
@@ -14,6 +16,8 @@ class Schedule:
         self._steps = 0  # Since `start_at`.
         self.has_optimizer = False  # Without one, each pass counts as a step.
         self._any_backward = False
+        self._unstepped = 0  # Passes since the last step.
+        self._longest_window = 0
         self._stepped: list[PlaceId] = []  # The lines that have stepped in this turn.
         self._last_step: tuple[PlaceId, int] | None = None
         self._closing_line: PlaceId | None = None
@@ -37,11 +41,14 @@ class Schedule:
         if self._passes >= self._start_at:
             self._meet(place, in_full)
         self._any_backward |= kind == "backward"
-        if not self.has_optimizer and (kind == "backward" or not self._any_backward):
+        self._unstepped += 1
+        if not self._expects_step() and (kind == "backward" or not self._any_backward):
             self._end_turn()
 
     def stepped(self, place: PlaceId) -> None:
         self.has_optimizer = True
+        self._longest_window = max(self._longest_window, self._unstepped)
+        self._unstepped = 0
         if self._last_step == (place, self._passes):  # One line is stepping several optimizers.
             return
         self._last_step = place, self._passes
@@ -51,6 +58,11 @@ class Schedule:
         self._stepped.append(place)
         if place == self._closing_line:
             self._end_turn()
+
+    def _expects_step(self) -> bool:
+        """A later loop may update by hand, or step under torch.compile."""
+        fewest = PASSES_FOR_A_STEP if self._longest_window else PASSES_FOR_A_FIRST_STEP
+        return self.has_optimizer and self._unstepped <= max(fewest, 2 * self._longest_window)
 
     def _meet(self, place: PlaceId, in_full: bool) -> None:
         if in_full:

@@ -1,5 +1,6 @@
 """--every and --start-at."""
 
+import itertools
 import json
 import shlex
 
@@ -215,3 +216,34 @@ def test_a_line_before_the_start_is_skipped_on_purpose():
     trace = trace_of(RARE_PASS.format(period=60, cut=""), start_at=65, every=1000)
     assert numbers(trace) == [65, 66, 67, 68, 69]
     assert not any("No pass from" in notice for notice in notices(trace))
+
+
+def test_a_later_loop_with_no_optimizer_still_has_passes_in_full():
+    body = """
+        model = nn.Linear(3, 1); opt = torch.optim.SGD(model.parameters(), 0.01)
+        def backward():
+            model.zero_grad(); model(torch.randn(4, 3)).square().mean().backward()
+        for _ in range(15):
+            backward(); opt.step()
+        for _ in range(100):
+            backward()
+            with torch.no_grad():
+                model.weight -= 0.01 * model.weight.grad
+    """
+    later = [number for number in numbers(trace_of(body, every=10)) if number > 15]
+    assert len(later) >= 8
+    assert {after - before for before, after in itertools.pairwise(later)} == {10}
+
+
+@pytest.mark.parametrize("windows", [[1] * 8 + [40] * 8, [300, 300, 300]], ids=["growing", "long"])
+def test_a_window_longer_than_expected_gets_no_finding(windows):
+    body = f"""
+        model = nn.Linear(3, 1); opt = torch.optim.SGD(model.parameters(), 0.01)
+        for window in {windows}:
+            for _ in range(window):
+                (F.mse_loss(model(torch.randn(4, 3)), torch.randn(4, 1)) / window).backward()
+            opt.step(); opt.zero_grad()
+    """
+    trace = trace_of(body, every=5)
+    assert len(trace.passes) < trace.pass_count
+    assert explorer.diagnose(trace) == []
