@@ -66,6 +66,10 @@ def leaves(trace: Trace, ids: Iterable[int]) -> str:
     return listing(trace.leaves[leaf].name for leaf in sorted(set(ids)))
 
 
+def loss(scaled: bool) -> str:
+    return "scaled loss" if scaled else "loss"
+
+
 def operation(op: str) -> str:
     """ "NativeLayerNormBackward0" is "layer_norm"."""
     name = re.sub(r"Backward\d*$", "", op).removeprefix("Native").replace("2D", "2d").replace("3D", "3d")

@@ -60,3 +60,16 @@ def test_an_edit_that_spoils_a_gradient_is_blamed_and_not_the_step():
     [finding] = explorer.diagnose(trace)
     assert (finding.kind, finding.line) == ("non-finite", 6)
     assert "learning rate" not in finding.fix
+
+
+@pytest.mark.parametrize("options", [{}, {"every": 50}], ids=str)
+def test_a_scaled_loss_is_called_one(options):
+    text = """
+        net = nn.Linear(4, 1); opt = torch.optim.SGD(net.parameters(), 0.01); scaler = torch.amp.GradScaler("cpu")
+        for step in range(12):
+            opt.zero_grad()
+            loss = net(torch.randn(8, 4)).pow(2).mean() + (net.bias * float(step != 8)).abs().sqrt().sum()
+            scaler.scale(loss).backward(); scaler.step(opt); scaler.update()
+    """
+    [finding] = explorer.diagnose(trace_of(text, **options))
+    assert finding.kind == "non-finite" and "scaled loss" in finding.message

@@ -68,7 +68,8 @@ def _non_finite(run: Run) -> Iterator[tuple[int, Finding]]:
     # Within an accumulation window, the pass that went wrong comes before the one that the step follows.
     event = next(first for first in bad if first.replay_from == event.replay_from)
     leaves = [leaf for leaf, norm in event.norms.items() if not math.isfinite(norm)]
-    what = f"the loss was {words.number(event.loss)}"
+    scaled = any(full.scaled for full in run.trace.passes if full.place == event.place)
+    what = f"the {words.loss(scaled)} was {words.number(event.loss)}"
     if leaves:
         what += f" and the gradient of {words.leaves(run.trace, leaves)} was not finite"
     if not harmful:

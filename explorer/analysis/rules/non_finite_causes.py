@@ -60,10 +60,10 @@ def _despite(event: Pass) -> str:
         return ""
     if event.loss is None:
         return "" if event.bad_values else ", though the forward pass was finite"
-    loss = words.number(event.loss)
+    loss, value = words.loss(event.scaled), words.number(event.loss)
     if event.bad_values:
-        return f", though the loss was finite ({loss})"
-    return f", though the forward pass was finite (loss {loss})"
+        return f", though the {loss} was finite ({value})"
+    return f", though the forward pass was finite ({loss} {value})"
 
 
 def _in_forward(flow: Flow, birth: BadValue, place: PlaceId) -> Cause:

@@ -39,9 +39,7 @@ def call_of(event: Pass) -> str:
 
 
 def result_of(event: Pass) -> str:
-    if event.kind != "backward":
-        return "output"
-    return "scaled loss" if event.scaled else "loss"
+    return words.loss(event.scaled) if event.kind == "backward" else "output"
 
 
 def remarks_on(event: Pass) -> tuple[str, ...]:
