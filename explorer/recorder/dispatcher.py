@@ -22,6 +22,7 @@ from explorer.recorder.probes.compiled_steps import CompiledSteps
 from explorer.recorder.probes.constants import Constants
 from explorer.recorder.probes.custom_backwards import CustomBackwards
 from explorer.recorder.probes.cuts import Cuts
+from explorer.recorder.probes.divergences import Divergences
 from explorer.recorder.probes.edges import Edges
 from explorer.recorder.probes.freezes import Freezes
 from explorer.recorder.probes.higher_order import HigherOrder
@@ -74,6 +75,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         NonFiniteValues(scene, values),
         Broadcasts(scene),
         BatchStatistics(scene),
+        Divergences(),
         Optimizers(scene),
         Steps(scene),
         CompiledSteps(scene),

@@ -92,6 +92,9 @@ class Probe:
 
     def first_step_ended(self, optimizer: torch.optim.Optimizer) -> None: ...
 
+    def stepped_frozen(self, optimizer: torch.optim.Optimizer, place: PlaceId, after_pass: int) -> None:
+        """None of its parameters requires grad. This too is told of a step that is watched lightly."""
+
     def step_began(self, optimizer: torch.optim.Optimizer, leaves: list[torch.Tensor], place: PlaceId) -> None:
         """The gradients that it will use are in place."""
 

@@ -202,6 +202,8 @@ class Watcher:
         self._steps_since_pass += 1
         if not self._has_stepped.get(optimizer):
             self.dispatcher.tell("first_step_began", optimizer, leaves)
+        if not leaves:
+            self.dispatcher.tell("stepped_frozen", optimizer, place, self.passes)
         if self.full:
             self._light.file_steps()
             self.dispatcher.tell("step_began", optimizer, leaves, place)

@@ -104,7 +104,8 @@ class Optimizer(Data, frozen=True):
     scheduler: PlaceId = ABSENT  # The line that steps its scheduler.
     on_plateau: bool = False  # That lowers the rate when a metric stalls.
     made: int = 0  # How many the line made.
-    frozen_step: PlaceId = ABSENT  # A first step at which none of its parameters required grad.
+    frozen_step: PlaceId = ABSENT  # Its latest step at which none of its parameters required grad.
+    frozen_after: int = 0  # The number of the pass before that step.
 
 
 class Cut(Data, frozen=True):
@@ -142,6 +143,7 @@ class Node(Data, frozen=True):
     pooled_rows: int = 0  # One of its constant inputs came from a statistic over this many rows.
     settings: tuple[Setting, ...] = ()  # By name, those that its derivative depends on.
     hooked: bool = False  # A hook of the program's runs after it, and may replace the gradients that it sends.
+    kl_input: int = ABSENT  # Inside a `kl_div`: which of its edges leads to that call's first argument.
 
 
 class Constant(Data, frozen=True):

@@ -3,7 +3,7 @@
 import pytest
 
 import explorer
-from tests.support import trace_of
+from tests.support import plain, program, trace_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TRAINING = """
@@ -241,3 +241,37 @@ def test_a_growing_gradient_is_blamed_on_the_steps_only_if_they_move_the_weights
     """)
     [finding] = explorer.diagnose(trace)
     assert (finding.kind, finding.severity) == ("exploding", severity) and advice in finding.fix
+
+
+TWO_STAGES = """
+    body, head, x = nn.Linear(3, 3), nn.Linear(3, 1), torch.randn(8, 3)
+    opt = torch.optim.Adam(body.parameters())
+    for _ in range(10):
+        opt.zero_grad(); body(x).square().mean().backward(); opt.step()
+    body.requires_grad_(False); before = head.weight.clone()
+    {optimizers}
+    for _ in range(10):
+        opt.zero_grad(); head.zero_grad(); head(body(x)).square().mean().backward()
+        {step}
+"""
+
+
+@pytest.mark.parametrize("options", [{}, {"every": 4}], ids=str)
+@pytest.mark.parametrize(
+    ("optimizers", "step"),
+    [
+        ("pass", "opt.step()"),
+        ("opt = torch.optim.Adam(body.parameters())", "opt.step()"),
+        ("opt = torch.optim.Adam(head.parameters())", "opt.step()"),
+        ("new = torch.optim.Adam(head.parameters())", "opt.step(); new.step()"),
+        ("new = torch.optim.Adam(head.parameters())", "new.step(); opt.step()"),
+        ("pass", "opt.step(); [p.data.sub_(0.01 * p.grad) for p in head.parameters()]"),
+    ],
+)
+def test_a_second_stage_that_steps_only_frozen_weights_is_found(optimizers, step, options):
+    body = TWO_STAGES.format(optimizers=optimizers, step=step)
+    real = plain(program(body))
+    stuck = real["head"].weight.equal(real["before"])
+    findings = [finding for finding in explorer.diagnose(trace_of(body, **options)) if finding.kind == "no-update"]
+    assert [(finding.line, finding.severity) for finding in findings] == [(10, "warning")] * stuck
+    assert all("from pass 11 on" in finding.message and "head.weight" in finding.message for finding in findings)

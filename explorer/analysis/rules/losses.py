@@ -10,17 +10,24 @@ from explorer.trace.model import ABSENT
 _JOINS = {"stack", "cat"}
 _CARRIERS = RESHAPES | _JOINS | {"to_copy", "select", "slice", "index"}
 _PROBABILITIES = ("softmax", "sigmoid")
+_LOGS = {"softmax": "log_softmax", "sigmoid": "logsigmoid"}
+_OF_LOGS = "log-probabilities"
 _EXPECTS = {
     "log_softmax": "logits, and applies a softmax of its own",
     "binary_cross_entropy_with_logits": "logits, and applies a sigmoid of its own",
-    "nll_loss": "log-probabilities",
-    "nll_loss2d": "log-probabilities",
+    "nll_loss": _OF_LOGS,
+    "nll_loss2d": _OF_LOGS,
+    "ctc_loss": _OF_LOGS,
+    "cudnn_ctc_loss": _OF_LOGS,
+    "miopen_ctc_loss": _OF_LOGS,
+    "kl_div": _OF_LOGS,
 }
 
 
 def _sources(flow: Flow, node: int) -> list[int]:
-    """What made a node's first input, before any rearranging or joining."""
-    reached = [child for child in flow.nodes[node].edges[:1] if child != ABSENT]
+    """What made a loss's first input, before any rearranging or joining."""
+    slot = 0 if flow.nodes[node].kl_input == ABSENT else flow.nodes[node].kl_input
+    reached = [child for child in flow.nodes[node].edges[slot : slot + 1] if child != ABSENT]
     for carrier in reached:  # Grows as it goes.
         if flow.ops[carrier] in _CARRIERS:
             reached += [piece for piece in _pieces_in_use(flow, carrier) if piece not in reached]
@@ -51,7 +58,8 @@ def _feeds_a_loss_of_probabilities(flow: Flow, node: int) -> bool:
 
 def double_softmax(run: Run) -> Iterator[Finding]:
     for flow in run.distinct:
-        for node, op in enumerate(flow.ops):
+        for node, item in enumerate(flow.nodes):
+            op = flow.ops[node] if item.kl_input == ABSENT else "kl_div"
             expects = _EXPECTS.get(op)
             if op == "logsumexp" and _normalises(flow, node):
                 expects = _EXPECTS["log_softmax"]
@@ -63,16 +71,18 @@ def double_softmax(run: Run) -> Iterator[Finding]:
             source = sources[0]
             message = (
                 f"The {flow.ops[source]} here gives probabilities, but {op} at "
-                f"{run.trace.where(flow.nodes[node].place)} expects {expects}. The loss is then not the one "
+                f"{run.trace.where(item.place)} expects {expects}. The loss is then not the one "
                 "that was meant, and its gradient is flattened."
             )
             fix = f"Give the loss the logits, and apply {flow.ops[source]} only to predict."
             severity: Severity = "warning"
-            if expects == _EXPECTS["nll_loss"]:
+            if op.startswith("nll_loss"):
                 if node not in flow.additive:
                     continue  # It only picks each example's probability, for a loss of the author's own.
                 severity = "warning" if (flow.event.loss or 0) < 0 else "note"  # 1 - p is a loss too.
                 fix = "Use log_softmax, or give the logits to cross_entropy."
+            elif expects == _OF_LOGS:
+                fix = f"Give the loss the log of the probabilities, as from {_LOGS[flow.ops[source]]}."
             place = flow.nodes[source].place or flow.event.place
             yield run.finding("double-softmax", severity, place, message, fix, flow.event, (source, node))
 

@@ -167,20 +167,21 @@ def steps_without_backward(run: Run) -> Iterator[Finding]:
 
 
 def only_frozen_weights(run: Run) -> Iterator[Finding]:
-    """Where another optimizer is there to train something, this optimizer's part may be frozen on purpose."""
+    """Only after the last step that trained. Until then, this optimizer's part may be frozen on purpose."""
     trace = run.trace
-    fed = sorted(leaf for leaf in run.fed if trace.leaves[leaf].parameter)
-    if trace.steps or trace.compiled_steps or never_stepped(run):
+    if trace.compiled_steps or never_stepped(run):
         return
-    if not fed or trace.pass_count < LASTING:
-        return
+    trained_until = max((step.after_pass for step in trace.steps), default=0)
     for optimizer in trace.optimizers:
-        if optimizer.frozen_step != ABSENT:
+        spans = [span for span in trace.history if trained_until < span.first <= optimizer.frozen_after]
+        fed = sorted({leaf for span in spans for leaf in span.norms if trace.leaves[leaf].parameter})
+        if fed and optimizer.frozen_after - trained_until >= LASTING:
+            since = f" from pass {trained_until + 1:,} on" if trained_until else ""
             message = (
                 f"No parameter of the {optimizer.name} made at {trace.where(optimizer.place)} requires grad, so this "
-                f"step changes nothing. {words.leaves(trace, fed)} got gradients instead."
+                f"step changes nothing{since}. {words.leaves(trace, fed)} got gradients instead."
             )
-            fix = "Unfreeze the parameters that should train, and make the optimizer from those."
+            fix = "Make the optimizer from the parameters that should train, once they are there and unfrozen."
             yield run.finding("no-update", "warning", optimizer.frozen_step, message, fix, run.last_backward)
 
 

@@ -42,8 +42,6 @@ class Optimizers(Probe):
     def first_step_began(self, optimizer: torch.optim.Optimizer, leaves: list[torch.Tensor]) -> None:
         line = self._line(optimizer)
         self._file_stepped(line, leaves)
-        if not leaves:
-            self._amend(line, frozen_step=self._scene.here())
         if not optimizer.state and not line.with_state.isdisjoint(map(self._scene.leaves.known, leaves)):
             self._amend(line, restarts=self._rows[line.index].restarts + 1)
 
@@ -54,6 +52,9 @@ class Optimizers(Probe):
 
     def step_began(self, optimizer: torch.optim.Optimizer, leaves: list[torch.Tensor], place: PlaceId) -> None:
         self._file_stepped(self._line(optimizer), leaves)
+
+    def stepped_frozen(self, optimizer: torch.optim.Optimizer, place: PlaceId, after_pass: int) -> None:
+        self._amend(self._line(optimizer), frozen_step=place, frozen_after=after_pass)
 
     def pass_filed(self, backward: Backward) -> None:
         for line in self._lines.values():
