@@ -275,3 +275,46 @@ def test_a_log_probability_stops_no_gradient():
     whole = torch.nn.functional.cross_entropy(real["net"](real["x"]), real["action"])
     torch.testing.assert_close(real["net"].weight.grad, torch.autograd.grad(whole, real["net"].weight)[0])
     assert stops(Run(trace_of(text))) == []
+
+
+@pytest.mark.parametrize("cut", [".data", ".detach()", ""])
+def test_a_penalty_on_the_distance_from_a_copy_does_not_blame_the_copy(cut):
+    text = f"""
+        net, x = nn.Linear(3, 1), torch.randn(4, 3)
+        opt = torch.optim.SGD(net.parameters(), 0.1)
+        anchors = [p.detach().clone() for p in net.parameters()]
+        for _ in range(4):
+            drift = sum((p{cut} - anchor).square().sum() for p, anchor in zip(net.parameters(), anchors))
+            opt.zero_grad(); (net(x).square().mean() + drift).backward(); opt.step()
+    """
+    assert plain(program(text))["drift"].requires_grad == (not cut)
+    assert [(kind, line[:5]) for kind, _, line in found(text)] == [("cut-graph", "drift")] * bool(cut)
+
+
+@pytest.mark.parametrize(
+    ("average", "severity"), [("shared.load_state_dict(local.state_dict())", "note"), ("", "warning")]
+)
+def test_a_model_that_is_set_by_hand_is_not_a_forgotten_one(average, severity):
+    text = f"""
+        shared, local, x = nn.Linear(3, 1), nn.Linear(3, 1), torch.randn(4, 3)
+        for _ in range(4):
+            opt = torch.optim.SGD(local.parameters(), 0.1)
+            for _ in range(3):
+                pull = sum((a - b).square().sum() for a, b in zip(local.parameters(), shared.parameters()))
+                opt.zero_grad(); (local(x).square().mean() + pull).backward(); opt.step()
+            {average}
+    """
+    assert [(kind, level) for kind, level, _ in found(text)] == [("not-in-optimizer", severity)]
+
+
+@pytest.mark.parametrize(("baseline", "stopped"), [("logged", True), ("0.123456", False)])
+def test_a_number_that_is_subtracted_outside_the_graph_is_a_stop(baseline, stopped):
+    text = f"""
+        actor, critic, x = nn.Linear(3, 2), nn.Linear(3, 1), torch.randn(3)
+        value, reward = critic(x), torch.tensor(1.0)
+        logged = value.item()
+        advantage = reward - {baseline}
+        (advantage * actor(x).log_softmax(0)[0] + (value - reward).square().sum()).backward()
+    """
+    run = Run(trace_of(text))
+    assert [(stop.how, stop.leaves) for stop in stops(run)] == [("item", ("critic.weight", "critic.bias"))] * stopped

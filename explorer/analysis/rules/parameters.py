@@ -60,10 +60,10 @@ def unused_parameter(run: Run) -> Iterator[Finding]:
             continue
         message = (
             f"{words.leaves(run.trace, ids)}, made here, got no gradient in "
-            f"{words.count(run.trace.pass_count, 'pass')}: no loss was computed from "
+            f"{words.count(run.trace.pass_count, 'pass')}: none was over a loss computed from "
             f"{'it' if len(ids) == 1 else 'them'}."
         )
-        fix = "Call the layer in forward() and add its loss to the total, or remove it."
+        fix = "Call the layer in forward() and call backward() on a loss that includes its result, or remove it."
         if not first.held:
             fix += " If it was replaced, as in weight tying, make the optimizer after that."
         event = run.backwards[0].event
@@ -129,6 +129,12 @@ def _idle_step(run: Run, ids: list[int]) -> Change | None:
     return steps[0] if cut_off(run).isdisjoint(leaf for leaf, _ in steps[0].grads) else None
 
 
+def _is_set_by_hand(run: Run, leaf: int) -> bool:
+    """Its values change more than once with no step, as those of a federation's global model do."""
+    values = [flow.value(flow.leaf_nodes[leaf]) for flow in run.backwards if leaf in flow.leaf_nodes]
+    return len({value.norm for value in values if value and value.finite}) > 2
+
+
 def _judge(run: Run, flow: Flow, ids: list[int]) -> tuple[Severity, str]:
     """Leaving a model's body or a whole second model out of the optimizer is a common way to freeze it."""
     leaf = run.trace.leaves[ids[0]]
@@ -143,6 +149,8 @@ def _judge(run: Run, flow: Flow, ids: list[int]) -> tuple[Severity, str]:
         return "note", hand_over
     if run.trace.optimizers and all(optimizer.born < leaf.born for optimizer in run.trace.optimizers):
         return "warning", "It was made after the optimizer: build the optimizer once the model is complete."
+    if _is_set_by_hand(run, ids[0]):
+        return "note", "The program changes its values in another way. If its gradient is of no use, detach it."
     trained_part = flow.above(node for index, node in flow.leaf_nodes.items() if index in run.trained)
     own_part = flow.above(node for index, node in flow.leaf_nodes.items() if index in ids) - trained_part
     head_only = any(flow.from_data[node] for node in own_part)

@@ -68,6 +68,8 @@ class Cuts(Probe):
             return
         if name in CONSTRUCTORS and not inputs:
             cuts = self._escapes.wrapped_again(operation)
+        elif self._escapes.recent and inputs and torch.is_grad_enabled():
+            cuts |= self._escapes.behind_operand(operation)
         if cuts & self._of_gradients and self._is_knowingly_constant(operation):
             cuts &= ~self._of_gradients
         if cuts or operation.written:

@@ -13,6 +13,7 @@ from explorer.recorder.probe import Operation
 from explorer.trace.model import NOWHERE, PlaceId
 
 MOST_COMPARED = 256
+ROUND_DIGITS = 4
 
 
 class _Escape(NamedTuple):
@@ -59,13 +60,20 @@ class Escapes:
         fitting = (e.cuts for e in reversed(self.recent) if e.number is None or tensor.numel() <= len(self.recent))
         return next(fitting, 0)
 
+    def behind_operand(self, operation: Operation) -> int:
+        """Outside the graph, only an equal number counts, and none so round that it could be equal by chance."""
+        for number in operation.args[:2]:
+            if isinstance(number, float) and number != round(number, ROUND_DIGITS):
+                return self._equal_to(number)
+        return 0
+
     def behind_number(self, operation: Operation) -> int:
         """The cuts behind a float that equals one that escaped. One that is added may also share its line, or vary."""
         number = operation.args[1] if len(operation.args) > 1 else None
         if not isinstance(number, float):
             return 0
         if operation.name not in ADDITIONS:
-            return next((escape.cuts for escape in reversed(self.recent) if number and escape.number == number), 0)
+            return self._equal_to(number)
         place = self._places.here()
         varies = self._last_added.get(place, number) != number
         self._last_added[place] = number
@@ -73,3 +81,6 @@ class Escapes:
             if number and (escape.number == number or self._places.same_line(place, escape.place)):
                 return escape.cuts
         return self.recent[-1].cuts if varies else 0
+
+    def _equal_to(self, number: float) -> int:
+        return next((escape.cuts for escape in reversed(self.recent) if number and escape.number == number), 0)
