@@ -4,8 +4,29 @@ from explorer.trace.model import PassKind, PlaceId
 
 FIRST_STEPS = 5  # Enough for the rules that compare one step with the next.
 MOST_STEPS_AWAITED = 20  # In full, for a line's pass to come again, as a generator's does at every fifth step.
-# After this many passes with no step, or twice as many as a step has ever taken, each counts as a step again.
-PASSES_FOR_A_FIRST_STEP, PASSES_FOR_A_STEP = 256, 16
+PASSES_FOR_A_FIRST_STEP = 256
+PASSES_FOR_A_REPEAT = 16
+
+
+class _Wait:
+    """For something that a loop does again and again. A later loop may not do it at all."""
+
+    def __init__(self, passes_for_the_first: int) -> None:
+        self._patience = passes_for_the_first
+        self._longest = 0
+        self._passes = 0
+
+    @property
+    def in_vain(self) -> bool:
+        return self._passes > self._patience
+
+    def count_pass(self) -> None:
+        self._passes += 1
+
+    def start_again(self) -> None:
+        self._longest = max(self._longest, self._passes)
+        self._patience = max(PASSES_FOR_A_REPEAT, 2 * self._longest)
+        self._passes = 0
 
 
 class Schedule:
@@ -15,9 +36,8 @@ class Schedule:
         self._passes = 0
         self._steps = 0  # Since `start_at`.
         self.has_optimizer = False  # Without one, each pass counts as a step.
-        self._any_backward = False
-        self._unstepped = 0  # Passes since the last step.
-        self._longest_window = 0
+        self._for_step = _Wait(PASSES_FOR_A_FIRST_STEP)
+        self._for_backward = _Wait(0)  # Until then, a pass of autograd.grad is part of its turn.
         self._stepped: list[PlaceId] = []  # The lines that have stepped in this turn.
         self._last_step: tuple[PlaceId, int] | None = None
         self._closing_line: PlaceId | None = None
@@ -40,15 +60,17 @@ class Schedule:
         self._passes += 1
         if self._passes >= self._start_at:
             self._meet(place, in_full)
-        self._any_backward |= kind == "backward"
-        self._unstepped += 1
-        if not self._expects_step() and (kind == "backward" or not self._any_backward):
+        self._for_step.count_pass()
+        self._for_backward.count_pass()
+        if kind == "backward":
+            self._for_backward.start_again()
+        expects_step = self.has_optimizer and not self._for_step.in_vain
+        if not expects_step and (kind == "backward" or self._for_backward.in_vain):
             self._end_turn()
 
     def stepped(self, place: PlaceId) -> None:
         self.has_optimizer = True
-        self._longest_window = max(self._longest_window, self._unstepped)
-        self._unstepped = 0
+        self._for_step.start_again()
         if self._last_step == (place, self._passes):  # One line is stepping several optimizers.
             return
         self._last_step = place, self._passes
@@ -58,11 +80,6 @@ class Schedule:
         self._stepped.append(place)
         if place == self._closing_line:
             self._end_turn()
-
-    def _expects_step(self) -> bool:
-        """A later loop may update by hand, or step under torch.compile."""
-        fewest = PASSES_FOR_A_STEP if self._longest_window else PASSES_FOR_A_FIRST_STEP
-        return self.has_optimizer and self._unstepped <= max(fewest, 2 * self._longest_window)
 
     def _meet(self, place: PlaceId, in_full: bool) -> None:
         if in_full:

@@ -218,21 +218,21 @@ def test_a_line_before_the_start_is_skipped_on_purpose():
     assert not any("No pass from" in notice for notice in notices(trace))
 
 
-def test_a_later_loop_with_no_optimizer_still_has_passes_in_full():
-    body = """
+@pytest.mark.parametrize("first", [9, 15])
+@pytest.mark.parametrize("later", ["backward()", "torch.autograd.grad(model(torch.ones(3)), model.bias)"])
+def test_a_later_loop_with_no_optimizer_still_has_passes_in_full(first, later):
+    body = f"""
         model = nn.Linear(3, 1); opt = torch.optim.SGD(model.parameters(), 0.01)
         def backward():
             model.zero_grad(); model(torch.randn(4, 3)).square().mean().backward()
-        for _ in range(15):
+        for _ in range({first}):
             backward(); opt.step()
         for _ in range(100):
-            backward()
-            with torch.no_grad():
-                model.weight -= 0.01 * model.weight.grad
+            {later}
     """
-    later = [number for number in numbers(trace_of(body, every=10)) if number > 15]
-    assert len(later) >= 8
-    assert {after - before for before, after in itertools.pairwise(later)} == {10}
+    late = [number for number in numbers(trace_of(body, every=10)) if number > 40]
+    assert len(late) >= 6
+    assert {after - before for before, after in itertools.pairwise(late)} == {10}
 
 
 @pytest.mark.parametrize("windows", [[1] * 8 + [40] * 8, [300, 300, 300]], ids=["growing", "long"])
