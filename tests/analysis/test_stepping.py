@@ -275,3 +275,36 @@ def test_a_second_stage_that_steps_only_frozen_weights_is_found(optimizers, step
     findings = [finding for finding in explorer.diagnose(trace_of(body, **options)) if finding.kind == "no-update"]
     assert [(finding.line, finding.severity) for finding in findings] == [(10, "warning")] * stuck
     assert all("from pass 11 on" in finding.message and "head.weight" in finding.message for finding in findings)
+
+
+@pytest.mark.parametrize(
+    ("rest", "options"),
+    [
+        ("i % 5 == 4 and (new.step(), new.zero_grad())", {}),
+        ("[p.data.sub_(0.01 * p.grad) for p in head.parameters()]; head.zero_grad()", {"every": 100}),
+    ],
+    ids=["an unfinished window", "an update that light passes hide"],
+)
+def test_a_frozen_part_is_no_fault_while_another_trains(rest, options):
+    body = f"""
+        body, head, x = nn.Linear(3, 3).requires_grad_(False), nn.Linear(3, 1), torch.randn(8, 3)
+        opt = torch.optim.SGD(body.parameters(), 0.1)
+        new = {"None" if options else "torch.optim.SGD(head.parameters(), 0.01)"}
+        for i in range(24):
+            (head(body(x)).square().mean() / 5).backward(); opt.step()
+            {rest}
+    """
+    assert explorer.diagnose(trace_of(body, **options)) == []
+
+
+@pytest.mark.parametrize("direction", ["copy.sign()", "d.grad"])
+def test_an_update_from_a_copy_of_the_gradient_may_follow_the_clear(direction):
+    body = f"""
+        d = torch.zeros(3, requires_grad=True)
+        for _ in range(4):
+            (d - 1).square().sum().backward()
+            copy = d.grad.clone(); d.grad.zero_()
+            d.data = (d.data - 0.01 * {direction}).clamp(max=0.02)
+    """
+    moved = bool(plain(program(body))["d"].any())
+    assert [finding.kind for finding in explorer.diagnose(trace_of(body))] == ([] if moved else ["cleared-before-step"])

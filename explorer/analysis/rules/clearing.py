@@ -190,6 +190,8 @@ def _discarded(run: Run) -> tuple[list[_Discarded], set[int]]:
     cleared: dict[int, tuple[Change, Contribution]] = {}
     found: list[_Discarded] = []
     feeding_places: set[int] = set()
+    # Such a line may work from a copy of the gradient, as an attack does.
+    by_hand = {step.place for step in run.steps if not step.name and any(move.update.norm for move in step.moves)}
     for event, held in _replay(run):
         if isinstance(event, Pass):
             continue
@@ -203,7 +205,7 @@ def _discarded(run: Run) -> tuple[list[_Discarded], set[int]]:
                     cleared[leaf] = event, fresh[0]
         elif event.kind == "step":
             feeding_places.update(c.event.place for leaf, _ in event.grads for c in held[leaf])
-            empty = all(grad is None or grad.norm == 0 for _, grad in event.grads)
+            empty = event.place not in by_hand and all(grad is None or grad.norm == 0 for _, grad in event.grads)
             lost = {leaf: cleared.pop(leaf) for leaf, _ in event.grads if leaf in cleared}
             if leaves := [leaf for leaf, (_, contribution) in lost.items() if empty or not contribution.used]:
                 clear, contribution = lost[leaves[0]]

@@ -171,11 +171,14 @@ def only_frozen_weights(run: Run) -> Iterator[Finding]:
     trace = run.trace
     if trace.compiled_steps or never_stepped(run):
         return
-    trained_until = max((step.after_pass for step in trace.steps), default=0)
+    *_, step_before, trained_until = [0, 0, *sorted({step.after_pass for step in trace.steps})]
+    if run.last_backward is None or run.last_backward.number <= trained_until:
+        return  # Only a pass in full would show a hand-written update.
+    too_long = max(LASTING, trained_until - step_before + 1)  # For a last window that was not finished.
     for optimizer in trace.optimizers:
         spans = [span for span in trace.history if trained_until < span.first <= optimizer.frozen_after]
         fed = sorted({leaf for span in spans for leaf in span.norms if trace.leaves[leaf].parameter})
-        if fed and optimizer.frozen_after - trained_until >= LASTING:
+        if fed and optimizer.frozen_after - trained_until >= too_long:
             since = f" from pass {trained_until + 1:,} on" if trained_until else ""
             message = (
                 f"No parameter of the {optimizer.name} made at {trace.where(optimizer.place)} requires grad, so this "
