@@ -165,20 +165,18 @@ def _by_cut(run: Run) -> Iterator[tuple[Flow, int, Cut, list[int]]]:
         yield from ((flow, cut, run.trace.cuts[cut], joined) for cut, joined in nodes.items())
 
 
-def _added_cuts(run: Run) -> list[tuple[Flow, int, Cut, list[int]]]:
-    """Those that are only added to a loss. Of two from the same leaves into the same term, the later.
-
-    In `w.data - anchor`, the anchor is an earlier copy of w. With both cuts undone, the gradients would cancel.
-    """
-    latest = {}
-    for flow, index, cut, nodes in sorted(_by_cut(run), key=lambda entry: entry[1]):
-        if cut.how not in GRADIENT_CUTS and all(_adds_constant(flow, node) for node in nodes):
-            latest[flow.event.number, cut.leaves, tuple(nodes)] = flow, index, cut, nodes
-    return list(latest.values())
+def _is_anchor(flow: Flow, cut: Cut, nodes: list[int]) -> bool:
+    """In `w.data - anchor`, the anchor is a copy from an earlier step. Only the other cut can be undone."""
+    beside = (flow.trace.cuts[other] for node in nodes for other in flow.nodes[node].cuts)
+    return cut.lasting and any(not other.lasting and set(other.leaves) & set(cut.leaves) for other in beside)
 
 
 def dead_terms(run: Run) -> Iterator[Finding]:
-    for flow, index, cut, nodes in _added_cuts(run):
+    for flow, index, cut, nodes in _by_cut(run):
+        if cut.how in GRADIENT_CUTS or not all(_adds_constant(flow, node) for node in nodes):
+            continue
+        if _is_anchor(flow, cut, nodes):
+            continue
         leaves = tuple(leaf for leaf in cut.leaves if leaf in run.trained or leaf in flow.leaf_nodes)
         single = all(gradient.size == 1 for gradient in flow.incoming(nodes[0]))
         if not leaves or starved(run).intersection(leaves):

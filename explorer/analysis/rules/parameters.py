@@ -11,6 +11,8 @@ from explorer.analysis.rules.stepping import never_stepped
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT, Change, Pass
 
+_DIFFERENCES = ("sub", "mse_loss", "dist")
+
 
 def non_leaf_grad(run: Run) -> Iterator[Finding]:
     for use in run.trace.non_leaf_uses:
@@ -129,10 +131,13 @@ def _idle_step(run: Run, ids: list[int]) -> Change | None:
     return steps[0] if cut_off(run).isdisjoint(leaf for leaf, _ in steps[0].grads) else None
 
 
-def _is_set_by_hand(run: Run, leaf: int) -> bool:
-    """Its values change more than once with no step, as those of a federation's global model do."""
-    values = [flow.value(flow.leaf_nodes[leaf]) for flow in run.backwards if leaf in flow.leaf_nodes]
-    return len({value.norm for value in values if value and value.finite}) > 2
+def _is_reference(run: Run, flow: Flow, leaf: int) -> bool:
+    """Its only use is in a difference from another model's trained weight, as a federation's global model has."""
+    users = [user for user, _ in flow.parents[flow.leaf_nodes[leaf]]]
+    leaves = run.trace.leaves
+    others = (other for other in run.trained & flow.leaf_nodes.keys() if leaves[other].owner != leaves[leaf].owner)
+    trained = {flow.leaf_nodes[other] for other in others}
+    return all(flow.ops[user] in _DIFFERENCES and not trained.isdisjoint(flow.children(user)) for user in users)
 
 
 def _judge(run: Run, flow: Flow, ids: list[int]) -> tuple[Severity, str]:
@@ -147,10 +152,10 @@ def _judge(run: Run, flow: Flow, ids: list[int]) -> tuple[Severity, str]:
         return "warning" if leaf.parameter or len(leaf.value.shape) <= 1 else "note", fix
     if not leaf.training or not any(other.owner for other in trained):
         return "note", hand_over
+    if _is_reference(run, flow, ids[0]):
+        return "note", "It is only compared with another model's weights. If it should not train, detach it there."
     if run.trace.optimizers and all(optimizer.born < leaf.born for optimizer in run.trace.optimizers):
         return "warning", "It was made after the optimizer: build the optimizer once the model is complete."
-    if _is_set_by_hand(run, ids[0]):
-        return "note", "The program changes its values in another way. If its gradient is of no use, detach it."
     trained_part = flow.above(node for index, node in flow.leaf_nodes.items() if index in run.trained)
     own_part = flow.above(node for index, node in flow.leaf_nodes.items() if index in ids) - trained_part
     head_only = any(flow.from_data[node] for node in own_part)

@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward
@@ -44,6 +45,8 @@ class Cuts(Probe):
         self._of_gradients = 0
         self._of_indices = 0
         self._root_cuts = 0
+        self._since_step = 0  # The cuts that have run since an optimizer's last step.
+        self._lasting = 0
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
         cuts = self._carried_by(operation)
@@ -113,6 +116,10 @@ class Cuts(Probe):
                 cuts &= ~bridged
             if cuts and not (live.tensor is not None and self._scene.leaves.known(live.tensor).temporary):
                 backward.node_facts[live]["cuts"] = _members(cuts)
+                self._note_lasting(cuts & ~self._since_step)
+
+    def step_ended(self, optimizer: torch.optim.Optimizer) -> None:
+        self._since_step = 0
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
         return {"root_cuts": _members(self._root_cuts)}
@@ -138,6 +145,15 @@ class Cuts(Probe):
             cuts |= live.metadata.get(self._indices_key, 0)
         return cuts
 
+    def _note_lasting(self, cuts: int) -> None:
+        for index in _members(cuts & ~self._lasting):
+            self._amend(index, lasting=True)
+        self._lasting |= cuts
+
+    def _amend(self, index: CutId, **fields: object) -> None:
+        log = self._scene.log
+        log.put("cuts", index, replace(log.rows["cuts"][index], **fields))
+
     def _carried_by(self, operation: Operation) -> int:
         cuts, tags = 0, self._carried.by_id
         for tensor in operation.inputs:
@@ -155,9 +171,10 @@ class Cuts(Probe):
             return True
         return operation.name in _KNOWN_CONSTANTS and self._scene.places.called_directly()
 
-    def _at(self, place: PlaceId, how: str) -> _LiveCut:
+    def _running(self, place: PlaceId, how: str) -> _LiveCut:
         if (place, how) not in self._cuts:
             self._cuts[place, how] = _LiveCut(self._scene.log.append("cuts", Cut(place, how, ())))
+        self._since_step |= 1 << self._cuts[place, how].index
         return self._cuts[place, how]
 
     def _cut(self, name: str, tensors: list[torch.Tensor], caller: FrameType | None = None) -> int:
@@ -172,7 +189,7 @@ class Cuts(Probe):
             return 0
         how = EXPLICIT_CUTS.get(name) or (f"{name.strip('_')}()" if torch.is_grad_enabled() else "no_grad")
         site, _ = self._scene.places.site(start=caller)
-        cut = self._at(site.place, how)
+        cut = self._running(site.place, how)
         while nodes:
             node = nodes.pop()
             if isinstance(node, internals.LeafNode):
@@ -185,18 +202,18 @@ class Cuts(Probe):
 
     def _gradient_cut(self, place: PlaceId, how: str, leaves: list[KnownLeaf]) -> int:
         """A gradient computed without create_graph is a constant too."""
-        cut = self._at(place, how)
+        cut = self._running(place, how)
         cut.waiting.update(leaves)
         self._of_gradients |= 1 << cut.index
         return 1 << cut.index
 
     def _file_leaves(self) -> None:
         """Leaves that are made at every step must not pile up here."""
-        for (place, how), cut in self._cuts.items():
+        for cut in self._cuts.values():
             new = {known.index for known in cut.waiting} - cut.leaves - {ABSENT}
             if new:
                 cut.leaves |= new
-                self._scene.log.put("cuts", cut.index, Cut(place, how, tuple(sorted(cut.leaves))))
+                self._amend(cut.index, leaves=tuple(sorted(cut.leaves)))
             unnumbered = (known for known in cut.waiting if known.index == ABSENT)
             cut.waiting = {known for known in unnumbered if self._scene.leaves.tensor_of(known) is not None}
 

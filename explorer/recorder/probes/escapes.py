@@ -14,6 +14,7 @@ from explorer.trace.model import NOWHERE, PlaceId
 
 MOST_COMPARED = 256
 ROUND_DIGITS = 4
+_SUMS = ("add", "__radd__")
 
 
 class _Escape(NamedTuple):
@@ -62,6 +63,8 @@ class Escapes:
 
     def behind_operand(self, operation: Operation) -> int:
         """Outside the graph, only an equal number counts, and none so round that it could be equal by chance."""
+        if operation.written or operation.name in _SUMS:
+            return 0  # A meter, whose other elements or whose mean may enter a loss on purpose.
         for number in operation.args[:2]:
             if isinstance(number, float) and number != round(number, ROUND_DIGITS):
                 return self._equal_to(number)

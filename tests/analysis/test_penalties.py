@@ -1,0 +1,102 @@
+"""Terms of a loss that are made from constants, or from another model's weights."""
+
+import pytest
+
+import explorer
+from explorer.analysis.run import Run
+from explorer.analysis.stops import stops
+from tests.support import plain, program, trace_of
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def verdicts(text, **options):
+    return [(found.kind, found.severity, found.line) for found in explorer.diagnose(trace_of(text, **options))]
+
+
+@pytest.mark.parametrize("cut", [".data", ".detach()", ""])
+@pytest.mark.parametrize("first", [0, 2], ids=["from the start", "after a task"])
+@pytest.mark.parametrize("count", [1, 2], ids=["weights", "all"])
+def test_a_penalty_on_the_distance_from_a_copy_does_not_blame_the_copy(cut, first, count):
+    text = f"""
+        net, x = nn.Linear(3, 1), torch.randn(4, 3)
+        opt, anchors = torch.optim.SGD(net.parameters(), 0.1), []
+        for step in range(6):
+            drift = sum((p{cut} - anchor).square().sum() for p, anchor in zip(net.parameters(), anchors[:{count}]))
+            opt.zero_grad(); (net(x).square().mean() + drift).backward(); opt.step()
+            if step == {first}: anchors = [p.detach().clone() for p in net.parameters()]
+    """
+    assert plain(program(text))["drift"].requires_grad == (not cut)
+    assert verdicts(text) == [("cut-graph", "warning", 5)] * bool(cut)
+
+
+def test_two_dead_terms_that_are_summed_first_are_both_named():
+    text = """
+        net, x = nn.Linear(3, 1), torch.randn(4, 3)
+        opt = torch.optim.SGD(net.parameters(), 0.1)
+        for _ in range(4):
+            sparse = net.weight.data.abs().sum()
+            small = net.weight.detach().square().sum()
+            opt.zero_grad(); (sparse + small + net(x).square().mean()).backward(); opt.step()
+    """
+    assert verdicts(text) == [("cut-graph", "warning", 5), ("cut-graph", "warning", 6)]
+
+
+@pytest.mark.parametrize("options", [{}, {"every": 20}], ids=str)
+@pytest.mark.parametrize(("output", "severity"), [("local(x)", "note"), ("shared(local(x) + x)", "warning")])
+def test_a_model_that_is_only_compared_with_is_not_a_forgotten_one(output, severity, options):
+    text = f"""
+        shared, local, x = nn.Linear(3, 1), nn.Linear(3, 1), torch.randn(4, 3)
+        for _ in range(4):
+            opt = torch.optim.SGD(local.parameters(), 0.01)
+            for _ in range(3):
+                pull = sum((a - b).square().sum() for a, b in zip(local.parameters(), shared.parameters()))
+                opt.zero_grad(); (F.mse_loss({output}, x[:, :1]) + pull).backward(); opt.step()
+            shared.load_state_dict(local.state_dict())
+    """
+    assert verdicts(text, **options) == [("not-in-optimizer", severity, 2)]
+
+
+def test_a_forgotten_head_that_each_fold_resets_is_still_a_warning():
+    text = """
+        net, x = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1)), torch.randn(4, 3)
+        for fold in range(3):
+            for layer in net: layer.reset_parameters()
+            opt = torch.optim.SGD(net[0].parameters(), 0.1)
+            for _ in range(3):
+                net.zero_grad(); net(x).square().mean().backward(); opt.step()
+    """
+    assert verdicts(text) == [("not-in-optimizer", "warning", 2)]
+
+
+@pytest.mark.parametrize(
+    ("weight", "stopped"),
+    [
+        ("weight = reward - logged", True),
+        ("weight = reward - 0.123456", False),
+        ("meter = torch.ones(2); meter[0] += logged; weight = 1 / meter[1]", False),
+    ],
+)
+def test_a_number_that_is_subtracted_outside_the_graph_is_a_stop(weight, stopped):
+    text = f"""
+        actor, critic, x = nn.Linear(3, 2), nn.Linear(3, 1), torch.randn(3)
+        value, reward = critic(x), torch.tensor(1.0)
+        logged = value.item()
+        {weight}
+        (weight * actor(x).log_softmax(0)[0] + (value - reward).square().sum()).backward()
+    """
+    run = Run(trace_of(text))
+    assert [(stop.how, stop.leaves) for stop in stops(run)] == [("item", ("critic.weight", "critic.bias"))] * stopped
+
+
+@pytest.mark.parametrize("update", ["total += loss.item()", "total = total + loss.item()"])
+def test_a_running_mean_is_no_dead_term(update):
+    text = f"""
+        net, x, total = nn.Linear(3, 1), torch.randn(4, 3), torch.zeros(())
+        opt = torch.optim.SGD(net.parameters(), 0.1)
+        for step in range(1, 5):
+            loss = net(x).square().mean()
+            {update}
+            opt.zero_grad(); (loss - total / step).backward(); opt.step()
+    """
+    assert verdicts(text) == []
