@@ -114,7 +114,7 @@ class Cut(Data, frozen=True):
     place: PlaceId
     how: str
     leaves: tuple[LeafId, ...]
-    lasting: bool = False  # A constant from here entered a pass after an optimizer's step had come between.
+    lasting: bool = False  # A constant from here entered a pass after an optimizer had stepped those leaves.
 
 
 class Scope(Data, frozen=True):

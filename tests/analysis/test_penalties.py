@@ -3,8 +3,6 @@
 import pytest
 
 import explorer
-from explorer.analysis.run import Run
-from explorer.analysis.stops import stops
 from tests.support import plain, program, trace_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -69,27 +67,31 @@ def test_a_forgotten_head_that_each_fold_resets_is_still_a_warning():
     assert verdicts(text) == [("not-in-optimizer", "warning", 2)]
 
 
-@pytest.mark.parametrize(
-    ("weight", "stopped"),
-    [
-        ("weight = reward - logged", True),
-        ("weight = reward - 0.123456", False),
-        ("meter = torch.ones(2); meter[0] += logged; weight = 1 / meter[1]", False),
-    ],
-)
-def test_a_number_that_is_subtracted_outside_the_graph_is_a_stop(weight, stopped):
-    text = f"""
-        actor, critic, x = nn.Linear(3, 2), nn.Linear(3, 1), torch.randn(3)
-        value, reward = critic(x), torch.tensor(1.0)
-        logged = value.item()
-        {weight}
-        (weight * actor(x).log_softmax(0)[0] + (value - reward).square().sum()).backward()
+def test_a_forgotten_model_that_shares_weights_softly_is_still_a_warning():
+    text = """
+        one, two, x = nn.Linear(3, 1), nn.Linear(3, 1), torch.randn(4, 3)
+        opt = torch.optim.SGD(one.parameters(), 0.01)
+        for net in [one, two] * 3:
+            pull = sum((a - b).square().sum() for a, b in zip(one.parameters(), two.parameters()))
+            opt.zero_grad(); (net(x).square().mean() + pull).backward(); opt.step()
     """
-    run = Run(trace_of(text))
-    assert [(stop.how, stop.leaves) for stop in stops(run)] == [("item", ("critic.weight", "critic.bias"))] * stopped
+    assert verdicts(text) == [("not-in-optimizer", "warning", 2)]
 
 
-@pytest.mark.parametrize("update", ["total += loss.item()", "total = total + loss.item()"])
+def test_another_models_step_makes_no_anchor():
+    text = """
+        maker, judge, x = nn.Linear(3, 3), nn.Linear(3, 1), torch.randn(4, 3)
+        own, other = torch.optim.SGD(maker.parameters(), 0.01), torch.optim.SGD(judge.parameters(), 0.01)
+        for _ in range(4):
+            fake = maker(x).detach()
+            other.zero_grad(); judge(fake).mean().backward(); other.step()
+            small = maker.weight.data.square().sum()
+            own.zero_grad(); (F.l1_loss(fake, x) + small - judge(maker(x)).mean()).backward(); own.step()
+    """
+    assert sorted(verdicts(text)) == [("cut-graph", "warning", 5), ("cut-graph", "warning", 7)]
+
+
+@pytest.mark.parametrize("update", ["total += loss.item()", "total += (loss.item() - total) / 2"])
 def test_a_running_mean_is_no_dead_term(update):
     text = f"""
         net, x, total = nn.Linear(3, 1), torch.randn(4, 3), torch.zeros(())

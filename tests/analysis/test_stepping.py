@@ -308,3 +308,21 @@ def test_an_update_from_a_copy_of_the_gradient_may_follow_the_clear(direction):
     """
     moved = bool(plain(program(body))["d"].any())
     assert [finding.kind for finding in explorer.diagnose(trace_of(body))] == ([] if moved else ["cleared-before-step"])
+
+
+@pytest.mark.parametrize("decay", [0, 0.1])
+@pytest.mark.parametrize(
+    "step", ["opt.step()", "[p.data.sub_(0.1 * (p.grad + decay * p.data)) for p in net.parameters()]"]
+)
+def test_a_step_after_the_clear_changes_nothing_only_without_decay(step, decay):
+    body = f"""
+        net, decay = nn.Linear(3, 1), {decay}; before = net.weight.clone()
+        opt = torch.optim.SGD(net.parameters(), 0.1, weight_decay=decay)
+        for _ in range(4):
+            net(torch.ones(3)).sum().backward(); nn.utils.clip_grad_norm_(net.parameters(), 1)
+            net.zero_grad(set_to_none=False)
+            {step}
+    """
+    real = plain(program(body))
+    [finding] = [finding for finding in explorer.diagnose(trace_of(body)) if finding.kind == "cleared-before-step"]
+    assert ("changes nothing" in finding.message) == real["net"].weight.equal(real["before"])

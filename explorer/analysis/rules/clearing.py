@@ -185,13 +185,22 @@ def spilled_probe(run: Run) -> Iterator[Finding]:
                     return
 
 
+def _moved(step: Change) -> bool:
+    return any(move.update.norm for move in step.moves)
+
+
+def _moves_an_input_by_hand(run: Run, step: Change) -> bool:
+    """As an attack does, often from a copy of the gradient."""
+    in_a_model = any(run.trace.leaves[leaf].owner for leaf, _ in step.grads)
+    return not step.name and not in_a_model and _moved(step)
+
+
 def _discarded(run: Run) -> tuple[list[_Discarded], set[int]]:
     """With the places of the passes that did feed a step."""
     cleared: dict[int, tuple[Change, Contribution]] = {}
     found: list[_Discarded] = []
     feeding_places: set[int] = set()
-    # Such a line may work from a copy of the gradient, as an attack does.
-    by_hand = {step.place for step in run.steps if not step.name and any(move.update.norm for move in step.moves)}
+    attacks = {step.place for step in run.steps if _moves_an_input_by_hand(run, step)}
     for event, held in _replay(run):
         if isinstance(event, Pass):
             continue
@@ -205,7 +214,7 @@ def _discarded(run: Run) -> tuple[list[_Discarded], set[int]]:
                     cleared[leaf] = event, fresh[0]
         elif event.kind == "step":
             feeding_places.update(c.event.place for leaf, _ in event.grads for c in held[leaf])
-            empty = event.place not in by_hand and all(grad is None or grad.norm == 0 for _, grad in event.grads)
+            empty = event.place not in attacks and all(grad is None or grad.norm == 0 for _, grad in event.grads)
             lost = {leaf: cleared.pop(leaf) for leaf, _ in event.grads if leaf in cleared}
             if leaves := [leaf for leaf, (_, contribution) in lost.items() if empty or not contribution.used]:
                 clear, contribution = lost[leaves[0]]
@@ -235,7 +244,9 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
         event, leaf = one.contribution.event, one.leaves[0]
         if (meant_for := run.offered_next(event)) and meant_for <= behind_cuts:
             continue  # A spill from a pass for another model, which a cut keeps it from.
-        result = "has no gradient at all, and changes nothing" if one.step_was_empty else "never sees it"
+        result = "has no gradient at all" if one.step_was_empty else "never sees it"
+        if one.step_was_empty and not _moved(one.step):
+            result += ", and changes nothing"
         message = (
             f"This clears the gradient of pass {event.number:,} ({words.size(additions(event)[leaf])} for "
             f"{run.trace.leaves[leaf].name}) before any step has used it. "

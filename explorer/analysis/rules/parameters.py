@@ -152,7 +152,7 @@ def _judge(run: Run, flow: Flow, ids: list[int]) -> tuple[Severity, str]:
         return "warning" if leaf.parameter or len(leaf.value.shape) <= 1 else "note", fix
     if not leaf.training or not any(other.owner for other in trained):
         return "note", hand_over
-    if _is_reference(run, flow, ids[0]):
+    if all(_is_reference(run, one, index) for one in run.distinct for index in ids if index in one.leaf_nodes):
         return "note", "It is only compared with another model's weights. If it should not train, detach it there."
     if run.trace.optimizers and all(optimizer.born < leaf.born for optimizer in run.trace.optimizers):
         return "warning", "It was made after the optimizer: build the optimizer once the model is complete."

@@ -45,7 +45,7 @@ class Cuts(Probe):
         self._of_gradients = 0
         self._of_indices = 0
         self._root_cuts = 0
-        self._since_step = 0  # The cuts that have run since an optimizer's last step.
+        self._since_step = 0  # The cuts that have run since an optimizer last stepped their leaves.
         self._lasting = 0
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
@@ -71,8 +71,6 @@ class Cuts(Probe):
             return
         if name in CONSTRUCTORS and not inputs:
             cuts = self._escapes.wrapped_again(operation)
-        elif self._escapes.recent and inputs and torch.is_grad_enabled():
-            cuts |= self._escapes.behind_operand(operation)
         if cuts & self._of_gradients and self._is_knowingly_constant(operation):
             cuts &= ~self._of_gradients
         if cuts or operation.written:
@@ -118,8 +116,13 @@ class Cuts(Probe):
                 backward.node_facts[live]["cuts"] = _members(cuts)
                 self._note_lasting(cuts & ~self._since_step)
 
-    def step_ended(self, optimizer: torch.optim.Optimizer) -> None:
-        self._since_step = 0
+    def step_began(self, optimizer: torch.optim.Optimizer, leaves: list[torch.Tensor], place: PlaceId) -> None:
+        if not self._since_step:
+            return
+        stepped = {self._scene.leaves.known(leaf).index for leaf in leaves}
+        for cut in self._cuts.values():
+            if not cut.leaves.isdisjoint(stepped):
+                self._since_step &= ~(1 << cut.index)
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
         return {"root_cuts": _members(self._root_cuts)}

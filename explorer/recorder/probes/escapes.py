@@ -13,8 +13,6 @@ from explorer.recorder.probe import Operation
 from explorer.trace.model import NOWHERE, PlaceId
 
 MOST_COMPARED = 256
-ROUND_DIGITS = 4
-_SUMS = ("add", "__radd__")
 
 
 class _Escape(NamedTuple):
@@ -61,22 +59,13 @@ class Escapes:
         fitting = (e.cuts for e in reversed(self.recent) if e.number is None or tensor.numel() <= len(self.recent))
         return next(fitting, 0)
 
-    def behind_operand(self, operation: Operation) -> int:
-        """Outside the graph, only an equal number counts, and none so round that it could be equal by chance."""
-        if operation.written or operation.name in _SUMS:
-            return 0  # A meter, whose other elements or whose mean may enter a loss on purpose.
-        for number in operation.args[:2]:
-            if isinstance(number, float) and number != round(number, ROUND_DIGITS):
-                return self._equal_to(number)
-        return 0
-
     def behind_number(self, operation: Operation) -> int:
         """The cuts behind a float that equals one that escaped. One that is added may also share its line, or vary."""
         number = operation.args[1] if len(operation.args) > 1 else None
         if not isinstance(number, float):
             return 0
         if operation.name not in ADDITIONS:
-            return self._equal_to(number)
+            return next((escape.cuts for escape in reversed(self.recent) if number and escape.number == number), 0)
         place = self._places.here()
         varies = self._last_added.get(place, number) != number
         self._last_added[place] = number
@@ -84,6 +73,3 @@ class Escapes:
             if number and (escape.number == number or self._places.same_line(place, escape.place)):
                 return escape.cuts
         return self.recent[-1].cuts if varies else 0
-
-    def _equal_to(self, number: float) -> int:
-        return next((escape.cuts for escape in reversed(self.recent) if number and escape.number == number), 0)
