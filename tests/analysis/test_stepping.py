@@ -326,3 +326,16 @@ def test_a_step_after_the_clear_changes_nothing_only_without_decay(step, decay):
     real = plain(program(body))
     [finding] = [finding for finding in explorer.diagnose(trace_of(body)) if finding.kind == "cleared-before-step"]
     assert ("changes nothing" in finding.message) == real["net"].weight.equal(real["before"])
+
+
+@pytest.mark.parametrize(("used", "kinds"), [("returned", []), ("w.grad", ["stale-gradient"])])
+def test_an_update_from_autograd_grad_does_not_use_what_is_left_in_grad(used, kinds):
+    trace = trace_of(f"""
+        w = nn.Parameter(torch.ones(3)); opt = torch.optim.SGD([w], 0.1)
+        w.square().sum().backward(); opt.step()
+        for _ in range(4):
+            (returned,) = torch.autograd.grad(w.square().sum(), w)
+            with torch.no_grad(): w -= 0.1 * {used}
+    """)
+    assert [finding.kind for finding in explorer.diagnose(trace)] == kinds
+    assert (trace.steps[-1].grad_norm is not None) == bool(kinds)

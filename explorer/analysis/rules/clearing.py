@@ -96,7 +96,9 @@ def stale_gradient(run: Run) -> Iterator[Finding]:
         if event.kind != "step":
             continue
         stale = {}
-        for leaf, _ in event.grads:
+        for leaf, grad in event.grads:
+            if grad is None:
+                continue
             reused = [c for c in held[leaf] if leaf in c.stepped or (leaf, c) in spilled]
             # With nothing new in .grad, a step at another line is a second optimizer's, over the same gradient.
             if reused and (len(reused) < len(held[leaf]) or stepped_at.get(leaf) == event.place_of(leaf)):

@@ -120,9 +120,9 @@ def _in_weight(run: Run, flow: Flow, bad: BadLeaf) -> Cause:
         what = f"{held}: this line left its .grad not finite, and the step at {run.trace.where(bad.written)} used that"
         return Cause(what, edit.place, "Check what this line writes to .grad, and what it divides by.")
     what = f"{held}, written by this step"
-    if step.after_pass == flow.event.number - 1:
+    if step.after_pass == flow.event.number - 1 and step.grad_norm is not None:
         what += f" from a gradient of norm {words.number(step.grad_norm, 3)}"
-        if not math.isfinite(step.grad_norm or 0):
+        if not math.isfinite(step.grad_norm):
             return Cause(what, bad.written, "Check what writes to .grad before the step.")
     if leaf.value.dtype == "float16":
         fix = "An optimizer's epsilon is 0 in float16: keep float32 parameters, and use autocast."

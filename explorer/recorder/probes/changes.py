@@ -32,7 +32,8 @@ class Changes(Probe):
         self._scene = scene
         self._leaves = scene.leaves
         self._aliases: Tags[_Alias] = scene.tags()
-        self._read: set[LeafId] = set()  # These two are since the last pass.
+        self._read: set[LeafId] = set()  # These three are since the last pass.
+        self._read_own: set[LeafId] = set()  # Their .grad was read, and not only what autograd.grad returned.
         self._stepped: set[LeafId] = set()
         self._optimized: set[LeafId] = set()
         # Any other leaf whose gradient the program asks for may be about to get a hand-written step.
@@ -108,6 +109,7 @@ class Changes(Probe):
 
     def pass_began(self, backward: Backward) -> None:
         self._read.clear()
+        self._read_own.clear()
         self._stepped.clear()
         self._movements.clear()
         self._written.clear()
@@ -140,6 +142,8 @@ class Changes(Probe):
             part, leaf = aliases[id(tensor)].value
             if part == "values" or leaf.index == ABSENT:
                 continue
+            if part == "grad":
+                self._read_own.add(leaf.index)
             if operation.name in _SUMS and self._is_buffer(operation.outputs[0], tensor):
                 self._collected(leaf.index, operation.outputs[0])
                 continue
@@ -184,7 +188,7 @@ class Changes(Probe):
             movement.end(self._scene.meter, tensor)  # A step may write to a leaf several times.
         if known.index not in self._stepped:
             self._stepped.add(known.index)
-            grad = self._scene.meter.grad(tensor, sketch=True)
+            grad = self._scene.meter.grad(tensor, sketch=True) if known.index in self._read_own else None
             self._scene.changes.add(LeafChange("step", self._scene.here(), known.index, grad, movement=movement))
 
 
