@@ -31,6 +31,7 @@ class Frame(Struct, frozen=True):
     after: Summary | None
     buffer: str = ""  # The user's own tensor, if the frame is about that and not about .grad.
     move: Move | None = None  # What a step did to the leaf itself.
+    unread: bool = False  # A hand-written step did without .grad.
 
 
 _NOTHING = Frame(0, 0, "", None, None, None)
@@ -64,7 +65,9 @@ def tracks(run: Run) -> dict[int, list[Frame]]:
                 else:
                     changed_unseen = last.stop <= last_gap and leaf in run.fed
                     before = _unmeasured(run, leaf) if changed_unseen else last.after
-                    frames[leaf].append(Frame(stop, 0, event.kind, before, None, grad, move=moves.get(leaf)))
+                    unread = event.kind == "step" and not event.name and grad is None
+                    after = before if unread else grad
+                    frames[leaf].append(Frame(stop, 0, event.kind, before, None, after, "", moves.get(leaf), unread))
     return frames
 
 

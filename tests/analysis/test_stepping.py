@@ -3,6 +3,8 @@
 import pytest
 
 import explorer
+from explorer.analysis.run import Run
+from explorer.analysis.tracks import tracks
 from tests.support import plain, program, trace_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -330,12 +332,15 @@ def test_a_step_after_the_clear_changes_nothing_only_without_decay(step, decay):
 
 @pytest.mark.parametrize(("used", "kinds"), [("returned", []), ("w.grad", ["stale-gradient"])])
 def test_an_update_from_autograd_grad_does_not_use_what_is_left_in_grad(used, kinds):
-    trace = trace_of(f"""
+    body = f"""
         w = nn.Parameter(torch.ones(3)); opt = torch.optim.SGD([w], 0.1)
         w.square().sum().backward(); opt.step()
         for _ in range(4):
             (returned,) = torch.autograd.grad(w.square().sum(), w)
             with torch.no_grad(): w -= 0.1 * {used}
-    """)
+    """
+    trace = trace_of(body)
+    [frames] = tracks(Run(trace)).values()
+    assert frames[-1].after.norm == pytest.approx(plain(program(body))["w"].grad.norm().item())
     assert [finding.kind for finding in explorer.diagnose(trace)] == kinds
     assert (trace.steps[-1].grad_norm is not None) == bool(kinds)

@@ -73,12 +73,12 @@ def _frame(
         tensors=[before, added, after],
         sizes=[size(summary) for summary in _panels(frame)],
         headings=headings,
-        verb=CHANGE_VERBS.get(frame.kind, ""),
+        verb="not used by the step" if frame.unread else CHANGE_VERBS.get(frame.kind, ""),
         stop=frame.stop,
         tick=frame.tick,
         result=added if frame.kind == "grad" else after,
         pause=frame.kind == "share",
-        move=move_data(frame.move, frame.after, tensors) if frame.move else None,
+        move=move_data(frame.move, None if frame.unread else frame.after, tensors) if frame.move else None,
         why=_why_not_written(frame),
     )
 
