@@ -67,7 +67,8 @@ def tracks(run: Run) -> dict[int, list[Frame]]:
                     before = _unmeasured(run, leaf) if changed_unseen else last.after
                     unread = event.kind == "step" and not event.name and grad is None
                     after = before if unread else grad
-                    frames[leaf].append(Frame(stop, 0, event.kind, before, None, after, "", moves.get(leaf), unread))
+                    frame = Frame(stop, 0, event.kind, before, None, after, move=moves.get(leaf), unread=unread)
+                    frames[leaf].append(frame)
     return frames
 
 

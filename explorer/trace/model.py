@@ -368,6 +368,10 @@ class Change(Data, frozen=True, tag="change"):
         LeafId, float | None
     ] = {}  # Where one line clips its leaves apart. `factor` is then of them all.
 
+    @property
+    def moved(self) -> bool:
+        return any(move.update.norm for move in self.moves)
+
     def place_of(self, leaf: int) -> PlaceId:
         return self.other_places.get(LeafId(leaf), self.place)
 

@@ -187,14 +187,10 @@ def spilled_probe(run: Run) -> Iterator[Finding]:
                     return
 
 
-def _moved(step: Change) -> bool:
-    return any(move.update.norm for move in step.moves)
-
-
 def _moves_an_input_by_hand(run: Run, step: Change) -> bool:
     """As an attack does, often from a copy of the gradient."""
     in_a_model = any(run.trace.leaves[leaf].owner for leaf, _ in step.grads)
-    return not step.name and not in_a_model and _moved(step)
+    return not step.name and not in_a_model and step.moved
 
 
 def _discarded(run: Run) -> tuple[list[_Discarded], set[int]]:
@@ -247,7 +243,7 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
         if (meant_for := run.offered_next(event)) and meant_for <= behind_cuts:
             continue  # A spill from a pass for another model, which a cut keeps it from.
         result = "has no gradient at all" if one.step_was_empty else "never sees it"
-        if one.step_was_empty and not _moved(one.step):
+        if one.step_was_empty and not one.step.moved:
             result += ", and changes nothing"
         message = (
             f"This clears the gradient of pass {event.number:,} ({words.size(additions(event)[leaf])} for "

@@ -133,11 +133,12 @@ def _idle_step(run: Run, ids: list[int]) -> Change | None:
 
 def _is_reference(run: Run, flow: Flow, leaf: int) -> bool:
     """Its only use is in a difference from another model's trained weight, as a federation's global model has."""
-    users = [user for user, _ in flow.parents[flow.leaf_nodes[leaf]]]
     leaves = run.trace.leaves
-    others = (other for other in run.trained & flow.leaf_nodes.keys() if leaves[other].owner != leaves[leaf].owner)
-    trained = {flow.leaf_nodes[other] for other in others}
-    return all(flow.ops[user] in _DIFFERENCES and not trained.isdisjoint(flow.children(user)) for user in users)
+    for user, _ in flow.parents[flow.leaf_nodes[leaf]]:
+        trained = run.trained.intersection(flow.leaves_in(flow.children(user)))
+        if flow.ops[user] not in _DIFFERENCES or all(leaves[other].owner == leaves[leaf].owner for other in trained):
+            return False
+    return True
 
 
 def _judge(run: Run, flow: Flow, ids: list[int]) -> tuple[Severity, str]:

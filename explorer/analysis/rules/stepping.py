@@ -158,7 +158,7 @@ def steps_without_backward(run: Run) -> Iterator[Finding]:
     if run.trace.pass_count or len(run.steps) < LASTING or not any(step.moves for step in run.steps):
         return
     has_gradient = any(grad for step in run.steps for _, grad in step.grads)
-    moved = any(move.update.norm for step in run.steps for move in step.moves)
+    moved = any(step.moved for step in run.steps)
     if not has_gradient and not moved:
         message = f"{words.count(run.step_count, 'step')} ran, but no backward() did, so there was no gradient to use."
         fix = "Unless these steps only wind a schedule forward, call loss.backward() before step()."
