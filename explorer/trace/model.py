@@ -372,6 +372,11 @@ class Change(Data, frozen=True, tag="change"):
     def moved(self) -> bool:
         return any(move.update.norm for move in self.moves)
 
+    @property
+    def without_grad(self) -> bool:
+        """A hand-written step from a copy of the gradient, or from what autograd.grad returned."""
+        return self.kind == "step" and not self.name and not any(grad for _, grad in self.grads)
+
     def place_of(self, leaf: int) -> PlaceId:
         return self.other_places.get(LeafId(leaf), self.place)
 

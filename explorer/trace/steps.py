@@ -65,8 +65,7 @@ class Steps:
         norm = math.hypot(*(grad.norm for grad in grads)) * (change.factor or 1)
         unscaling = change.factor or _first(self._unscaled, leaves)
         moves = self._telling(change)
-        from_elsewhere = not change.name and not grads  # By hand, from what autograd.grad returned.
-        measured = not from_elsewhere and all(grad.measured for grad in grads)
+        measured = not change.without_grad and all(grad.measured for grad in grads)
         step = self._next(change.place, change.name, leaves, change.lr, norm if measured else None)
         self._add(
             replace(

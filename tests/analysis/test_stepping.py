@@ -344,3 +344,18 @@ def test_an_update_from_autograd_grad_does_not_use_what_is_left_in_grad(used, ki
     assert frames[-1].after.norm == pytest.approx(plain(program(body))["w"].grad.norm().item())
     assert [finding.kind for finding in explorer.diagnose(trace)] == kinds
     assert (trace.steps[-1].grad_norm is not None) == bool(kinds)
+
+
+@pytest.mark.parametrize("weight", ["torch.ones(3, requires_grad=True)", "nn.Linear(1, 3).bias"])
+@pytest.mark.parametrize("direction", ["copy", "w.grad"])
+def test_a_decayed_update_after_the_clear_is_judged_by_the_gradient_that_it_reads(weight, direction):
+    body = f"""
+        w = {weight}; start = w.clone()
+        for _ in range(4):
+            (w - 5).square().sum().backward()
+            copy = w.grad.clone(); w.grad.zero_()
+            with torch.no_grad(): w -= 0.1 * ({direction} + 1e-4 * w)
+    """
+    real = plain(program(body))
+    stuck = real["w"].allclose(real["start"], rtol=1e-3)
+    assert [finding.kind for finding in explorer.diagnose(trace_of(body))] == ["cleared-before-step"] * stuck

@@ -187,18 +187,11 @@ def spilled_probe(run: Run) -> Iterator[Finding]:
                     return
 
 
-def _moves_an_input_by_hand(run: Run, step: Change) -> bool:
-    """As an attack does, often from a copy of the gradient."""
-    in_a_model = any(run.trace.leaves[leaf].owner for leaf, _ in step.grads)
-    return not step.name and not in_a_model and step.moved
-
-
 def _discarded(run: Run) -> tuple[list[_Discarded], set[int]]:
     """With the places of the passes that did feed a step."""
     cleared: dict[int, tuple[Change, Contribution]] = {}
     found: list[_Discarded] = []
     feeding_places: set[int] = set()
-    attacks = {step.place for step in run.steps if _moves_an_input_by_hand(run, step)}
     for event, held in _replay(run):
         if isinstance(event, Pass):
             continue
@@ -212,7 +205,7 @@ def _discarded(run: Run) -> tuple[list[_Discarded], set[int]]:
                     cleared[leaf] = event, fresh[0]
         elif event.kind == "step":
             feeding_places.update(c.event.place for leaf, _ in event.grads for c in held[leaf])
-            empty = event.place not in attacks and all(grad is None or grad.norm == 0 for _, grad in event.grads)
+            empty = not event.without_grad and all(grad is None or grad.norm == 0 for _, grad in event.grads)
             lost = {leaf: cleared.pop(leaf) for leaf, _ in event.grads if leaf in cleared}
             if leaves := [leaf for leaf, (_, contribution) in lost.items() if empty or not contribution.used]:
                 clear, contribution = lost[leaves[0]]

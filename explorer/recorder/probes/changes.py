@@ -33,7 +33,7 @@ class Changes(Probe):
         self._leaves = scene.leaves
         self._aliases: Tags[_Alias] = scene.tags()
         self._read: set[LeafId] = set()  # These three are since the last pass.
-        self._read_own: set[LeafId] = set()  # Their .grad was read, and not only what autograd.grad returned.
+        self._read_own: set[LeafId] = set()  # Their .grad itself was read, since it was last written.
         self._stepped: set[LeafId] = set()
         self._optimized: set[LeafId] = set()
         # Any other leaf whose gradient the program asks for may be about to get a hand-written step.
@@ -169,6 +169,7 @@ class Changes(Probe):
         self, known: KnownLeaf, kind: ChangeKind, place: PlaceId, settings: Settings | None = None
     ) -> None:
         """An edit that leaves nothing counts as a clearing, once it has been measured."""
+        self._read_own.discard(known.index)
         tensor = self._leaves.tensor_of(known)
         if tensor is None or (known.index == ABSENT and (tensor.grad is None or not tensor.requires_grad)):
             return
