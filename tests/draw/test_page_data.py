@@ -8,7 +8,7 @@ from explorer.draw.data.page_data import page_data
 from explorer.trace import sampling
 from explorer.trace.model import Pass, Source
 from scripts import viewer_types
-from tests.support import trace_of
+from tests.support import plain, program, trace_of
 
 LOOP = "w = torch.ones(16, 16, requires_grad=True)\nfor _ in range(4):\n    (w * 2).sum().backward()"
 
@@ -35,6 +35,29 @@ def test_a_leaf_s_chart_has_one_grid(change, count):
     tensors = [leaf["form"], *(tensor for frame in leaf["frames"] for tensor in frame["tensors"] if tensor >= 0)]
     forms = [page["forms"][page["tensors"]["rows"][tensor][0]] for tensor in tensors]
     assert {form["rows"] * form["columns"] for form in forms} - {0} == {count}
+
+
+RETURNS = "(g,) = torch.autograd.grad((w**3).sum(), w)"
+WRITES = "(w**2).sum().backward(); held.append(w.grad.norm().item())"
+ASSIGNS = "w.grad = g / 2; held.append(w.grad.norm().item())"
+
+
+@pytest.mark.parametrize(
+    ("lines", "subject"),
+    [
+        ([RETURNS, WRITES], ".grad"),
+        ([WRITES, RETURNS], ".grad"),
+        ([RETURNS, ASSIGNS], ".grad"),
+        ([RETURNS, "held.append(g.norm().item())"], "the result"),
+    ],
+)
+def test_a_leaf_s_course_draws_only_what_its_caption_names(lines, subject):
+    body = "w = torch.randn(3, requires_grad=True); held = []\nfor _ in range(3):\n    " + "\n    ".join(lines)
+    page = json.loads(page_data(trace_of(body)))
+    course = page["leaves"]["0"]["course"]
+    norms = [page["tensors"]["rows"][tensor][1] for _, _, tensor, *_ in course["points"]["rows"]]
+    assert course["normOf"] == subject
+    assert norms == pytest.approx(plain(program(body))["held"])
 
 
 @pytest.mark.parametrize(

@@ -52,13 +52,14 @@ def course_data(frames: Sequence[Frame], results: Sequence[int], events: Sequenc
     spots = list(_spots(frames, events))
     buffer = next((frame.buffer for frame in frames if frame.buffer), "")
     by_use = any(frame.kind == "share" for frame in frames)
-    returned = bool(frames) and frames[0].kind == "grad"  # What autograd.grad returns did not grow from 0.
+    returned = _is_only_returned(frames)
     crowded = sum(frame.kind in _MARKED for frame in frames) > MOST_MARKERS
     points = [
         CoursePoint(index, spot.x, result, spot.after_gap, _traces(frame, bool(buffer), crowded))
         for index, (frame, spot, result) in enumerate(zip(frames, spots, results))
-        if _is_measured(frame) or frame.kind == "clear"
+        if _has_point(frame, returned)
     ]
+    # What autograd.grad returns did not grow from 0.
     growing = ([] if returned else ["grad"]) + (["buffer"] if buffer else [])
     starts_empty = not frames or frames[0].before is None
     kept = form.rows * form.columns
@@ -85,9 +86,22 @@ def _which_elements(kept: int, form: Summary) -> str:
     return "each element of " if form.size > 1 else ""
 
 
-def _is_measured(frame: Frame) -> bool:
+def _is_only_returned(frames: Sequence[Frame]) -> bool:
+    """The chart follows one thing: .grad, or what autograd.grad returned if .grad never held anything."""
+    has_grad = any(frame.after for frame in frames if not frame.buffer)
+    return not has_grad and any(frame.kind == "grad" for frame in frames)
+
+
+def _has_point(frame: Frame, returned: bool) -> bool:
+    if frame.kind == "clear":
+        return True
+    if frame.kind == "grad":
+        return returned and _is_measured(frame.added)
+    return _is_measured(frame.after)
+
+
+def _is_measured(result: Summary | None) -> bool:
     """On the chart, a norm that is not known would be marked as NaN."""
-    result = frame.added if frame.kind == "grad" else frame.after
     return result is not None and result.measured
 
 
