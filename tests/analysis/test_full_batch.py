@@ -53,6 +53,55 @@ def test_the_figures_are_those_of_a_real_full_batch_run(sizes, loss, divided):
     assert verdict.answer == ("equal" if error < 1e-5 else "differs")
 
 
+PENALTY = """
+    model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2)); opt = torch.optim.SGD(model.parameters())
+    for a in torch.randn(8, 3).requires_grad_().split({size}):
+        out = model(a)
+        slope = {slope}
+        (slope.square().mean() * {size} / 8).backward()
+    opt.step()
+"""
+
+
+SLOPE = "torch.autograd.grad({}, create_graph=True)[0]"
+
+
+@pytest.mark.parametrize(
+    "slope",
+    [
+        SLOPE.format("out.sum(), a"),
+        SLOPE.format("out, a, torch.ones_like(out)"),
+        SLOPE.format("out[:, 0].sum(), a"),
+        SLOPE.format("out.mean(), a"),
+        SLOPE.format("out.mean(0).sum(), a"),
+        SLOPE.format("out.sum() / len(a), a"),
+        SLOPE.format("out, a, torch.ones_like(out) / len(a)"),
+        SLOPE.format("F.cross_entropy(out, (a[:, 0] > 0).long()).sum(), a"),
+        "torch.func.grad(lambda a: model(a).sum())(a)",
+        "torch.func.grad(lambda a: model(a).mean())(a)",
+    ],
+)
+def test_a_gradient_penalty_is_equal_only_if_a_real_full_batch_run_is(slope):
+    split, whole = (PENALTY.format(size=size, slope=slope) for size in (4, 8))
+    got, full = (plain(program(body))["model"][0].weight.grad for body in (split, whole))
+    [verdict] = verdicts(Run(trace_of(split)))
+    assert verdict.answer == ("equal" if torch.allclose(got, full, atol=1e-7) else "cannot tell")
+
+
+def test_a_loss_that_another_pass_has_run_is_not_called_a_different_loss():
+    trace = trace_of("""
+        model = nn.Linear(3, 1); opt = torch.optim.SGD(model.parameters())
+        for a in torch.randn(2, 4, 3):
+            loss = model(a).square().mean() / 2
+            torch.autograd.grad(loss, model.weight, retain_graph=True)
+            loss.backward()
+        opt.step()
+    """)
+    [verdict] = verdicts(Run(trace))
+    assert verdict.answer == "cannot tell"
+    assert "already been run by the pass at line 5" in verdict.why
+
+
 CAUSES = {"scale": "no 1/N", "uneven": "uneven", "short": "short window", "batchnorm": "BatchNorm", "clip": "clipping"}
 
 

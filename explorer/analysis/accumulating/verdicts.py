@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from explorer.analysis import words
-from explorer.analysis.accumulating import causes, gates
+from explorer.analysis.accumulating import causes, gates, inner_gradients
 from explorer.analysis.accumulating.causes import Cause
 from explorer.analysis.accumulating.columns import Loss, loss_of
 from explorer.analysis.accumulating.tasks import have_own_heads
@@ -89,9 +89,14 @@ def _obstacle(run: Run, window: Window) -> str:
     flows = [run.flow(event) for event in passes]
     losses = {tuple(flow.nodes[term.node].place for term in flow.event.terms) for flow in flows}
     unlike = len({event.graph for event in passes}) > 1 and len({event.place for event in passes}) > 1
-    share_a_forward = any(flow.from_data[reentry.node] for flow in flows for reentry in flow.event.reentries)
-    if len(losses) > 1 or unlike or share_a_forward:
+    if len(losses) > 1 or unlike:
         return "Its passes are different losses, not micro-batches of one."
+    if doubt := inner_gradients.doubt(run, flows):
+        return doubt
+    run_again = [reentry for flow in flows for reentry in flow.event.reentries if flow.from_data[reentry.node]]
+    if run_again:
+        earlier = run.trace.where(run_again[0].place)
+        return f"Part of its graph had already been run by the pass at {earlier}, so its items cannot be weighed."
     if have_own_heads(flows):
         return "Its passes end in different layers, so they may be different tasks and not micro-batches of one batch."
     additions = [gradient.added for event in passes for gradient in event.leaves if gradient.added]
