@@ -5,7 +5,7 @@ from explorer.analysis.accumulating.verdicts import Verdict
 from explorer.analysis.flow import additions
 from explorer.analysis.run import Finding, Run
 from explorer.analysis.tracks import Frame
-from explorer.trace.model import Summary, Trace
+from explorer.trace.model import PassKind, Summary, Trace
 
 
 def main_leaf(run: Run, tracks: dict[int, list[Frame]]) -> int | None:
@@ -35,7 +35,7 @@ def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], 
         return _why_no_pass(trace)
     kinds = {event.kind for event in trace.passes} | {light.kind for light in trace.light_passes}
     only_grad = kinds == {"grad"}
-    calls = words.count(trace.pass_count, "autograd.grad call" if only_grad else "backward call")
+    calls = words.count(trace.pass_count, _kind_of_call(kinds))
     if run.step_count:
         return f"{calls} fed {words.count(run.step_count, _kind_of_step(run))}{_outcome(run, findings, verdicts)}"
     if not trace.passes:
@@ -57,6 +57,12 @@ def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], 
         shares = sum(frame.kind == "share" for frame in frames)
         return f"{calls} added {shares} shares up to {grad}"
     return f"{calls} {'added up to' if last.before else 'gave'} {grad}"
+
+
+def _kind_of_call(kinds: set[PassKind]) -> str:
+    if "grad" not in kinds:
+        return "backward call"
+    return "backward and autograd.grad call" if "backward" in kinds else "autograd.grad call"
 
 
 def _kind_of_step(run: Run) -> str:

@@ -71,6 +71,20 @@ def test_the_headline_claims_only_what_was_recorded(options, headline):
     assert json.loads(page_data(trace_of(LOOP, **options)))["headline"] == headline
 
 
+def test_the_headline_counts_no_call_of_autograd_grad_as_one_of_backward():
+    trace = trace_of(f"{LOOP}\n    torch.autograd.grad(w.sum(), w)")
+    assert json.loads(page_data(trace))["headline"].startswith("8 backward and autograd.grad calls ")
+
+
+@pytest.mark.parametrize(("second_loss", "tab"), [("", "full-batch"), ("\n    w.norm().backward()", "gradient")])
+def test_the_page_opens_on_the_full_batch_only_if_it_has_an_answer(second_loss, tab):
+    loop = "for x in torch.randn(2, 4, 3):\n    (F.mse_loss(x @ w, x[:, 0]) / 2).backward()"
+    trace = trace_of(f"w = torch.ones(3, requires_grad=True)\n{loop}{second_loss}\ntorch.optim.SGD([w]).step()")
+    page = json.loads(page_data(trace))
+    assert "full-batch" in [shown["key"] for shown in page["tabs"]]
+    assert page["openingTab"] == tab
+
+
 def test_the_overview_tells_a_gradient_that_was_not_measured_from_none():
     trace = trace_of("""
         w = torch.ones(3, device="meta", requires_grad=True)

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from explorer.analysis.accumulating.verdicts import verdicts
+from explorer.analysis.accumulating.verdicts import Verdict, verdicts
 from explorer.analysis.findings import diagnose_run
 from explorer.analysis.headline import headline, main_leaf
 from explorer.analysis.run import Run
@@ -128,7 +128,7 @@ def page_of(trace: Trace, title: str = "", lesson: str = "", live: bool = False,
         stops=stops,
         event_key=event_key(events),
         opening_stop=opening_stop(events),
-        opening_tab=TERMS_TAB if terms.any_measured else "full-batch" if judged else "gradient",
+        opening_tab=_opening_tab(terms, judged),
         leaves=leaves,
         leaf_order=listed,
         main_leaf=main_leaf(run, frames),
@@ -141,6 +141,12 @@ def page_of(trace: Trace, title: str = "", lesson: str = "", live: bool = False,
         forms=tensors.forms(),
         blobs=tensors.blobs(),
     )
+
+
+def _opening_tab(terms: TermViews, judged: list[Verdict]) -> str:
+    if terms.any_measured:
+        return TERMS_TAB
+    return "full-batch" if any(verdict.answer != "cannot tell" for verdict in judged) else "gradient"
 
 
 def _cut_short(trace: Trace, live: bool, cause: str) -> str:
