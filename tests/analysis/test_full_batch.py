@@ -53,39 +53,42 @@ def test_the_figures_are_those_of_a_real_full_batch_run(sizes, loss, divided):
     assert verdict.answer == ("equal" if error < 1e-5 else "differs")
 
 
-PENALTY = """
+SPLIT = """
     model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2)); opt = torch.optim.SGD(model.parameters())
-    for a in torch.randn(8, 3).requires_grad_().split({size}):
+    for a in torch.randn(8, 3).requires_grad_({input_grad}).split({size}):
         out = model(a)
-        slope = {slope}
-        (slope.square().mean() * {size} / 8).backward()
+        ({loss} * {size} / 8).backward()
     opt.step()
 """
-
-
-SLOPE = "torch.autograd.grad({}, create_graph=True)[0]"
+PENALTY = "torch.autograd.grad({}, a, create_graph=True)[0].square().mean()"
 
 
 @pytest.mark.parametrize(
-    "slope",
+    ("loss", "input_grad", "reason"),
     [
-        SLOPE.format("out.sum(), a"),
-        SLOPE.format("out, a, torch.ones_like(out)"),
-        SLOPE.format("out[:, 0].sum(), a"),
-        SLOPE.format("out.mean(), a"),
-        SLOPE.format("out.mean(0).sum(), a"),
-        SLOPE.format("out.sum() / len(a), a"),
-        SLOPE.format("out, a, torch.ones_like(out) / len(a)"),
-        SLOPE.format("F.cross_entropy(out, (a[:, 0] > 0).long()).sum(), a"),
-        "torch.func.grad(lambda a: model(a).sum())(a)",
-        "torch.func.grad(lambda a: model(a).mean())(a)",
+        (PENALTY.format("out.mean()"), True, "holds a gradient"),
+        (PENALTY.format("out.softmax(0)[:, 0].square().sum()"), True, "holds a gradient"),
+        ("torch.func.grad(lambda a: model(a).mean())(a).square().mean()", False, "holds a gradient"),
+        ("F.cross_entropy(out @ out.T, torch.arange(len(a)))", True, "requires grad"),
     ],
 )
-def test_a_gradient_penalty_is_equal_only_if_a_real_full_batch_run_is(slope):
-    split, whole = (PENALTY.format(size=size, slope=slope) for size in (4, 8))
+def test_coupling_that_no_check_sees_is_not_called_equal(loss, input_grad, reason):
+    split, whole = (SPLIT.format(size=size, loss=loss, input_grad=input_grad) for size in (4, 8))
     got, full = (plain(program(body))["model"][0].weight.grad for body in (split, whole))
+    assert (got - full).norm() > 0.05 * full.norm()
     [verdict] = verdicts(Run(trace_of(split)))
-    assert verdict.answer == ("equal" if torch.allclose(got, full, atol=1e-7) else "cannot tell")
+    assert (verdict.answer, verdict.figures) == ("cannot tell", None)
+    assert reason in verdict.why
+
+
+def test_a_gradient_penalty_keeps_the_warning_for_uneven_micro_batches():
+    [verdict] = verdicts(Run(trace_of(SPLIT.format(size=6, loss=PENALTY.format("out.sum()"), input_grad=True))))
+    assert "uneven" in [cause.name for cause in verdict.causes]
+
+
+def test_a_call_of_torch_func_beside_the_loss_leaves_the_verdict_alone():
+    body = source([4, 4]).replace("opt.step()", "torch.func.jacrev(model)(x[0]); opt.step()")
+    assert [verdict.answer for verdict in verdicts(Run(trace_of(body)))] == ["equal"]
 
 
 def test_a_loss_that_another_pass_has_run_is_not_called_a_different_loss():

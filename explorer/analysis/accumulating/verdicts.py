@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from explorer.analysis import words
-from explorer.analysis.accumulating import causes, gates, inner_gradients
+from explorer.analysis.accumulating import blind_spots, causes, gates
 from explorer.analysis.accumulating.causes import Cause
 from explorer.analysis.accumulating.columns import Loss, loss_of
 from explorer.analysis.accumulating.tasks import have_own_heads
@@ -91,8 +91,6 @@ def _obstacle(run: Run, window: Window) -> str:
     unlike = len({event.graph for event in passes}) > 1 and len({event.place for event in passes}) > 1
     if len(losses) > 1 or unlike:
         return "Its passes are different losses, not micro-batches of one."
-    if doubt := inner_gradients.doubt(run, flows):
-        return doubt
     run_again = [reentry for flow in flows for reentry in flow.event.reentries if flow.from_data[reentry.node]]
     if run_again:
         earlier = run.trace.where(run_again[0].place)
@@ -121,7 +119,7 @@ def _judge(run: Run, window: Window, loss: Loss | None, usual: Usual, clears: bo
         coupling = None
     others = (batch_norm, coupling, causes.clipping(window), causes.rounding(window), causes.stale_start(run, window))
     verdict = Verdict(window, causes=[*weighing.causes, *filter(None, others)], batches=weighing.batches)
-    doubt = _mixing(window, flows) or weighing.doubt or window.doubt
+    doubt = _mixing(run, window, flows) or weighing.doubt or window.doubt
     if not window.complete or not (window.start_seen or clears):
         doubt = "Some of its passes were left out of this long run."
     if not (doubt or batch_norm or coupling):
@@ -152,8 +150,8 @@ def _conclude(verdict: Verdict, doubt: str) -> None:
             verdict.why += " Only the weights were checked, as the values that were kept do not allow more."
 
 
-def _mixing(window: Window, flows: list[Flow]) -> str:
-    doubts = (causes.mixing(flow) for flow in flows if window.size > 1)
+def _mixing(run: Run, window: Window, flows: list[Flow]) -> str:
+    doubts = (blind_spots.doubt(run, flow) or causes.mixing(flow) for flow in flows if window.size > 1)
     return next(filter(None, doubts), "")
 
 

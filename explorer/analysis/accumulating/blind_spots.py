@@ -1,0 +1,32 @@
+"""Graphs in which the examples may be coupled without any check seeing it."""
+
+from explorer.analysis.flow import PRODUCTS, Flow
+from explorer.analysis.run import Run
+from explorer.trace.model import ABSENT, NOWHERE
+
+
+def doubt(run: Run, flow: Flow) -> str:
+    if _holds_a_gradient(run, flow):
+        why = "Its loss holds a gradient, which may depend on the whole micro-batch, as that of a mean does."
+    elif name := _input_that_requires_grad(run, flow):
+        why = f"{name} requires grad, so the data cannot be told from the weights."
+    else:
+        return ""
+    return f"{why} Compare with a full-batch run."
+
+
+def _holds_a_gradient(run: Run, flow: Flow) -> bool:
+    if any(node.order for node in flow.nodes):
+        return True
+    # The nodes that torch.func makes have no order, and no line either.
+    has_unplaced = any(node.place == NOWHERE and node.leaf == ABSENT for node in flow.nodes)
+    return has_unplaced and any(event.transformed for event in run.trace.passes)
+
+
+def _input_that_requires_grad(run: Run, flow: Flow) -> str:
+    """The checks follow the data from a layer that was fed a constant."""
+    unfed = [node for node, op in enumerate(flow.ops) if op in PRODUCTS and not flow.from_data[node]]
+    for leaf in flow.leaves_in(flow.below(unfed)):
+        if leaf not in run.trained and not run.trace.leaves[leaf].parameter:
+            return run.trace.leaves[leaf].name
+    return ""
