@@ -56,6 +56,8 @@ def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], 
     if last.kind == "share":
         shares = sum(frame.kind == "share" for frame in frames)
         return f"{calls} added {shares} shares up to {grad}"
+    if "grad" in kinds:  # Those calls added nothing to it.
+        return f"{calls} left {grad}"
     return f"{calls} {'added up to' if last.before else 'gave'} {grad}"
 
 

@@ -73,7 +73,7 @@ def test_the_headline_claims_only_what_was_recorded(options, headline):
 
 def test_the_headline_counts_no_call_of_autograd_grad_as_one_of_backward():
     trace = trace_of(f"{LOOP}\n    torch.autograd.grad(w.sum(), w)")
-    assert json.loads(page_data(trace))["headline"].startswith("8 backward and autograd.grad calls ")
+    assert json.loads(page_data(trace))["headline"] == "8 backward and autograd.grad calls left w.grad with norm 128"
 
 
 @pytest.mark.parametrize(("second_loss", "tab"), [("", "full-batch"), ("\n    w.norm().backward()", "gradient")])
