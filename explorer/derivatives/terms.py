@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import msgspec
 
 from explorer.analysis import words
+from explorer.trace.parsing import syntax_tree
 
 
 class Term(msgspec.Struct, frozen=True):
@@ -43,7 +44,9 @@ _RAISED = {"2.0": "²", "3.0": "³"}
 
 def parse(formula: str, numbers: Mapping[str, float]) -> Term:
     """Names in `numbers` become those numbers."""
-    return _term(ast.parse(formula, mode="eval").body, numbers)
+    [statement] = syntax_tree(formula).body
+    assert isinstance(statement, ast.Expr)
+    return _term(statement.value, numbers)
 
 
 def symbols(term: Term) -> set[str]:

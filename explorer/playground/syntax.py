@@ -1,11 +1,11 @@
 """Parses the text, and refuses any syntax that the interpreter does not know."""
 
 import ast
-import threading
 from collections import Counter
 
 from explorer.playground import limits
 from explorer.playground.refusal import Refusal
+from explorer.trace.parsing import syntax_tree
 
 STATEMENTS = (
     "assignments (also `+=` and the like), `for`, `if`, `break`, `continue`, `pass`, `def`, `return`, `assert`, "
@@ -32,7 +32,6 @@ _ADVICE = {
     ast.AnnAssign: "Leave the type annotation out: write `x = 1` in place of `x: int = 1`. ",
     ast.BitXor: "For a power, write `**` in place of `^`. ",
 }
-_parsing = threading.Lock()  # Some versions of Python 3.11 lose count of their depth when two threads parse.
 
 
 def with_plain_line_ends(text: str) -> str:
@@ -46,8 +45,7 @@ def parse(text: str) -> ast.Module:
         if character == "\0" or "\ud800" <= character <= "\udfff":
             raise Refusal(f"The character {character!a} cannot be part of a program.", _line_at(text, position))
     try:
-        with _parsing:
-            tree = ast.parse(text)
+        tree = syntax_tree(text)
     except SyntaxError as error:
         raise Refusal(f"This is not valid Python: {error.msg}.", error.lineno or 1) from None
     except (RecursionError, MemoryError):

@@ -11,6 +11,7 @@ from typing import TypeGuard
 import numpy as np
 
 from explorer.trace.model import ABSENT, Leaf, LeafId, Trace
+from explorer.trace.parsing import syntax_tree
 
 MOST_ELEMENTS = 32  # In a leaf that counts as small.
 SAME = 1e-6  # The relative difference that storing a number as float32 can explain.
@@ -65,7 +66,7 @@ def left_out(code: str, trace: Trace) -> dict[str, list[str]]:
 def with_value(code: str, element: Element, value: float) -> str:
     """Where the program spells the number out, that is replaced. Otherwise a line that sets it is added."""
     lines = code.split("\n")
-    statements = ast.parse(code).body
+    statements = syntax_tree(code).body
     before = list(itertools.takewhile(lambda statement: (statement.end_lineno or 0) < element.first_line, statements))
     number = _spelled_out(before, element)
     if number and number.lineno == number.end_lineno:
@@ -99,7 +100,7 @@ def _obstacle(leaf: Leaf, leaf_id: LeafId, first_lines: dict[LeafId, int]) -> st
 
 
 def _first_lines(code: str, trace: Trace) -> dict[LeafId, int]:
-    statements = ast.parse(code).body
+    statements = syntax_tree(code).body
     uses = _uses(trace)
     return {leaf: _first_line(statements, trace.leaves[leaf].name, lines) for leaf, lines in uses.items()}
 

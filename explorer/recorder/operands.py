@@ -9,12 +9,13 @@ import torch
 from explorer.recorder import internals
 from explorer.recorder.probe import Operation
 from explorer.recorder.variables import reachable, variables
+from explorer.trace.parsing import syntax_tree
 
 
 def name_of_operand(tensor: torch.Tensor, operation: Operation, code: str, frames: Iterable[FrameType]) -> str:
     """Such as "x" or "labels[batch]". Empty unless exactly one operand of `code` can be it."""
     try:
-        expression = ast.parse(code).body[0]
+        expression = syntax_tree(code).body[0]
     except (SyntaxError, IndexError, ValueError):
         return ""
     call = expression.value if isinstance(expression, ast.Expr) else expression

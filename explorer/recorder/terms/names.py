@@ -17,6 +17,7 @@ from explorer.recorder.terms.sums import Edge, Part
 from explorer.recorder.variables import variables
 from explorer.recorder.walk import LiveNode
 from explorer.trace.model import NOWHERE, PlaceId
+from explorer.trace.parsing import syntax_tree
 
 MOST_KEYS = 64
 # What a learned weight is made with, as in `exp(-s)` or `1 / (2 * sigma[0] ** 2)`.
@@ -226,7 +227,7 @@ def _is_weight(live: LiveNode, depth: int) -> bool:
 @functools.lru_cache(256)
 def _parsed(code: str) -> ast.AST | None:
     try:
-        [statement] = ast.parse(code).body
+        [statement] = syntax_tree(code).body
     except (SyntaxError, ValueError):
         return None
     return statement.value if isinstance(statement, ast.Expr) else statement
