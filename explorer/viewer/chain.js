@@ -147,14 +147,14 @@ function between(links, sign) {
   return links.flatMap((link, index) => (index ? [h("span", {}, sign), link] : [link]));
 }
 
-/** @param {string} figure @param {string} label */
-function plainLink(figure, label) {
-  return h("span.factor", {}, h("span", {}, figure), h("small", {}, label));
+/** A long label is cut short, and its index never is. @param {string} figure @param {string} label */
+function plainLink(figure, label, index = "") {
+  return h("span.factor", {}, h("span", {}, figure), h("small", {}, h("span", {}, label), index));
 }
 
 /** A number over the node that it belongs to. @param {Store} store @param {string} figure @param {number} node @param {string} index */
 function chainLink(store, figure, node, index) {
   const { label } = store.page.rules.named[graphRules(store).nodes[node]];
   const select = () => store.select(node, true);
-  return button(`${figure} at ${store.fact(node).title}`, select, plainLink(figure, label + index));
+  return button(`${figure} at ${store.fact(node).title}`, select, plainLink(figure, label, index));
 }

@@ -38,8 +38,13 @@ function isPickable(worked, { agrees, sent }) {
 function pickIn(store, worked, pick) {
   const pickable = worked.steps.filter((step) => isPickable(worked, step));
   if (pickable.some(({ step, sent }) => step.slot === pick?.slot && pick.element < (sent?.size ?? 0))) return pick;
-  const last = pickable.at(-1); // Of a layer, that is its weight.
-  return last?.sent ? { slot: last.step.slot, element: strikingElement(store, last.sent) } : null;
+  const opening = openingStep(worked);
+  return opening?.sent ? { slot: opening.step.slot, element: strikingElement(store, opening.sent) } : null;
+}
+
+/** The one to explain until another is picked. Of a layer, that is its weight's. @param {WorkedNode} worked */
+function openingStep(worked) {
+  return worked.steps.findLast((step) => isPickable(worked, step));
 }
 
 class OperationView {
@@ -138,6 +143,8 @@ class OperationView {
   gradientsOut(choose) {
     const { store, worked, pick } = this;
     const slots = this.fired ? [...worked.edges.keys()].filter((slot) => worked.edges[slot] >= 0) : [];
+    const opening = openingStep(worked)?.step.slot;
+    slots.sort((one, other) => Number(other === opening) - Number(one === opening)); // First, it needs no scrolling.
     return someCards(slots, (slot) => {
       const target = worked.edges[slot];
       const pickable = worked.steps.some((step) => step.step.slot === slot && isPickable(worked, step));

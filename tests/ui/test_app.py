@@ -86,6 +86,22 @@ def test_stepping_lights_nodes_in_order_and_adds_up(app, visit):
     assert bars == pytest.approx([0.0518, 0.0675, 0.1193], abs=1e-4)
 
 
+MLP = """m = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 1))
+x = torch.randn(4, 2)
+loss = F.mse_loss(m(x), torch.ones(4, 1))
+loss.backward()"""
+
+
+@pytest.mark.parametrize(
+    ("query", "node"),
+    [("preset=cosine-similarity&ask=short", "a, "), (f"preset=playground&code={quote(MLP)}", "m(x)")],
+)
+def test_the_gradient_to_pick_from_is_in_view_on_a_small_screen(app, visit, query, node):
+    page = visit(f"{app}/?{query}", 1280, 800)
+    page.locator(f'.box[aria-label^="{node}"]:not(.group)').last.click()
+    expect(page.locator(".inspector .picking .picked")).to_be_in_viewport(ratio=1)
+
+
 def test_the_course_draws_no_norm_that_was_not_measured(app, visit):
     page = visit(f"{app}/?preset=matmul-deepcopy")
     page.wait_for_selector(".course .point")
