@@ -91,6 +91,13 @@ def test_a_call_of_torch_func_beside_the_loss_leaves_the_verdict_alone():
     assert [verdict.answer for verdict in verdicts(Run(trace_of(body)))] == ["equal"]
 
 
+def test_a_vmap_beside_a_call_of_torch_func_is_not_said_to_hold_a_gradient():
+    body = source([4, 4], "F.mse_loss(torch.vmap(model)(a), a)")
+    [verdict] = verdicts(Run(trace_of(body.replace("opt.step()", "torch.func.jacrev(model)(x[0]); opt.step()"))))
+    assert verdict.answer == "cannot tell"
+    assert "could not be seen" in verdict.why
+
+
 def test_a_loss_that_another_pass_has_run_is_not_called_a_different_loss():
     trace = trace_of("""
         model = nn.Linear(3, 1); opt = torch.optim.SGD(model.parameters())

@@ -6,8 +6,10 @@ from explorer.trace.model import ABSENT, NOWHERE
 
 
 def doubt(run: Run, flow: Flow) -> str:
-    if _holds_a_gradient(run, flow):
+    if any(node.order for node in flow.nodes):
         why = "Its loss holds a gradient, which may depend on the whole micro-batch, as that of a mean does."
+    elif _may_hold_a_transformed_gradient(run, flow):
+        why = "This run takes gradients with torch.func, and whether its loss holds a gradient could not be seen."
     elif name := _input_that_requires_grad(run, flow):
         why = f"{name} requires grad, so the data cannot be told from the weights."
     else:
@@ -15,10 +17,8 @@ def doubt(run: Run, flow: Flow) -> str:
     return f"{why} Compare with a full-batch run."
 
 
-def _holds_a_gradient(run: Run, flow: Flow) -> bool:
-    if any(node.order for node in flow.nodes):
-        return True
-    # The nodes that torch.func makes have no order, and no line either.
+def _may_hold_a_transformed_gradient(run: Run, flow: Flow) -> bool:
+    """The nodes that torch.func makes have no order and no line, whether they are of a gradient or of a vmap."""
     has_unplaced = any(node.place == NOWHERE and node.leaf == ABSENT for node in flow.nodes)
     return has_unplaced and any(event.transformed for event in run.trace.passes)
 
