@@ -24,6 +24,7 @@ from explorer.analysis.rules import (
 )
 from explorer.analysis.run import Finding, Run
 from explorer.trace.checks import require_trace
+from explorer.trace.collector import collector_paused
 from explorer.trace.model import Trace
 from explorer.trace.retention import Marks
 from explorer.trace.rounds import Round
@@ -91,6 +92,7 @@ def diagnose_together(runs: list[Run]) -> list[list[Finding]]:
     return [diagnose_run(run, [finding for whose, finding in across if whose is run]) for run in runs]
 
 
+@collector_paused()
 def diagnose_run(run: Run, known: Sequence[Finding] = ()) -> list[Finding]:
     found = [finding for rule in RULES for finder in rule.finders for finding in finder(run)]
     found = light.with_light_passes(run, [*found, *known])

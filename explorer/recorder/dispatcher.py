@@ -138,7 +138,10 @@ class Dispatcher:
         if not outputs and function.name not in ESCAPES:
             return None
 
-        sources = list(filter(_requires_grad, inputs))
+        sources = []
+        for tensor in inputs:
+            if tensor.requires_grad:
+                sources.append(tensor)
         operation = Operation(function.name, args, kwargs, result, inputs, sources, outputs, written, first, caller)
         if written:
             self.tell("wrote", operation)
@@ -150,7 +153,11 @@ class Dispatcher:
                 self.tell("made_indices", operation)
         if in_graph and internals.next_sequence_number() > first and (nodes := self._new_nodes(operation)) is not None:
             return self.tell("made_nodes", operation, nodes) if nodes else None
-        self.tell("made_constants", operation)
+        for listener in self._listeners["made_constants"]:  # Not by `tell`: this runs for every call of a rollout.
+            try:
+                listener(operation)
+            except Exception as error:
+                scene.fault(error)
         if written:
             if not self._backward and scene.changes.full:
                 scene.settle()

@@ -1,9 +1,10 @@
 """Sorts the functions that a TorchFunctionMode sees."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from msgspec import Struct
 
 from explorer.recorder import internals
 
@@ -47,7 +48,7 @@ WITH_INDICES = {
 }
 
 
-class Function(NamedTuple):
+class Function(Struct, frozen=True):
     name: str
     writes: bool = False
     inputs: int | None = None  # How many of its tensors lend their values to the result, if not all.

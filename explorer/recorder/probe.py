@@ -13,7 +13,7 @@ from explorer.recorder.walk import Found
 from explorer.trace.model import PlaceId
 
 
-class Operation(Struct, eq=False):
+class Operation(Struct, eq=False, gc=False):
     """One call of a torch function, just after it ran."""
 
     name: str

@@ -1,7 +1,7 @@
 """Values attached to live objects. Each dies with the object that it is about."""
 
-import functools
 import weakref
+from types import MethodType
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
@@ -17,16 +17,18 @@ class Tags(Generic[Value]):
 
     def __init__(self) -> None:
         self.by_id: dict[int, _Tag[Value]] = {}
+        self._forget = self.by_id.pop
 
     def get(self, thing: object) -> Value | None:
         tag = self.by_id.get(id(thing))
         return None if tag is None else tag.value
 
     def set(self, thing: object, value: Value) -> None:
-        # The callback runs no Python code, where a Ctrl-C would be swallowed.
-        tag: _Tag[Value] = _Tag(thing, functools.partial(self.by_id.pop, id(thing)))
+        identity = id(thing)
+        # The callback runs no Python code, where a Ctrl-C would be swallowed. A method is made faster than a partial.
+        tag: _Tag[Value] = _Tag(thing, MethodType(self._forget, identity))
         tag.value = value
-        self.by_id[id(thing)] = tag
+        self.by_id[identity] = tag
 
     def pop(self, thing: object) -> Value | None:
         tag = self.by_id.pop(id(thing), None)

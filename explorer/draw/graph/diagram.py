@@ -25,6 +25,7 @@ from explorer.draw.graph.labels import (
     value_columns,
 )
 from explorer.draw.graph.levels import Levels
+from explorer.trace.collector import collector_paused
 from explorer.trace.model import ABSENT, Summary
 
 MOST_INPUTS = 4
@@ -189,6 +190,7 @@ class Diagram:
     def by_expression(self) -> Group:
         return folds.by_expression(self.flow.graph, self._operations, self.users)
 
+    @collector_paused()
     def by_structure(self) -> Group:
         return folds.by_structure(self.flow, self._operations, self.users, self._in_plain_sight())
 

@@ -160,10 +160,11 @@ class Cuts(Probe):
     def _carried_by(self, operation: Operation) -> int:
         cuts, tags = 0, self._carried.by_id
         for tensor in operation.inputs:
-            tag = tags.get(id(tensor))
-            if tag is not None:
-                cuts |= 0 if tensor.requires_grad else tag.value
-            elif self._escapes.recent and not tensor.requires_grad and _may_reenter(operation):
+            if operation.sources and tensor.requires_grad:
+                continue
+            if (tag := tags.get(id(tensor))) is not None:
+                cuts |= tag.value
+            elif self._escapes.recent and torch.is_grad_enabled() and operation.name not in ESCAPES:
                 self._carried.set(tensor, found := self._escapes.behind_array(tensor))
                 cuts |= found
         return cuts
@@ -175,10 +176,11 @@ class Cuts(Probe):
         return operation.name in _KNOWN_CONSTANTS and self._scene.places.called_directly()
 
     def _running(self, place: PlaceId, how: str) -> _LiveCut:
-        if (place, how) not in self._cuts:
-            self._cuts[place, how] = _LiveCut(self._scene.log.append("cuts", Cut(place, how, ())))
-        self._since_step |= 1 << self._cuts[place, how].index
-        return self._cuts[place, how]
+        cut = self._cuts.get((place, how))
+        if cut is None:
+            cut = self._cuts[place, how] = _LiveCut(self._scene.log.append("cuts", Cut(place, how, ())))
+        self._since_step |= 1 << cut.index
+        return cut
 
     def _cut(self, name: str, tensors: list[torch.Tensor], caller: FrameType | None = None) -> int:
         """`name` made a constant out of `tensors`. A graph that a pass has already run has lost nothing by that."""
@@ -227,10 +229,6 @@ def _hands_back_a_source(operation: Operation) -> bool:
         if output.requires_grad and any(output is source for source in operation.sources):
             return True
     return False
-
-
-def _may_reenter(operation: Operation) -> bool:
-    return torch.is_grad_enabled() and operation.name not in ESCAPES
 
 
 def _members(cuts: int) -> tuple[CutId, ...]:
