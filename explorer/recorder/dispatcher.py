@@ -26,6 +26,7 @@ from explorer.recorder.probes.divergences import Divergences
 from explorer.recorder.probes.edges import Edges
 from explorer.recorder.probes.freezes import Freezes
 from explorer.recorder.probes.higher_order import HigherOrder
+from explorer.recorder.probes.inner_values import InnerValues
 from explorer.recorder.probes.leaf_gradients import LeafGradients
 from explorer.recorder.probes.lifetime import Lifetime
 from explorer.recorder.probes.loss_scaling import LossScaling
@@ -54,12 +55,14 @@ _requires_grad = operator.attrgetter("requires_grad")
 def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Probe]:
     lifetime, writes = Lifetime(scene), Writes(scene)
     values = ForwardValues(scene, writes)
+    inner_values = InnerValues(scene, values)
     scaling = LossScaling()
     return [
         Origins(scene),
         PythonNodes(scene, watch_this_thread),
         CustomBackwards(scene),
         values,
+        inner_values,
         Constants(scene),
         Reductions(scene),
         writes,
@@ -67,7 +70,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         Settings(),
         BadLeaves(scene, writes),
         Edges(scene),
-        HigherOrder(scene, values),
+        HigherOrder(scene, values, inner_values),
         LeafGradients(scene),
         scaling,
         LossTerms(scene, scaling),
@@ -142,7 +145,9 @@ class Dispatcher:
         for tensor in inputs:
             if tensor.requires_grad:
                 sources.append(tensor)
-        operation = Operation(function.name, args, kwargs, result, inputs, sources, outputs, written, first, caller)
+        operation = Operation(
+            function.name, args, kwargs, result, inputs, sources, outputs, written, first, caller, function.repeatable
+        )
         if written:
             self.tell("wrote", operation)
         if len(outputs) == 1:

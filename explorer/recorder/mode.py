@@ -8,7 +8,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from explorer.recorder import internals
-from explorer.recorder.operations import Function, classify
+from explorer.recorder.operations import RANDOM_INSIDE, Function, classify
 from explorer.recorder.scene import Scene
 
 
@@ -39,6 +39,8 @@ class Mode(torch.overrides.TorchFunctionMode):
             return func(*args, **kwargs)
         if function.name == "detach_":
             self._tell("detaching", args[0])
+        elif function.name in RANDOM_INSIDE:
+            self._tell("drawing")
         first = internals.next_sequence_number()
         result = func(*args, **kwargs)
         if self.closing and internals.next_sequence_number() > first:

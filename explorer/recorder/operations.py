@@ -47,12 +47,19 @@ WITH_INDICES = {
     *(f"{kind}max_pool{rank}d_with_indices" for kind in ("", "adaptive_", "fractional_") for rank in (1, 2, 3)),
 }
 
+# These draw random numbers in the middle of making several nodes.
+RANDOM_INSIDE = {
+    *("multi_head_attention_forward", "scaled_dot_product_attention", "lstm", "gru", "rnn_tanh", "rnn_relu"),
+    *("gumbel_softmax", "alpha_dropout", "feature_alpha_dropout"),
+}
+
 
 class Function(Struct, frozen=True):
     name: str
     writes: bool = False
     inputs: int | None = None  # How many of its tensors lend their values to the result, if not all.
     attribute: bool = False  # It reads .grad, or sets something.
+    repeatable: Callable[..., Any] | None = None  # The function itself, if calling it runs only torch's code.
 
 
 def classify(function: Callable[..., Any]) -> Function | None:
@@ -72,7 +79,8 @@ def classify(function: Callable[..., Any]) -> Function | None:
     if name.startswith(_GATHERS) and getattr(function, "__module__", "").startswith("torch.distributed"):
         return Function(name, writes=not name.endswith("_object"))
     writes = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
-    return Function(name, writes, 1 if name in _FIRST_INPUT_ONLY else None)
+    repeatable = function if internals.is_torchs_own(function) else None
+    return Function(name, writes, 1 if name in _FIRST_INPUT_ONLY else None, repeatable=repeatable)
 
 
 def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:

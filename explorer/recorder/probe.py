@@ -26,6 +26,7 @@ class Operation(Struct, eq=False, gc=False):
     written: list[torch.Tensor]  # The outputs, if it wrote them in place.
     first: int  # The lowest sequence number that a node of its own can have.
     caller: FrameType
+    repeatable: Callable[..., Any] | None  # The function, if calling it runs only torch's code.
 
 
 NewNodes = list[tuple[torch.Tensor, internals.Node]]
@@ -53,6 +54,9 @@ class Probe:
 
     def detaching(self, tensor: torch.Tensor) -> None:
         """It is about to lose its graph in place."""
+
+    def drawing(self) -> None:
+        """A function is about to run that may draw random numbers between its nodes."""
 
     def module_entered(self, module: torch.nn.Module) -> None:
         """For one that is called outside any other, with gradients on."""

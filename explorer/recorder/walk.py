@@ -154,6 +154,19 @@ def _node_of(output: object) -> internals.Node:
     return output.grad_fn
 
 
+def nodes_inside(outermost: list[internals.Node], first: int) -> list[internals.Node]:
+    """These and the others that the same call made. `first` was the next sequence number before it."""
+    found = list(dict.fromkeys(outermost))
+    seen = set(found)
+    for node in found:  # Grows as it goes.
+        for child, _ in node.next_functions:
+            is_operation = child is not None and type(child) is not internals.LeafNode
+            if is_operation and child not in seen and internals.sequence_number(child) >= first:
+                seen.add(child)
+                found.append(child)
+    return found
+
+
 def leaves_behind(nodes: list[internals.Node], visited: set[internals.Node]) -> list[torch.Tensor]:
     """The cheapest walk there is, for a pass that is only watched lightly."""
     leaves = []

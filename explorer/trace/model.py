@@ -181,6 +181,13 @@ class Firing(Data, frozen=True):
     outgoing: tuple[int, ...]
 
 
+class Results(Data, frozen=True):
+    """The forward values of a node that has several, as from `chunk`. They are ids in the pass's tensors."""
+
+    node: int
+    tensors: tuple[int, ...]
+
+
 class LeafGradient(Data, frozen=True):
     leaf: LeafId
     before: Summary | None
@@ -326,6 +333,7 @@ class Pass(Data, frozen=True, tag="pass"):
     term_gradients: tuple[TermGradient, ...] = ()  # One for each of those, if they were measured.
     memory: Memory | None = None
     scaled: bool = False  # By a GradScaler.
+    results: tuple[Results, ...] = ()  # These nodes have no entry in `values`.
 
     @property
     def finite_loss(self) -> bool:

@@ -1,6 +1,6 @@
 // One box of the graph: a node, a constant, or a group that is closed or open.
 import { show, svg } from "./dom.js";
-import { arrival, arrivalTick, drawBar, drawGradient, drawValue, valueNow } from "./figures.js";
+import { arrival, arrivalTick, drawBar, drawGradient, drawResults, drawValue, valueNow } from "./figures.js";
 import { amountsAt, notesAt } from "./lenses.js";
 import { Tint } from "./lensview.js";
 import { largest } from "./tensors.js";
@@ -150,7 +150,8 @@ export class BoxView {
     const arrivals = nodes.map((node) => arrival(store, node));
     const gradients = arrivals.map(({ gradient, tick }) => (tick <= store.fired ? gradient : null));
     const value = hasFigures ? valueNow(store, this.result) : null;
-    const shown = [value, ...gradients].map(Boolean).join();
+    const results = hasFigures && store.hasComputed(this.result) ? store.results(this.result) : [];
+    const shown = [value, results.length, ...gradients].map(Boolean).join();
     if (shown === this.shown) return;
     this.shown = shown;
     const right = this.box.width - BOX_PADDING;
@@ -164,7 +165,11 @@ export class BoxView {
         isRow && this.isSeries && drawBar(gradient.norm, norms, right, y),
       ];
     });
-    show(this.figures, [value && drawValue(store, value, BOX_PADDING, this.rowBaseline(-1)), ...drawn]);
+    show(this.figures, [
+      value && drawValue(store, value, BOX_PADDING, this.rowBaseline(-1)),
+      results.length > 0 && drawResults(store, results, BOX_PADDING, this.rowBaseline(-1)),
+      ...drawn,
+    ]);
   }
 }
 

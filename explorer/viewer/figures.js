@@ -61,6 +61,13 @@ export function drawValue(store, value, x, y) {
   return svg("g", {}, pictured && thumbnail(store, value, x, y - 10), text);
 }
 
+/** Like their gradients, they have one norm. @param {Store} store @param {Tensor[]} results @param {number} x @param {number} y */
+export function drawResults(store, results, x, y) {
+  const together = asOneVector(results);
+  const text = `${results.length} results ${sizeText(store, together)}`;
+  return svg("text", { class: together.bad ? "value bad" : "value", x, y }, text);
+}
+
 /** It ends at x. @param {Store} store @param {Tensor} gradient @param {number} x @param {number} y */
 export function drawGradient(store, gradient, x, y) {
   return svg("text", { class: gradient.bad ? "gradient bad" : "gradient", x, y }, `∇ ${sizeText(store, gradient)}`);

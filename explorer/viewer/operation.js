@@ -17,10 +17,10 @@ export function aboutOperation(store, node, { pick, choose }) {
   const view = new OperationView(store, node, worked, store.hasFired(node) ? pickIn(store, worked, pick) : null);
   const words = worked.doubt || wordsText(worked.rule.words, worked.names);
   const lines = worked.doubt ? [] : view.lines();
-  const value = view.valueCard();
+  const values = view.valueCards();
   const cards = view.pick
-    ? [...view.gradientsOut(choose), ...view.gradientsIn(), ...view.operands(), value]
-    : [value, ...view.gradientsIn(), ...view.gradientsOut(choose), ...view.operands()];
+    ? [...view.gradientsOut(choose), ...view.gradientsIn(), ...view.operands(), ...values]
+    : [...values, ...view.gradientsIn(), ...view.gradientsOut(choose), ...view.operands()];
   return [
     backwardCheck(store, node),
     h("div.rule", {}, ...lines, words && h(lines.length ? "p.muted" : "p", {}, ...prose(words)), view.caveat()),
@@ -120,13 +120,14 @@ class OperationView {
     return this.fired && !doubt && obstacle && h("p.muted", {}, `${how}, because ${obstacle}.`);
   }
 
-  valueCard() {
+  valueCards() {
+    const { store, node } = this;
     const { y: name = "" } = this.worked.names;
-    if (!this.computed) return emptyCard(name, "value", "not computed yet");
-    const value = this.worked.tensors.y ?? this.store.value(this.node);
-    return value
-      ? card(this.store, name, "value", value, { lit: this.lit.y })
-      : emptyCard(name, "value", "not recorded");
+    if (!this.computed) return [emptyCard(name, "value", "not computed yet")];
+    const results = store.results(node);
+    if (results.length) return someCards(results, (result, output) => card(store, "", `output ${output}`, result));
+    const value = this.worked.tensors.y ?? store.value(node);
+    return [value ? card(store, name, "value", value, { lit: this.lit.y }) : emptyCard(name, "value", "not recorded")];
   }
 
   gradientsIn() {

@@ -145,6 +145,12 @@ export class Store extends Clock {
     return this.tensor(this.pass?.values[node] ?? -1);
   }
 
+  /** The forward values of a node that has several; empty for any other. @param {number} node */
+  results(node) {
+    const ids = this.pass?.results.find((results) => results.node === node)?.tensors ?? [];
+    return ids.flatMap((id) => this.tensor(id) ?? []);
+  }
+
   /** The value of one of the graph's constants; null if it was not seen. @param {number} index */
   constant(index) {
     return this.tensor(this.pass?.constants[index] ?? -1);

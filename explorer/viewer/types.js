@@ -395,6 +395,7 @@
  * @property {Saved[]} saved
  * @property {number[]} values Each node's forward value. Empty if none was measured.
  * @property {number[]} constants The same for each of the graph's constants.
+ * @property {Results[]} results
  * @property {number[]} badValues Nodes whose forward result was not finite.
  * @property {number[]} findings Those that mark its nodes.
  * @property {number[]} tainted The nodes that a NaN or an infinity went through, from where it was born.
@@ -413,6 +414,12 @@
  * @property {string} text
  * @property {number} order
  * @property {boolean} bad
+ */
+
+/**
+ * @typedef {object} Results The forward values of a node that has several, as from `chunk`. They are ids in the pass's tensors.
+ * @property {number} node
+ * @property {number[]} tensors
  */
 
 /**

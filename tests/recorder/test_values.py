@@ -65,9 +65,13 @@ def test_values_inside_a_call_are_seen_where_torch_kept_them():
     assert found["AddmmBackward0"].values().tolist() == y.flatten().tolist()
 
 
-def test_a_node_with_several_results_shows_none_of_them_as_its_own():
+def test_a_node_with_several_results_has_them_all_and_none_as_its_own():
     trace = trace_of("a, b = torch.arange(4.0, requires_grad=True).chunk(2)\n(a * b).sum().backward()")
     assert [node.op for node, value in values_of(trace) if value is None] == ["SplitBackward0"]
+    [event] = trace.passes
+    [results] = event.results
+    assert trace.graphs[event.graph].nodes[results.node].op == "SplitBackward0"
+    assert [event.tensors[index].values().tolist() for index in results.tensors] == [[0, 1], [2, 3]]
 
 
 def test_a_large_graph_keeps_shapes_and_norms():

@@ -10,7 +10,7 @@ from explorer.draw.data.schema import Row, Rows, Shown, rows
 from explorer.draw.data.tensor_data import Tensors
 from explorer.draw.graph.edge_widths import size_range
 from explorer.draw.wording import text
-from explorer.trace.model import ABSENT, NOWHERE, Change, ChangeKind, Event, Firing, Gap, Pass, Trace
+from explorer.trace.model import ABSENT, NOWHERE, Change, ChangeKind, Event, Firing, Gap, Pass, Results, Trace
 
 _MARK_NAMES = {
     "pass forward": "forward",
@@ -47,6 +47,7 @@ class PassStop(Shown, frozen=True, tag_field="kind", tag="pass"):
     saved: Rows[Saved]
     values: tuple[int, ...]  # Each node's forward value. Empty if none was measured.
     constants: tuple[int, ...]  # The same for each of the graph's constants.
+    results: Rows[Results]
     bad_values: list[int]  # Nodes whose forward result was not finite.
     findings: list[int]  # Those that mark its nodes.
     tainted: tuple[int, ...]  # The nodes that a NaN or an infinity went through, from where it was born.
@@ -128,6 +129,7 @@ def _pass(trace: Trace, event: Pass, findings: Sequence[Finding], tensors: Tenso
         saved=rows([Saved(saved.node, saved.name, saved.tensor) for saved in event.saved]),
         values=event.values,
         constants=event.constants,
+        results=rows(event.results),
         bad_values=[value.node for value in event.bad_values],
         findings=finding_data.marked_in(event, findings),
         tainted=finding_data.tainted_in(event, findings),

@@ -17,6 +17,7 @@ from explorer.analysis.folding.groups import Group
 from explorer.draw.graph.fitting import OUTSIDE
 from explorer.draw.graph.labels import (
     GRADIENT_COLUMNS,
+    RESULTS_COLUMNS,
     Label,
     as_one_vector,
     module_title,
@@ -86,6 +87,12 @@ class Diagram:
             return None
         return event.tensors[ids[position]]
 
+    @functools.cached_property
+    def results(self) -> dict[int, list[Summary]]:
+        """Of the nodes that have several, and so no one value."""
+        event = self.flow.event
+        return {results.node: [event.tensors[index] for index in results.tensors] for results in event.results}
+
     def gradient(self, box: int) -> Summary | None:
         """What reached a node. autograd.grad returns a leaf's without firing its node."""
         if box >= len(self.flow.nodes):
@@ -124,9 +131,8 @@ class Diagram:
     def figures(self, node: int) -> int:
         if node == ABSENT:
             return 0
-        if not self.flow.event.firings:
-            return value_columns(self.value(node))
-        return value_columns(self.value(node)) + 1 + GRADIENT_COLUMNS
+        forward = RESULTS_COLUMNS if node in self.results else value_columns(self.value(node))
+        return forward + 1 + GRADIENT_COLUMNS if self.flow.event.firings else forward
 
     def _cut_label(self, index: int) -> Label:
         trace = self.flow.trace

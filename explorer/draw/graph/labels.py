@@ -13,6 +13,7 @@ LONGEST_PATH = 15
 LONGEST_HEADING = 28  # A title and a subtitle this short share a line.
 NUMBER_COLUMNS = 8  # "-0.00123"
 GRADIENT_COLUMNS = 11  # "∇ ‖0.00123‖"
+RESULTS_COLUMNS = 20  # "12 results ‖0.00123‖"
 THUMBNAIL_COLUMNS = 4
 BAR_COLUMNS = 8
 TITLE_PITCH = 7.9
@@ -128,6 +129,11 @@ def value_text(value: Summary) -> str:
     if has_thumbnail(value) or not value.measured:
         return shape_text(value.shape)
     return f"{shape_text(value.shape)} {size_text(value)}"
+
+
+def results_text(results: list[Summary]) -> str:
+    """Like their gradients, a node's several results have one norm."""
+    return f"{len(results)} results {size_text(as_one_vector(results))}"
 
 
 def value_columns(value: Summary | None) -> int:

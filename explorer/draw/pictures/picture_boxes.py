@@ -69,6 +69,9 @@ def _figures(diagram: Diagram, box: int, palette: Palette) -> list[str]:
             fixed = _fixed(THUMBNAIL_WIDTH + 5, THUMBNAIL_HEIGHT)
             cells.append(f'<TD ALIGN="LEFT"{fixed}>{_thumbnail(value, palette)}</TD>')
         cells.append(cell(text))
+    elif results := diagram.results.get(box):
+        finite = all(result.finite for result in results)
+        cells.append(cell(font(palette["text" if finite else "alarm"], labels.results_text(results))))
     if gradient := diagram.gradient(box):
         cells.append(_gradient(gradient, palette))
     return cells

@@ -23,16 +23,17 @@ _fenced = threading.local()
 class Fence(internals.EagerDispatchMode):
     """Sees each of torch's kernels just before it runs."""
 
-    def __init__(self, originals: Iterable[torch.Tensor] = ()) -> None:
+    def __init__(self, originals: Iterable[torch.Tensor] = (), own_generator: torch.Generator | None = None) -> None:
         """The call may not even read `originals`."""
         super().__init__()
-        _watch_outside_events()
+        self.own_generator = own_generator
         self.fewest_bytes = 8  # Of any type that a real number was held in.
         self._originals = set(map(internals.storage_key, originals))
         self._own: set[int] = set()
 
     @contextlib.contextmanager
     def around(self, copies: list[torch.Tensor]) -> Iterator[None]:
+        _watch_outside_events()
         self._own = set(map(internals.storage_key, copies))
         engine = getattr(*internals.ENGINE)
         setattr(*internals.ENGINE, functools.partial(self._run_pass, engine))
@@ -48,7 +49,7 @@ class Fence(internals.EagerDispatchMode):
         kwargs = kwargs or {}
         if "c10d" in kernel.namespace:
             raise Refusal("collective")
-        if kwargs.get("generator") is not None:
+        if kwargs.get("generator") not in (None, self.own_generator):
             raise Refusal("random")
         if not self._owns(tensors_in(internals.written_arguments(kernel, args, kwargs))):
             raise Refusal("writes")

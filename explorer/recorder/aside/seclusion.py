@@ -23,6 +23,21 @@ def aside(scene: Scene) -> Iterator[None]:
         yield
 
 
+def saved_as_they_are() -> contextlib.AbstractContextManager[None]:
+    """In place of the program's hooks for saved tensors. A checkpoint's would count ours among its own."""
+    return torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor)
+
+
+@contextlib.contextmanager
+def warnings_ignored() -> Iterator[None]:
+    filters: Any = warnings.filters  # catch_warnings would make Python show the program's own warnings again.
+    filters.insert(0, _IGNORE_ALL)
+    try:
+        yield
+    finally:
+        filters.remove(_IGNORE_ALL)
+
+
 @contextlib.contextmanager
 def _unrecorded(scene: Scene) -> Iterator[None]:
     was_muted, scene.thread.muted = scene.thread.muted, True
@@ -40,7 +55,7 @@ def _plain_torch() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(internals.without_dispatch_modes())
         stack.enter_context(internals.outside_autocast())
-        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor))
+        stack.enter_context(saved_as_they_are())
         stack.enter_context(torch.jit.optimized_execution(False))
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
@@ -50,9 +65,7 @@ def _plain_torch() -> Iterator[None]:
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        filters: Any = warnings.filters  # catch_warnings would make Python show the program's own warnings again.
-        filters.insert(0, _IGNORE_ALL)
-        stack.callback(filters.remove, _IGNORE_ALL)
+        stack.enter_context(warnings_ignored())
         stack.enter_context(contextlib.redirect_stdout(_Hushed(sys.stdout)))
         stack.enter_context(contextlib.redirect_stderr(_Hushed(sys.stderr)))
         stack.callback(logging.disable, logging.root.manager.disable)

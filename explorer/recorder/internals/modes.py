@@ -27,6 +27,10 @@ dispatch_mode_count = find("_C._len_torch_dispatch_stack")
 _jit_is_tracing = find("_C._is_tracing")
 _frames = find("_C._dynamo.eval_frame")
 _FAKE = find("_C._TorchDispatchModeKey.FAKE")
+_OWN_MODULES = {
+    *("torch", "torch._tensor", "torch.functional", "torch.nn.functional"),
+    *("torch._C", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft"),
+}
 BOOKKEEPING = ("_set_grad_enabled", "_record_function")  # How the names of functions that compute nothing begin.
 
 
@@ -112,6 +116,25 @@ class EagerDispatchMode(torch.utils._python_dispatch.TorchDispatchMode):
 def written_arguments(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     """The arguments that a kernel may write to."""
     return [args[at] if at < len(args) else kwargs.get(name) for at, name in _written_positions(kernel)]
+
+
+def draws_random_numbers(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Attention's kernels are marked as doing so, but without dropout they draw none."""
+    if torch.Tag.nondeterministic_seeded not in kernel.tags:
+        return False
+    for at, argument in enumerate(kernel._schema.arguments):
+        if argument.name == "dropout_p":
+            return bool(args[at] if at < len(args) else kwargs.get(argument.name, argument.default_value))
+    return True
+
+
+def takes(kernel: Any, name: str) -> bool:
+    return any(argument.name == name for argument in kernel._schema.arguments)
+
+
+def is_torchs_own(function: Callable[..., Any]) -> bool:
+    """Not an operator from a library, nor a function of the program's that honours function modes."""
+    return getattr(getattr(function, "__objclass__", function), "__module__", None) in _OWN_MODULES
 
 
 @functools.cache

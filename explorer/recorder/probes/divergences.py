@@ -3,7 +3,7 @@
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward
 from explorer.recorder.probe import NewNodes, Operation, Probe
-from explorer.recorder.walk import Found
+from explorer.recorder.walk import Found, nodes_inside
 
 
 class Divergences(Probe):
@@ -15,22 +15,15 @@ class Divergences(Probe):
         if operation.name != "kl_div" or not operation.args:
             return
         given = internals.node_of(operation.args[0])
-        inside = [node for _, node in nodes] if given is not None else []
-        for node in inside:  # Grows as it goes.
+        if given is None:
+            return
+        for node in nodes_inside([node for _, node in nodes], operation.first):
             for slot, (child, _) in enumerate(node.next_functions):
                 if child is given:
                     node.metadata[self._key] = slot
                     self._in_use = True
-                elif _is_inside(child, operation):
-                    inside.append(child)
 
     def nodes_found(self, backward: Backward, nodes: Found) -> None:
         for live in nodes if self._in_use else ():
             if self._key in live.metadata:
                 backward.node_facts[live]["kl_input"] = live.metadata[self._key]
-
-
-def _is_inside(node: internals.Node, operation: Operation) -> bool:
-    if node is None or isinstance(node, internals.LeafNode):
-        return False
-    return bool(internals.sequence_number(node) >= operation.first)

@@ -13,7 +13,7 @@ from explorer.recorder.probes.values import SMALL, ForwardValues
 from explorer.recorder.readings import NonFinite
 from explorer.recorder.scene import Scene
 from explorer.recorder.tags import Tags
-from explorer.recorder.walk import Found, LiveNode
+from explorer.recorder.walk import Found, LiveNode, nodes_inside
 from explorer.trace.model import ABSENT, NOWHERE, BadValue, PlaceId
 
 # Work outside the graph must stay cheap, so only so many of its results are looked at.
@@ -115,16 +115,8 @@ class NonFiniteValues(Probe):
 
     def _check_inside(self, operation: Operation, outermost: internals.Node) -> None:
         """One call can make many nodes. Of those inside, only the results that were saved can still be seen."""
-        waiting, seen = [child for child, _ in outermost.next_functions], set()
-        while waiting:
-            node = waiting.pop()
-            if node is None or node in seen or isinstance(node, internals.LeafNode):
-                continue
-            if self._scene.origin(node) or internals.sequence_number(node) < operation.first:
-                continue
-            seen.add(node)
-            waiting += [child for child, _ in node.next_functions]
-            if internals.saves(node, "result"):
+        for node in nodes_inside([outermost], operation.first):
+            if not self._scene.origin(node) and internals.saves(node, "result"):
                 result = dict(internals.saved_tensors(node, internals.may_unpack_new_nodes())).get("result")
                 if result is not None and (counts := self._meter.non_finite(result)):
                     node.metadata[self._key] = _Suspect(counts, ABSENT, [])

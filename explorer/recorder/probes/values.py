@@ -13,9 +13,10 @@ from explorer.recorder.probes.writes import Writes
 from explorer.recorder.readings import Postponed
 from explorer.recorder.scene import Scene
 from explorer.recorder.walk import Found, LiveNode
-from explorer.trace.model import ABSENT
+from explorer.trace.model import ABSENT, Results
 
 SMALL = 2**16  # Values that may be read although the operation touched fewer.
+MOST_RESULTS = 64  # Of one node.
 
 
 class ForwardValues(Probe):
@@ -24,7 +25,10 @@ class ForwardValues(Probe):
         self._scene = scene
         self._meter = scene.meter
         self._key = object()
+        self._results_key = object()
         self._positions: dict[LiveNode, int] = {}
+        self._result_positions: dict[LiveNode, tuple[int, ...]] = {}
+        self._any_results = False
 
     def is_finite(self, node: internals.Node) -> bool:
         """False also where that is not known yet."""
@@ -35,10 +39,25 @@ class ForwardValues(Probe):
         if self._key not in node.metadata and internals.has_one_result(node):
             node.metadata[self._key] = self._meter.value(tensor)
 
+    def note_all(self, results: list[torch.Tensor], node: internals.Node) -> None:
+        if len(results) == 1:
+            self.note(results[0], node)
+        else:
+            for position, tensor in enumerate(results):
+                self._note_one_of_several(tensor, position, node)
+
+    def unseen_among(self, nodes: list[internals.Node]) -> list[internals.Node]:
+        """Of the nodes that one call has just made, those whose value a pass will not find."""
+        may_unpack = internals.may_unpack_new_nodes()
+        saved = {tensor.grad_fn for node in nodes for tensor in internals.saved_results(node, may_unpack)}
+        found_later = set(filter(internals.has_one_result, saved)).union(filter(_transposes_a_leaf, nodes))
+        return [node for node in nodes if node not in found_later and not self._is_known(node)]
+
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
         self._meter.detail.count_nodes(len(nodes))
         for tensor, node in nodes:
             if len(nodes) > 1 and not internals.has_one_result(node):
+                self._note_one_of_several(tensor, tensor.output_nr, node)
                 continue
             if operation.name in PARTIAL_WRITES and tensor.numel() > SMALL:
                 continue
@@ -52,6 +71,10 @@ class ForwardValues(Probe):
         for live in nodes:
             if value := live.metadata.get(self._key):
                 self._positions[live] = backward.keep(self._meter.claim(value))
+        for live in nodes if self._any_results else ():
+            results = live.metadata.get(self._results_key)
+            if results and None not in results:
+                self._result_positions[live] = tuple(backward.keep(self._meter.claim(value)) for value in results)
         for live in nodes.leaves:
             if live.tensor is not None and not self._changed_since_use(live):
                 self._positions[live] = backward.keep(self._scene.leaves.value_now(live.tensor))
@@ -61,7 +84,20 @@ class ForwardValues(Probe):
         values = [ABSENT] * len(backward.walk.nodes)
         for live, position in positions.items():
             values[live.index] = position
-        return {"values": tuple(values)}
+        several, self._result_positions = self._result_positions, {}
+        results = [Results(live.index, tensors) for live, tensors in several.items()]
+        return {"values": tuple(values), "results": tuple(results)}
+
+    def _is_known(self, node: internals.Node) -> bool:
+        return self._key in node.metadata or None not in node.metadata.get(self._results_key, [None])
+
+    def _note_one_of_several(self, tensor: torch.Tensor, position: int, node: internals.Node) -> None:
+        if self._results_key not in node.metadata:
+            count = internals.result_count(node)
+            node.metadata[self._results_key] = [None] * count if count <= MOST_RESULTS else []
+        if results := node.metadata[self._results_key]:
+            results[position] = self._meter.value(tensor)
+            self._any_results = True
 
     def _changed_since_use(self, leaf: LiveNode) -> bool:
         """Then the value that the forward pass used is gone."""
@@ -80,7 +116,7 @@ class ForwardValues(Probe):
         return None
 
     def _look_inside(self, live: LiveNode) -> None:
-        """One call can make many nodes. Of those inside, only what was saved, or is a leaf's transpose, can be seen."""
+        """One call can make many nodes. Of those inside, what was saved and a leaf's transpose can still be seen."""
         if live.tensor is not None:
             return
         if any(child and child.tensor is None and self._key not in child.metadata for child in (live, *live.children)):
@@ -91,3 +127,7 @@ class ForwardValues(Probe):
             return
         if internals.is_ordinary(source.tensor):
             self.note(source.tensor.detach().t(), live.node)
+
+
+def _transposes_a_leaf(node: internals.Node) -> bool:
+    return internals.op_name(node) == "TBackward0" and isinstance(node.next_functions[0][0], internals.LeafNode)

@@ -43,8 +43,8 @@ def run_node(live: LiveNode, incoming: Gradients, is_users: Callable[[str], bool
     if live.tensor is not None:
         return ()
     if not isinstance(node, internals.PythonNode):
-        sent = _as_tuple(node(*incoming))
-    elif live.op in PASSING:
+        return run_native(node, incoming)
+    if live.op in PASSING:
         other_arguments = (None,) * (len(node.needs_input_grad) - len(incoming))
         sent = _by_edge(node, other_arguments + incoming)
     else:
@@ -52,6 +52,15 @@ def run_node(live: LiveNode, incoming: Gradients, is_users: Callable[[str], bool
             sent = _by_edge(node, _run_python(node, incoming, is_users))
         except Refusal:
             raise NotRepeatable(f"{live.op}, which could not safely be run again") from None
+    return _all_fitted(node, sent)
+
+
+def run_native(node: internals.Node, incoming: Gradients) -> Gradients:
+    """For a node whose backward is not written in Python."""
+    return _all_fitted(node, _as_tuple(node(*incoming)))
+
+
+def _all_fitted(node: internals.Node, sent: Gradients) -> Gradients:
     return tuple(_fitted(gradient, child, slot) for gradient, (child, slot) in zip(sent, node.next_functions))
 
 

@@ -1,0 +1,162 @@
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import explorer
+from explorer.presets import PRESETS
+from explorer.recorder.probes import inner_values
+from explorer.trace.model import ABSENT
+from tests.support import preset_trace, trace_of
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def leaf(*shape):
+    return torch.randn(shape, requires_grad=True)
+
+
+def recorded(forward):
+    with explorer.record() as recording:
+        forward().sum().backward()
+    return recording.trace
+
+
+def values_of(trace, op):
+    event = trace.passes[-1]
+    ids = [index for node, index in zip(trace.graphs[event.graph].nodes, event.values) if node.op == op]
+    return [None if index == ABSENT else event.tensors[index].values().tolist() for index in ids]
+
+
+def blanks(trace, number=-1):
+    event = trace.passes[number]
+    several = {results.node for results in event.results}
+    nodes = enumerate(trace.graphs[event.graph].nodes)
+    return [node.op for index, node in nodes if event.values[index] == ABSENT and index not in several]
+
+
+def flat(*tensors):
+    return [tensor.flatten().tolist() for tensor in tensors]
+
+
+@pytest.mark.parametrize("key", PRESETS)
+def test_every_node_of_a_preset_has_its_value(key):
+    trace = preset_trace(key)
+    assert [op for number in range(len(trace.passes)) for op in blanks(trace, number)] == []
+
+
+def test_the_product_inside_a_cosine():
+    a, b = leaf(3, 4), leaf(3, 4)
+    trace = recorded(lambda: F.cosine_similarity(a, b))
+    assert values_of(trace, "MulBackward0") == flat(F.normalize(a) * F.normalize(b))
+
+
+def test_nodes_of_one_kind_and_shape_each_get_their_own():
+    a, b = leaf(2, 1, 3, 3), leaf(1, 2, 3, 3)
+    trace = recorded(lambda: a @ b)
+    assert values_of(trace, "ExpandBackward0") == flat(a.expand(2, 2, 3, 3), b.expand(2, 2, 3, 3))
+
+
+def test_a_value_is_the_one_from_before_a_later_write():
+    cell, x, state = nn.GRUCell(2, 3), leaf(4, 2), leaf(4, 3)
+    trace = recorded(lambda: cell(x, state))
+    of_input, of_state = F.linear(x, cell.weight_ih, cell.bias_ih), F.linear(state, cell.weight_hh, cell.bias_hh)
+    reset = (of_input + of_state)[:, :3].sigmoid()
+    assert values_of(trace, "AddmmBackward0") == flat(of_input, of_state)
+    assert values_of(trace, "MulBackward0")[0] == pytest.approx(flat(of_state[:, 6:] * reset)[0])
+    assert blanks(trace) == []
+
+
+def test_second_order_nodes():
+    x, weights = leaf(2, 3), leaf(2)
+    trace = recorded(lambda: torch.autograd.grad(x.mean(1), x, weights * 2, create_graph=True)[0])
+    assert values_of(trace, "ExpandBackward0") == flat((weights * 2)[:, None].expand(2, 3))
+
+
+def test_casts_under_autocast():
+    layer, x = nn.Linear(3, 2), torch.randn(4, 3)
+    with torch.autocast("cpu"):
+        trace = recorded(lambda: layer(x))
+    assert sorted(values_of(trace, "ToCopyBackward0")) == sorted(flat(layer.weight.bfloat16(), layer.bias.bfloat16()))
+
+
+def test_dropout_inside_a_call_is_the_one_that_ran_and_draws_nothing_more():
+    def attend():
+        torch.manual_seed(1)
+        return attention(x, x, x, average_attn_weights=False)
+
+    attention, x = nn.MultiheadAttention(4, 2, dropout=0.5), leaf(3, 1, 4)
+    _, dropped = attend()
+    state = torch.get_rng_state()
+    trace = recorded(lambda: attend()[0])
+    assert torch.equal(torch.get_rng_state(), state)
+    assert flat(dropped)[0] in values_of(trace, "MulBackward0")
+    assert blanks(trace) == []
+
+
+def test_statistics_are_updated_once():
+    plain, watched, x = *(nn.InstanceNorm1d(3, track_running_stats=True) for _ in range(2)), leaf(4, 3, 5)
+    plain(x)
+    recorded(lambda: watched(x))
+    assert torch.equal(watched.running_mean, plain.running_mean)
+
+
+def test_a_warning_is_given_once():
+    with warnings.catch_warnings(record=True) as given:
+        warnings.simplefilter("always")
+        trace = recorded(lambda: F.l1_loss(leaf(3, 1), torch.ones(3)))
+    assert len(given) == 1 and blanks(trace) == []
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_inside_a_checkpoint(reentrant):
+    x = leaf(3)
+    trace = recorded(lambda: checkpoint(lambda x: F.l1_loss(x, x * 3), x, use_reentrant=reentrant))
+    assert values_of(trace, "AbsBackward0") == flat((x - x * 3).abs())
+
+
+def test_the_programs_own_code_is_never_run_again():
+    calls = []
+
+    def distance(a, b):
+        calls.append("distance")
+        return (a - b).abs().sum(1)
+
+    @torch.overrides.wrap_torch_function(lambda x: (x,))
+    def own(x):
+        calls.append("own")
+        return (x + 1 + 2).neg()
+
+    def forward():
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: calls.append("pack") or t.detach(), lambda t: t):
+            loss = F.l1_loss(own(leaf(3)), leaf(3))
+        return loss + F.triplet_margin_with_distance_loss(*leaf(3, 2, 2), distance_function=distance)
+
+    forward()
+    expected, calls[:] = calls[:], []
+    recorded(forward)
+    assert calls == expected
+
+
+def test_a_repeat_that_gives_another_result_is_not_believed(monkeypatch):
+    real, calls = torch._C._nn.l1_loss, []
+
+    def drifting(x, *rest):
+        calls.append(x)
+        return real(x + len(calls), *rest)
+
+    monkeypatch.setattr(torch._C._nn, "l1_loss", drifting)
+    trace = recorded(lambda: F.l1_loss(leaf(3), torch.ones(3)))
+    assert len(calls) == 2 and values_of(trace, "AbsBackward0") == [None]
+
+
+def test_a_long_run_stops_repeating(monkeypatch):
+    monkeypatch.setattr(inner_values, "MOST_REPEATS", 2)
+    trace = trace_of("x = torch.rand(3, requires_grad=True)\nfor _ in range(3): F.l1_loss(x, x * 2).backward()")
+    assert [blanks(trace, number) for number in range(3)] == [[], [], ["AbsBackward0"]]
