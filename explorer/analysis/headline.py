@@ -78,8 +78,8 @@ def _returned(trace: Trace) -> str:
     """What autograd.grad last gave for each leaf."""
     last = {leaf: added for event in trace.passes for leaf, added in additions(event).items()}
     returned = words.listing(f"{words.size(added)} for {trace.leaves[leaf].name}" for leaf, added in last.items())
-    order = 1 + max((node.order for graph in trace.graphs for node in graph.nodes), default=0)
-    aside = f" (order {order})" if order > 1 else ""
+    order = max((node.order for graph in trace.graphs for node in graph.nodes), default=0)
+    aside = f" ({words.order_name(order)})" if order else ""
     return f"{aside} gave {returned or 'gradients'}"
 
 

@@ -74,3 +74,8 @@ def operation(op: str) -> str:
     """ "NativeLayerNormBackward0" is "layer_norm"."""
     name = re.sub(r"Backward\d*$", "", op).removeprefix("Native").replace("2D", "2d").replace("3D", "3d")
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+
+
+def order_name(order: int) -> str:
+    """A node that a first pass made is there to give a second derivative."""
+    return {1: "second-order", 2: "third-order"}.get(order, f"order {order + 1}")

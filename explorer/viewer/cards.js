@@ -28,6 +28,12 @@ export function emptyCard(name, about, words) {
   return h("div.card", {}, label, h("div.muted", {}, words));
 }
 
+/** For a card that may be left to scroll to. @param {HTMLElement} element */
+export function further(element) {
+  element.classList.add("further");
+  return element;
+}
+
 /** Cards are made only for the first few. @template T @param {T[]} items @param {(item: T, index: number) => HTMLElement} make */
 export function someCards(items, make) {
   const more = items.length - MOST_CARDS;

@@ -1,5 +1,5 @@
 // The inspector for a leaf: the whole chain from the loss, and what became of its gradient.
-import { card, emptyCard, someCards, strikingElement } from "./cards.js";
+import { card, emptyCard, further, someCards, strikingElement } from "./cards.js";
 import { button, h, prose } from "./dom.js";
 import { equationLine, indexText } from "./notation.js";
 import { sumOf } from "./formulas.js";
@@ -58,13 +58,12 @@ export function aboutLeaf(store, leaf, node, { pick, choose }) {
       {},
       gradient ? card(store, name, "", gradient, picking) : emptyCard(name, "", absence),
       value,
-      reached && frames.length > 0 && card(store, ".grad", "after this pass", after),
-      frames.length > 0 && card(store, ".grad", "before it", before),
-      ...someCards(
-        arrived,
-        ({ user, slot }, index) =>
-          card(store, `share ${index + 1}`, `from ${store.fact(user).title}`, store.sent(user, slot), { node: user }),
-      ),
+      reached && frames.length > 0 && further(card(store, ".grad", "after this pass", after)),
+      frames.length > 0 && further(card(store, ".grad", "before it", before)),
+      ...someCards(arrived, ({ user, slot }, index) => {
+        const from = `from ${store.fact(user).title}`;
+        return further(card(store, `share ${index + 1}`, from, store.sent(user, slot), { node: user }));
+      }),
     ),
   ];
 }

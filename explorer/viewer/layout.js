@@ -1,5 +1,6 @@
 // Places the panels on one screen. The inspector opens when it is needed, and any panel can fill the window.
 import { button, h, icon, show } from "./dom.js";
+import { keepRoom } from "./room.js";
 
 /** @import { Store } from "./store.js" */
 
@@ -30,25 +31,12 @@ export function fullLayout(store, top, { graph, charts, inspector, source, timel
   store.watch(() => [store.filled], () => fillWindow(root, Boolean(store.filled)));
   const isStacked = () => getComputedStyle(side).display === "contents" && !store.filled;
   store.watch(() => [store.playing], () => store.playing && isStacked() && charts.scrollIntoView({ block: "end" }));
-  store.watch(() => [store.selected, store.inspecting], () => {
-    side.classList.remove("crowded");
-    if (needsRoom(store, inspector) && !isStacked()) side.classList.add("crowded");
-  });
-  store.watch(() => [store.playing], () => store.playing && side.classList.remove("crowded"));
+  keepRoom(store, side, inspector, isStacked);
   store.watch(() => [store.selected], () => {
     const tapped = store.selected !== null && root.isConnected && graph.matches(":hover, :focus-within");
     if (tapped && isStacked()) requestAnimationFrame(() => inspector.scrollIntoView({ block: "nearest" }));
   });
   return root;
-}
-
-/** The chart is about a leaf, so it may give way to an operation's cards. @param {Store} store @param {HTMLElement} inspector */
-function needsRoom(store, inspector) {
-  const { selected, inspecting, playing, finding, lens } = store;
-  if (!inspecting || playing || finding || lens?.tab) return false;
-  if (selected === null || selected < 0 || store.fact(selected).leaf >= 0) return false;
-  const cards = inspector.querySelector(".cards");
-  return cards !== null && cards.getBoundingClientRect().bottom > inspector.getBoundingClientRect().bottom;
 }
 
 /** As a popover, the viewer covers its host's page too. @param {HTMLElement} root @param {boolean} filling */

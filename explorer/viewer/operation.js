@@ -1,5 +1,5 @@
 // The inspector for an operation: its rule worked out, and the tensors that go into it.
-import { card, emptyCard, someCards, strikingElement } from "./cards.js";
+import { card, emptyCard, further, someCards, strikingElement } from "./cards.js";
 import { backwardCheck } from "./checks.js";
 import { h, prose } from "./dom.js";
 import { elementTexts, equationLine, formulaText, indexText, namedText, wordsText } from "./notation.js";
@@ -18,9 +18,10 @@ export function aboutOperation(store, node, { pick, choose }) {
   const words = worked.doubt || wordsText(worked.rule.words, worked.names);
   const lines = worked.doubt ? [] : view.lines();
   const values = view.valueCards();
+  const [opening, ...otherGradients] = view.gradientsOut(choose);
   const cards = view.pick
-    ? [...view.gradientsOut(choose), ...view.gradientsIn(), ...view.operands(), ...values]
-    : [...values, ...view.gradientsIn(), ...view.gradientsOut(choose), ...view.operands()];
+    ? [opening, ...view.gradientsIn(), ...view.operands(), ...otherGradients, ...values]
+    : [...values, ...view.gradientsIn(), opening, ...otherGradients, ...view.operands()];
   return [
     backwardCheck(store, node),
     h("div.rule", {}, ...lines, words && h(lines.length ? "p.muted" : "p", {}, ...prose(words)), view.caveat()),
@@ -176,7 +177,7 @@ class OperationView {
     const others = saved.filter(({ name }) => !worked.rule.operands.some((operand) => operand.saved === name));
     return [
       ...cards,
-      ...someCards(others, ({ name, tensor }) => card(store, "", `saved ${name}`, store.tensor(tensor))),
+      ...someCards(others, ({ name, tensor }) => further(card(store, "", `saved ${name}`, store.tensor(tensor)))),
     ];
   }
 }

@@ -1,6 +1,7 @@
 // Reads tensors out of the page's data, and shows one as numbers or as a small heatmap.
 import { clamp, h } from "./dom.js";
 
+/** @import { Child } from "./dom.js" */
 /** @import { Page } from "./types.js" */
 
 /** @typedef {NonNullable<ReturnType<typeof tensor>>} Tensor */
@@ -12,7 +13,7 @@ import { clamp, h } from "./dom.js";
  * @property {(index: number) => void} [onpick]
  */
 
-const MOST_NUMBERS = { inVector: 16, inLine: 5, rows: 8, columns: 4 };
+const MOST_NUMBERS = { inVector: 16, inLine: 5, rows: 8, rowsIfShrunk: 4, columns: 4 };
 
 /** The viewer's only number format. A test holds it to `number` in analysis/words.py. @param {number} value */
 export function number(value, digits = 4) {
@@ -88,18 +89,17 @@ export function tensorView(page, summary, colours, picking = {}) {
   if (!summary) return h("div.tensor.muted", {}, "None");
   const values = valuesOf(page, summary);
   const about = h("div.muted", {}, summary.about);
-  if (!values.length) return h("div.tensor", {}, figures(summary), about);
-  if (fitsAsNumbers(summary)) {
-    return h("div.tensor", {}, summary.size > 1 && figures(summary), numberGrid(values, summary, picking), about);
-  }
-  return h(
-    "div.tensor",
-    {},
-    figures(summary),
-    heatmap(values, summary, colours, picking),
-    range(values, summary),
-    about,
-  );
+  const isSample = values.length > 0 && values.length < summary.size;
+  const brief = h("span.brief.muted", {}, ` · ${summary.boxText}${isSample ? ", a sample" : ""}`);
+  const heading = h("div", {}, figures(summary), brief);
+  const whole = (/** @type {Child[]} */ ...parts) => h("div.tensor", { title: summary.about }, ...parts, about);
+  if (!values.length) return whole(heading);
+  const picture = () => heatmap(values, summary, colours, picking);
+  if (!fitsAsNumbers(summary)) return whole(heading, picture(), range(values, summary));
+  const mayShrink = summary.rows > MOST_NUMBERS.rowsIfShrunk && typeof picking.picked !== "number" &&
+    !picking.lit?.size;
+  const grid = numberGrid(values, summary, picking);
+  return whole(summary.size > 1 && heading, grid, mayShrink && h("div.stand-in", {}, picture()));
 }
 
 /** @param {Tensor} summary */
@@ -170,8 +170,9 @@ function heatmap(values, { rows, columns }, colours, { lit, picked, onpick }) {
   if (!onpick) return canvas;
   canvas.classList.add("pickable");
   canvas.addEventListener("click", (/** @type {MouseEvent} */ event) => {
-    const column = clamp(Math.floor((event.offsetX / canvas.clientWidth) * columns), 0, columns - 1);
-    const row = clamp(Math.floor((event.offsetY / canvas.clientHeight) * rows), 0, rows - 1);
+    const { left, top, width, height } = canvas.getBoundingClientRect(); // Unlike its own sizes, these follow a zoom.
+    const column = clamp(Math.floor(((event.clientX - left) / width) * columns), 0, columns - 1);
+    const row = clamp(Math.floor(((event.clientY - top) / height) * rows), 0, rows - 1);
     onpick(row * columns + column);
   });
   return canvas;

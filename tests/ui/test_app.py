@@ -102,6 +102,36 @@ def test_the_gradient_to_pick_from_is_in_view_on_a_small_screen(app, visit, quer
     expect(page.locator(".inspector .picking .picked")).to_be_in_viewport(ratio=1)
 
 
+OUT_OF_VIEW = """async (viewer) => {
+    const found = [];
+    for (const node of viewer.store.graph.nodes.keys()) {
+        viewer.store.select(node);
+        for (let frame = 0; frame < 3; frame++) await new Promise(requestAnimationFrame);
+        for (const part of viewer.querySelectorAll(".inspector .card:not(.further), .source .current")) {
+            const [own, panel] = [part, part.closest(".panel")].map((each) => each.getBoundingClientRect());
+            if (own.bottom > panel.bottom + 1 || own.top < panel.top) found.push(`${node}: ${part.textContent}`);
+        }
+    }
+    return found;
+}"""
+
+
+@pytest.mark.parametrize(
+    "query", ["preset=linear", "preset=matmul-deepcopy", "preset=full-batch", f"preset=playground&code={quote(MLP)}"]
+)
+def test_each_nodes_numbers_and_line_are_in_view_on_a_small_screen(app, visit, query):
+    page = visit(f"{app}/?{query}", 1280, 800)
+    page.wait_for_selector(".viewer .box")
+    assert page.locator(".viewer").evaluate(OUT_OF_VIEW) == []
+
+
+def test_a_leaf_keeps_its_chart_on_a_small_screen(app, visit):
+    page = visit(app, 1280, 800)
+    page.locator('.box[aria-label^="model.weight"]').click()
+    expect(page.locator(".inspector .card", has_text="value")).to_be_in_viewport(ratio=1)
+    expect(page.locator(".equation .plot")).to_be_in_viewport(ratio=0.9)
+
+
 def test_the_course_draws_no_norm_that_was_not_measured(app, visit):
     page = visit(f"{app}/?preset=matmul-deepcopy")
     page.wait_for_selector(".course .point")

@@ -53,9 +53,10 @@ def results_taken(a: Flow, b: Flow) -> tuple[Results, Results]:
 
 
 def _by_value(flow: Flow) -> list[Hashable]:
+    """A node inside a call goes with the call, even where another call computed the same."""
     labels = _by_code(flow)
-    for node, index in enumerate(flow.event.values):
-        if index != ABSENT and (value := flow.event.tensors[index]).measured:
+    for node in range(len(flow.event.values)):
+        if flow.nodes[node].role != "inner" and (value := flow.value(node)):
             labels[node] = flow.nodes[node].op, value.shape, f"{value.norm:.5g}"
     return labels
 

@@ -76,13 +76,13 @@ def _in_forward(flow: Flow, birth: BadValue, place: PlaceId) -> Cause:
 
 
 def _follows_unseen(flow: Flow, node: int) -> bool:
-    """Whether an earlier operation of the same call fed it a value that was never checked."""
+    """Whether an earlier operation of the same call fed it a value that is not known to be finite."""
     for child in flow.children(node):
         source = flow.unshaped(child)
         made = flow.nodes[source]
         inner = made.role == "inner" and made.leaf == ABSENT and made.place == flow.nodes[node].place
-        checked = flow.value(child) or flow.value(source) or flow.saved(source, "result")
-        if inner and not checked:
+        value = flow.value(child) or flow.value(source) or flow.saved(source, "result")
+        if inner and not (value and value.finite):
             return True
     return False
 

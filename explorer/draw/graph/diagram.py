@@ -21,7 +21,6 @@ from explorer.draw.graph.labels import (
     Label,
     as_one_vector,
     module_title,
-    order_name,
     shorten,
     value_columns,
 )
@@ -125,7 +124,7 @@ class Diagram:
             title = shorten(module_title(self.title(index), LONGEST_LEAF), keep_end=True)
             return Label("leaf", title, "" if self.value(index) else shorten(f"leaf {shape}"), figures)
         if node.order:
-            return Label("second", title, shorten(f"{node.op} · {order_name(node.order)}"), figures)
+            return Label("second", title, shorten(f"{node.op} · {words.order_name(node.order)}"), figures)
         return Label("op", title, shorten(node.op), figures)
 
     def figures(self, node: int) -> int:

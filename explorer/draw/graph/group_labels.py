@@ -14,7 +14,6 @@ from explorer.draw.graph.labels import (
     Label,
     columns,
     module_title,
-    order_name,
     shape_text,
     shorten,
 )
@@ -124,7 +123,7 @@ class GroupLabels:
         order = min((node.order for node in nodes if node.leaf == ABSENT), default=0)
         title = shorten(self._short_name(group), keep_end=group.kind == "module")
         count = words.count(len(nodes), "node")
-        subtitle = f"{order_name(order)} ({count})" if order else self._detail(group) or count
+        subtitle = f"{words.order_name(order)} ({count})" if order else self._detail(group) or count
         crowded = columns(title) + columns(subtitle) >= LONGEST_HEADING
         if group.kind == "leaves" or (crowded and not order and group.kind not in ("module", "stage")):
             subtitle = ""  # It is not worth a line.

@@ -86,11 +86,6 @@ def module_title(name: str, most: int = LONGEST_PATH) -> str:
     return name if kept == len(names) else "…" + ".".join(names[-kept:])
 
 
-def order_name(order: int) -> str:
-    """A node that a first pass made is there to give a second derivative."""
-    return {1: "second-order", 2: "third-order"}.get(order, f"order {order + 1}")
-
-
 def as_one_vector(tensors: list[Summary]) -> Summary:
     """The figures of them all together, without values."""
     return Summary(
