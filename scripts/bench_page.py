@@ -16,6 +16,25 @@ from scripts.bench_recorder import recorded
 from scripts.serving import APP, serving
 
 TARGETS = "Targets: a change or opening a group 500 ms; 50 steps 1,000 ms; an upload 1,500 ms; a click 50 ms; 20 frames"
+LARGE_PROGRAMS = {
+    "a chain of 1,950 nodes": """w, h = torch.tensor(0.9, requires_grad=True), torch.tensor(1.0)
+for _ in range(650):
+    h = torch.tanh(h * w + 0.1)
+h.backward()""",
+    "300 leaves": """ws = [torch.randn(3, requires_grad=True) for _ in range(300)]
+sum((w * w).sum() for w in ws).backward()""",
+    "a seventh derivative": """w = torch.tensor(0.5, requires_grad=True)
+y = torch.tanh(w)
+for _ in range(7):
+    y, = torch.autograd.grad(y, w, create_graph=True)""",
+    "100 steps of Adam": """m = nn.Sequential(nn.Linear(2, 8), nn.Tanh(), nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 1))
+x, y = torch.randn(16, 2), torch.randn(16, 1)
+optimizer = torch.optim.Adam(m.parameters())
+for _ in range(100):
+    optimizer.zero_grad()
+    F.mse_loss(m(x), y).backward()
+    optimizer.step()""",
+}
 # From the user's action to the frame after the viewer for a new page is in place, with every chart that can be seen.
 _WATCH = """() => {
   const old = document.querySelector(".viewer");
@@ -125,6 +144,12 @@ def playground(page: Page, url: str) -> None:
         editor.fill(f"{program}# edited")
         edits.append(redraw(page, page.get_by_role("button", name="Run", exact=True)))
     say("Playground, edit", edits)
+    for name, program in LARGE_PROGRAMS.items():
+        edits = []
+        for seed in range(3):  # Another each time, or the server's cache would answer.
+            editor.fill(f"torch.manual_seed({seed})\n{program}")
+            edits.append(redraw(page, page.get_by_role("button", name="Run", exact=True)))
+        say(f"Playground near its limits, {name}", edits)
 
 
 def uploads(page: Page, url: str, folder: Path) -> None:

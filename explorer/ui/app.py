@@ -29,7 +29,8 @@ def main() -> None:
     target = _target(launch.target) if launch and launch.target else targets.Target()
     compares = bool(launch and launch.second)
     given = address.read({} if compares else _start(target))
-    body, page = st.container(), None
+    body = st.container()
+    page = finish = None
     with st.sidebar:
         st.subheader("∇ Autograd Explorer", anchor=False)
         choice = controls.choose_page("A against B" if compares else target.name or None, given)
@@ -37,7 +38,7 @@ def main() -> None:
             if choice in PRESETS:
                 page = _preset_page(PRESETS[choice], given)
             elif choice == PLAYGROUND:
-                page = playground.playground_page(given, body)
+                page, finish = playground.playground_page(given, body)
             elif choice == controls.UPLOAD:
                 page = upload_page(trace_file.MOST_BYTES if launch else trace_file.MOST_UPLOAD_BYTES, body)
             elif compares:
@@ -50,6 +51,8 @@ def main() -> None:
         viewer.show(page)
         with st.sidebar:
             downloads.menu(page)
+    if finish:
+        finish()
     address.finish()
     st.session_state[_CONFIGURED] = True  # Not earlier: a run that is cut short may send nothing.
 

@@ -16,20 +16,23 @@ from explorer.ui.controls import plain
 
 CHOSEN, NUDGED_FROM = "value", "nudged-from"  # In the URL.
 
+Run = Callable[[str], Trace]
 
-def controls(code: str, trace: Trace, link: Callable[[str], Address], run: Callable[[str], Trace]) -> None:
+
+def controls(code: str, trace: Trace, link: Callable[[str], Address], run: Run) -> Callable[[], None] | None:
+    """The chosen value's field waits for a trial run, so it is left to the function that this returns."""
     elements, left_out = values.elements(code, trace), values.left_out(code, trace)
-    if elements:
-        _show_elements(code, trace, elements, link, run)
-    elif not left_out:
+    show_field = _show_elements(code, trace, elements, link, run) if elements else None
+    if not elements and not left_out:
         st.caption(f"A leaf of up to {values.MOST_ELEMENTS} numbers can get a control here.")
     for reason, names in left_out.items():
         st.caption(plain(f"No control for {words.listing(names)}. {reason}"))
+    return show_field
 
 
 def _show_elements(
-    code: str, trace: Trace, elements: list[Element], link: Callable[[str], Address], run: Callable[[str], Trace]
-) -> None:
+    code: str, trace: Trace, elements: list[Element], link: Callable[[str], Address], run: Run
+) -> Callable[[], None]:
     by_name = {element.name: element for element in elements}
     given = address.current()
     element = by_name.get(given.get(CHOSEN, ""), elements[0])
@@ -38,12 +41,18 @@ def _show_elements(
 
     chooser = address.bound("element", element.name, lambda name: address.without(NUDGED_FROM) | {CHOSEN: name})
     st.selectbox("Change a value", list(by_name), **chooser)
-    if objection := nudging.objection(code, trace, element, run):
-        st.caption(plain(f"No control for {element.name}. {objection}"))
-    else:
-        _show_number(code, element, link)
+    place = st.container()
     if NUDGED_FROM in given:
         _show_nudge(code, trace, element, given[NUDGED_FROM], run)
+
+    def show_field() -> None:
+        with place:
+            if objection := nudging.objection(code, trace, element, run):
+                st.caption(plain(f"No control for {element.name}. {objection}"))
+            else:
+                _show_number(code, element, link)
+
+    return show_field
 
 
 def _show_number(code: str, element: Element, link: Callable[[str], Address]) -> None:
@@ -64,7 +73,7 @@ def _show_number(code: str, element: Element, link: Callable[[str], Address]) ->
     )
 
 
-def _show_nudge(code: str, trace: Trace, element: Element, origin: str, run: Callable[[str], Trace]) -> None:
+def _show_nudge(code: str, trace: Trace, element: Element, origin: str, run: Run) -> None:
     try:
         value = float(origin)
     except ValueError:

@@ -1,5 +1,6 @@
 """The Playground's page: an editor above the viewer, and its starting points and values in the sidebar."""
 
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import NamedTuple
 
@@ -25,6 +26,11 @@ class Problem(NamedTuple):
     message: str
 
 
+class Shown(NamedTuple):
+    page: Page | None
+    finish: Callable[[], None] | None = None  # For after the viewer is on its way, since it may take a while.
+
+
 def link(code: str) -> Address:
     example = _example_of(code)
     if example == FIRST_EXAMPLE:
@@ -36,7 +42,7 @@ def _example_of(code: str) -> str | None:
     return next((key for key, example in EXAMPLES.items() if example.code == code), None)
 
 
-def playground_page(given: Address, body: DeltaGenerator) -> Page | None:
+def playground_page(given: Address, body: DeltaGenerator) -> Shown:
     """Call it inside the sidebar. The editor goes to `body`."""
     code = _code(given)
     _starting_points(code)
@@ -50,9 +56,9 @@ def playground_page(given: Address, body: DeltaGenerator) -> Page | None:
         return _keep_last_good(code, problem, page.printed, body)
     st.session_state[_LAST_GOOD] = page
     _editor(code, problem, page.printed, False, body)
-    leaf_values.controls(code, trace, link, lambda other: trace_file.decode(_page(other).file()))
+    show_field = leaf_values.controls(code, trace, link, lambda other: trace_file.decode(_page(other).file()))
     _manual()
-    return page
+    return Shown(page, show_field)
 
 
 def _code(given: Address) -> str:
@@ -83,11 +89,11 @@ def _raised(trace: Trace) -> Problem | None:
     return Problem(trace.places[trace.error.place].line, trace.error.text)
 
 
-def _keep_last_good(code: str, problem: Problem, printed: str, body: DeltaGenerator) -> Page | None:
+def _keep_last_good(code: str, problem: Problem, printed: str, body: DeltaGenerator) -> Shown:
     page: Page | None = st.session_state.get(_LAST_GOOD)
     _editor(code, problem, printed, page is not None, body)
     _manual()
-    return page
+    return Shown(page)
 
 
 def _starting_points(code: str) -> None:

@@ -319,3 +319,15 @@ def test_a_round_of_several_modules_is_not_called_by_the_first_ones_class():
     """)
     [repeat] = Diagram(Flow(trace, trace.passes[0]), frozenset()).by_structure().inner
     assert (repeat.title, repeat.detail) == ("step ×12", "Embedding GRUCell")
+
+
+def test_a_node_with_several_results_shows_them_in_its_box_the_export_and_the_inspector(view):
+    source = "x = torch.tensor([3.0, 4, 0, 12], requires_grad=True)\na, b = x.chunk(2)\n(a * b).sum().backward()"
+    trace, ran = trace_of(source), plain(program(source))
+    together = f"2 results ‖{ran['x'].norm().item():g}‖"
+    page = view(trace)
+    expect(box(page, "x.chunk(2)").locator(".value")).to_have_text(together)
+    assert together in exported_texts(trace)
+    box(page, "x.chunk(2)").click()
+    cells = page.locator(".inspector .card", has=page.get_by_text("output 1", exact=True)).locator(".numbers > *")
+    assert [float(text) for text in cells.all_text_contents()] == ran["b"].tolist()
