@@ -1,6 +1,9 @@
 """Which operations may mix the examples of a batch."""
 
+import itertools
 from typing import Any
+
+import torch
 
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward
@@ -16,6 +19,7 @@ _COMBINING = {
     *("Cumsum", "Cumprod", "Cummax", "Cummin", "Logcumsumexp", "Softmax", "LogSoftmax"),
 }
 _STATISTICS = {"mean", "std", "var", "sum", "batch_norm"}
+MOST_SEARCHED = 16  # Nodes behind a detached tensor. A statistic is used soon after it is taken.
 
 
 class BatchStatistics(Probe):
@@ -24,18 +28,26 @@ class BatchStatistics(Probe):
         self._pooled: Tags[int] = scene.tags()  # For a constant that came from a statistic: the rows it was over.
         self._any_marked = False
         self._batch_norm_key = object()
+        self._statistic_key = object()  # On a statistic in the graph, which may yet be detached: its rows.
+        self._any_in_graph = False
 
     def made_constants(self, operation: Operation) -> None:
         is_statistic = operation.name in _STATISTICS
-        if not is_statistic and not self._pooled.by_id:
+        may_detach_one = self._any_in_graph and operation.sources and operation.outputs
+        if not (is_statistic or may_detach_one or self._pooled.by_id):
             return
         rows = (is_statistic and _rows_pooled(operation)) or self._inherited(operation)
+        if may_detach_one and not rows:
+            rows = self._behind(operation.sources)
         for tensor in operation.outputs if rows else ():
             self._pooled.set(tensor, rows)
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
         for _, node in nodes if operation.name == "batch_norm" else ():
             node.metadata[self._batch_norm_key] = True
+        if operation.name in _STATISTICS and (rows := _rows_pooled(operation)):
+            nodes[0][1].metadata[self._statistic_key] = rows
+            self._any_in_graph = True
         if self._pooled.by_id and (rows := self._inherited(operation)):
             self._any_marked = True
             for _, node in nodes:
@@ -52,6 +64,15 @@ class BatchStatistics(Probe):
                 # Instance norm runs as batch norm over a batch of one, and does not mix examples.
                 rows = [len(tensor) for name, tensor in live.saved_tensors() if name == "input" and tensor is not None]
                 backward.node_facts[live]["batch_statistics"] = rows != [1] or self._batch_norm_key in live.metadata
+
+    def _behind(self, tensors: list[torch.Tensor]) -> int:
+        """The rows of a statistic that they were just computed from, or 0."""
+        nodes = [internals.node_of(tensor) for tensor in tensors if not tensor.is_leaf]
+        for node in itertools.islice(filter(None, nodes), MOST_SEARCHED):  # Grows as it goes.
+            if rows := node.metadata.get(self._statistic_key):
+                return int(rows)
+            nodes += [child for child, _ in node.next_functions]
+        return 0
 
     def _inherited(self, operation: Operation) -> int:
         constants = (tensor for tensor in operation.inputs if not tensor.requires_grad)
