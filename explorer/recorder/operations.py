@@ -47,10 +47,10 @@ WITH_INDICES = {
     *(f"{kind}max_pool{rank}d_with_indices" for kind in ("", "adaptive_", "fractional_") for rank in (1, 2, 3)),
 }
 
-# These draw random numbers in the middle of making several nodes.
+# These draw random numbers while they make several nodes. One that is not listed only lacks those nodes' values.
 RANDOM_INSIDE = {
     *("multi_head_attention_forward", "scaled_dot_product_attention", "lstm", "gru", "rnn_tanh", "rnn_relu"),
-    *("gumbel_softmax", "alpha_dropout", "feature_alpha_dropout"),
+    *("gumbel_softmax", "alpha_dropout", "feature_alpha_dropout", "dropout1d", "dropout2d", "dropout3d"),
 }
 
 

@@ -185,7 +185,7 @@ class Results(Data, frozen=True):
     """The forward values of a node that has several, as from `chunk`. They are ids in the pass's tensors."""
 
     node: int
-    tensors: tuple[int, ...]
+    tensors: tuple[int, ...]  # ABSENT for one that was not seen, or is no tensor.
 
 
 class LeafGradient(Data, frozen=True):

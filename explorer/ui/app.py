@@ -51,10 +51,10 @@ def main() -> None:
         viewer.show(page)
         with st.sidebar:
             downloads.menu(page)
-    if finish:
-        finish()
     address.finish()
     st.session_state[_CONFIGURED] = True  # Not earlier: a run that is cut short may send nothing.
+    if finish:
+        finish()
 
 
 def _start(target: targets.Target) -> Address:

@@ -1,5 +1,6 @@
 """The Playground's controls for one value of a small leaf. Each change is an edit of the program."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -15,19 +16,20 @@ from explorer.ui.address import MOMENT, Address
 from explorer.ui.controls import plain
 
 CHOSEN, NUDGED_FROM = "value", "nudged-from"  # In the URL.
+_TRIED = "last trial"
 
 Run = Callable[[str], Trace]
 
 
 def controls(code: str, trace: Trace, link: Callable[[str], Address], run: Run) -> Callable[[], None] | None:
-    """The chosen value's field waits for a trial run, so it is left to the function that this returns."""
+    """Returns the trial of the chosen value's field, which takes another run."""
     elements, left_out = values.elements(code, trace), values.left_out(code, trace)
-    show_field = _show_elements(code, trace, elements, link, run) if elements else None
+    trial = _show_elements(code, trace, elements, link, run) if elements else None
     if not elements and not left_out:
         st.caption(f"A leaf of up to {values.MOST_ELEMENTS} numbers can get a control here.")
     for reason, names in left_out.items():
         st.caption(plain(f"No control for {words.listing(names)}. {reason}"))
-    return show_field
+    return trial
 
 
 def _show_elements(
@@ -41,18 +43,24 @@ def _show_elements(
 
     chooser = address.bound("element", element.name, lambda name: address.without(NUDGED_FROM) | {CHOSEN: name})
     st.selectbox("Change a value", list(by_name), **chooser)
-    place = st.container()
+    subject, objection = st.session_state.get(_TRIED, (None, ""))
+    if subject == (code, element.name) and objection:
+        st.caption(plain(f"No control for {element.name}. {objection}"))
+    else:
+        _show_number(code, element, link)
     if NUDGED_FROM in given:
         _show_nudge(code, trace, element, given[NUDGED_FROM], run)
+    return functools.partial(_try_field, code, trace, element, run)
 
-    def show_field() -> None:
-        with place:
-            if objection := nudging.objection(code, trace, element, run):
-                st.caption(plain(f"No control for {element.name}. {objection}"))
-            else:
-                _show_number(code, element, link)
 
-    return show_field
+def _try_field(code: str, trace: Trace, element: Element, run: Run) -> None:
+    subject, _ = st.session_state.get(_TRIED, (None, ""))
+    if subject == (code, element.name):
+        return
+    objection = nudging.objection(code, trace, element, run)
+    st.session_state[_TRIED] = (code, element.name), objection
+    if objection:
+        st.rerun()
 
 
 def _show_number(code: str, element: Element, link: Callable[[str], Address]) -> None:

@@ -56,9 +56,9 @@ def playground_page(given: Address, body: DeltaGenerator) -> Shown:
         return _keep_last_good(code, problem, page.printed, body)
     st.session_state[_LAST_GOOD] = page
     _editor(code, problem, page.printed, False, body)
-    show_field = leaf_values.controls(code, trace, link, lambda other: trace_file.decode(_page(other).file()))
+    trial = leaf_values.controls(code, trace, link, lambda other: trace_file.decode(_page(other).file()))
     _manual()
-    return Shown(page, show_field)
+    return Shown(page, trial)
 
 
 def _code(given: Address) -> str:

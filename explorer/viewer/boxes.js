@@ -150,7 +150,8 @@ export class BoxView {
     const arrivals = nodes.map((node) => arrival(store, node));
     const gradients = arrivals.map(({ gradient, tick }) => (tick <= store.fired ? gradient : null));
     const value = hasFigures ? valueNow(store, this.result) : null;
-    const results = hasFigures && store.hasComputed(this.result) ? store.results(this.result) : [];
+    const computed = hasFigures && store.hasComputed(this.result);
+    const results = computed ? store.results(this.result).filter((result) => result !== null) : [];
     const shown = [value, results.length, ...gradients].map(Boolean).join();
     if (shown === this.shown) return;
     this.shown = shown;

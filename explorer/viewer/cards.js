@@ -1,6 +1,6 @@
 // The inspector's tensors, each under its name. In some, an element can be picked with the mouse or the arrow keys.
 import { button, clamp, h } from "./dom.js";
-import { tensorView, valuesOf } from "./tensors.js";
+import { perLine, tensorView, valuesOf } from "./tensors.js";
 
 /** @import { Store } from "./store.js" */
 /** @import { Picking, Tensor } from "./tensors.js" */
@@ -47,7 +47,9 @@ export function strikingElement(store, tensor) {
 }
 
 /** @param {HTMLElement} element @param {string} name @param {Tensor} tensor @param {Picking} picking */
-function takeArrowKeys(element, name, { columns, size }, { picked, onpick }) {
+function takeArrowKeys(element, name, tensor, { picked, onpick }) {
+  const { size } = tensor;
+  const columns = perLine(tensor);
   /** @type {Record<string, number>} */
   const moves = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns, Home: -size, End: size };
   element.tabIndex = 0;

@@ -64,7 +64,7 @@ export function drawValue(store, value, x, y) {
 /** Like their gradients, they have one norm. @param {Store} store @param {Tensor[]} results @param {number} x @param {number} y */
 export function drawResults(store, results, x, y) {
   const together = asOneVector(results);
-  const text = `${results.length} results ${sizeText(store, together)}`;
+  const text = `${results.length} ${results.length > 1 ? "results" : "result"} ${sizeText(store, together)}`;
   return svg("text", { class: together.bad ? "value bad" : "value", x, y }, text);
 }
 

@@ -25,15 +25,15 @@ export function inspectorPanel(store) {
   const element = h("section.panel.inspector", { "aria-label": "Inspector" }, title, details);
   /** It lasts from pass to pass, while the same node is on show. @type {?{key: string, pick: Pick}} */
   let last = null;
-  const shownPart = () => store.selected ?? store.active ?? store.nodeOfLeaf(store.leaf);
   const isOpen = () => store.inspecting || store.filled === element;
 
   const draw = () => {
-    const part = shownPart();
+    const part = store.inspected;
     const key = `${store.graph?.key} ${part}`;
     const choose = (/** @type {Pick} */ pick) => {
       last = { key, pick };
       draw();
+      element.dispatchEvent(new Event("picked"));
       details.querySelector(".picking")?.focus({ preventScroll: true });
     };
     const { name, about, body } = inspect(store, part, { pick: last?.key === key ? last.pick : null, choose });
@@ -41,7 +41,7 @@ export function inspectorPanel(store) {
     show(title, [h("h2.code", {}, name), h("span.muted", {}, idle ? "Click any node to inspect it" : about)]);
     show(details, isOpen() ? [...lensLines(store, part), ...body()] : []);
   };
-  const subject = () => [shownPart(), store.selected, store.leaf, store.view, store.lensPass];
+  const subject = () => [store.inspected, store.selected, store.leaf, store.view, store.lensPass];
   const moment = () => [store.pass, store.fired, store.computed];
   store.watch(() => [...subject(), ...moment(), store.colours, store.inspecting, store.filled], draw);
   store.watch(() => [store.selected], () => requestAnimationFrame(() => details.scrollTo(0, 0)));

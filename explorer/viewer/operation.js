@@ -126,18 +126,25 @@ class OperationView {
     const { y: name = "" } = this.worked.names;
     if (!this.computed) return [emptyCard(name, "value", "not computed yet")];
     const results = store.results(node);
-    if (results.length) return someCards(results, (result, output) => card(store, "", `output ${output}`, result));
+    const seen = this.outputs(results.length).filter((output) => results[output]);
+    if (seen.length) return someCards(seen, (output) => card(store, "", `output ${output}`, results[output]));
     const value = this.worked.tensors.y ?? store.value(node);
     return [value ? card(store, name, "value", value, { lit: this.lit.y }) : emptyCard(name, "value", "not recorded")];
+  }
+
+  /** Their numbers. Only a few get a card, so those that the pass reaches come first. @param {number} count */
+  outputs(count) {
+    const received = this.store.receivedByResult(this.node);
+    return [...Array(count).keys()].sort((one, other) => Number(!received[one]) - Number(!received[other]));
   }
 
   gradientsIn() {
     const { store, worked: { names } } = this;
     if (!this.fired) return [emptyCard(names.g, "gradient in", this.waiting)];
     const incoming = store.pass?.firings[store.position(this.node) ?? -1].incoming ?? [];
-    return someCards(incoming, (id, output) => {
+    return someCards(this.outputs(incoming.length), (output) => {
       const about = incoming.length > 1 ? `of output ${output}` : "gradient in";
-      return card(store, names.g, about, store.tensor(id), { lit: this.lit.g });
+      return card(store, names.g, about, store.tensor(incoming[output]), { lit: this.lit.g });
     });
   }
 

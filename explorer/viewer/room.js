@@ -7,24 +7,30 @@ const MEASURES = ["tight", "crowded", "shrunk"];
 
 /** @param {Store} store @param {HTMLElement} side @param {HTMLElement} inspector @param {() => boolean} isStacked */
 export function keepRoom(store, side, inspector, isStacked) {
-  store.watch(() => [store.selected, store.inspecting], () => {
-    side.classList.remove(...MEASURES);
-    if (isStacked()) return;
+  const tighten = () => {
     for (const measure of measuresAllowed(store)) {
-      if (numbersAreInView(inspector)) return;
+      if (isStacked() || numbersAreInView(inspector)) return;
       side.classList.add(measure);
     }
-  });
-  store.watch(() => [store.playing], () => store.playing && side.classList.remove(...MEASURES));
+  };
+  const refit = () => {
+    side.classList.remove(...MEASURES);
+    tighten();
+  };
+  const subject = () => [store.inspected, store.inspecting, store.finding, store.lens];
+  const moment = () => [store.pass, store.fired, store.computed, store.playing];
+  store.watch(() => [...subject(), ...moment(), store.filled], refit);
+  new ResizeObserver(refit).observe(side);
+  inspector.addEventListener("picked", tighten); // No measure is undone, which would move the cards under the pointer.
 }
 
 /** "crowded" hides the chart, which may be about the same leaf, or show a finding or a lens. @param {Store} store */
 function measuresAllowed(store) {
-  const { selected, inspecting, playing, finding, lens } = store;
-  if (!inspecting || playing || selected === null) return [];
-  if (selected < 0) return ["tight"];
+  const { inspected, inspecting, playing, filled, finding, lens } = store;
+  if (!inspecting || playing || filled || inspected === null) return [];
   if (finding || lens?.tab) return ["tight", "shrunk"];
-  return store.fact(selected).leaf >= 0 ? ["tight", "shrunk", "crowded"] : MEASURES;
+  const isOperation = inspected >= 0 && store.fact(inspected).leaf < 0;
+  return isOperation ? MEASURES : ["tight", "shrunk", "crowded"];
 }
 
 /** @param {HTMLElement} inspector */

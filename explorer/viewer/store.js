@@ -140,15 +140,20 @@ export class Store extends Clock {
     return tensor(this.page, id < 0 ? id : id + (this.pass?.firstTensor ?? 0));
   }
 
+  /** The node or group that the inspector is about. */
+  get inspected() {
+    return this.selected ?? this.active ?? this.nodeOfLeaf(this.leaf);
+  }
+
   /** A node's forward value; null if it was not seen. @param {number} node */
   value(node) {
     return this.tensor(this.pass?.values[node] ?? -1);
   }
 
-  /** The forward values of a node that has several; empty for any other. @param {number} node */
+  /** The forward values of a node that has several, with null where not seen. @param {number} node */
   results(node) {
     const ids = this.pass?.results.find((results) => results.node === node)?.tensors ?? [];
-    return ids.flatMap((id) => this.tensor(id) ?? []);
+    return ids.map((id) => this.tensor(id));
   }
 
   /** The value of one of the graph's constants; null if it was not seen. @param {number} index */

@@ -108,6 +108,12 @@ function fitsAsNumbers({ rows, columns, size }) {
   return rows === 1 ? size <= MOST_NUMBERS.inVector : rows <= MOST_NUMBERS.rows && columns <= MOST_NUMBERS.columns;
 }
 
+/** A vector always wraps at the same element, so that its value and its gradient read alike. @param {Tensor} summary */
+export function perLine(summary) {
+  const wraps = fitsAsNumbers(summary) && summary.columns > MOST_NUMBERS.inLine;
+  return wraps ? MOST_NUMBERS.columns : summary.columns;
+}
+
 /** @param {Tensor} summary */
 function figures(summary) {
   const facts = [summary.measured ? `norm ${normText(summary)}` : "values not recorded"];
@@ -134,7 +140,7 @@ function aligned(texts) {
 }
 
 /** @param {number[]} values @param {Tensor} summary @param {Picking} picking */
-function numberGrid(values, { columns }, { lit, picked, onpick }) {
+function numberGrid(values, summary, { lit, picked, onpick }) {
   const texts = aligned(values.map((value) => number(value)));
   const cells = texts.map((text, index) => {
     const pickable = { type: "button", "aria-pressed": `${index === picked}`, onclick: () => onpick?.(index) };
@@ -145,9 +151,7 @@ function numberGrid(values, { columns }, { lit, picked, onpick }) {
     return cell;
   });
   const grid = h(values.length > 1 ? "div.numbers" : "div.numbers.single", {}, ...cells);
-  // A vector always wraps at the same element, so that its value and its gradient can be read side by side.
-  const perLine = columns > MOST_NUMBERS.inLine ? MOST_NUMBERS.columns : columns;
-  grid.style.gridTemplateColumns = `repeat(${perLine}, ${texts[0].length + 1}ch)`;
+  grid.style.gridTemplateColumns = `repeat(${perLine(summary)}, ${texts[0].length + 1}ch)`;
   return grid;
 }
 

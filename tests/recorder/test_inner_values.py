@@ -1,4 +1,5 @@
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 import explorer
 from explorer.presets import PRESETS
+from explorer.recorder.aside.seclusion import warnings_ignored
 from explorer.recorder.probes import inner_values
 from explorer.trace.model import ABSENT
 from tests.support import preset_trace, trace_of
@@ -160,3 +162,78 @@ def test_a_long_run_stops_repeating(monkeypatch):
     monkeypatch.setattr(inner_values, "MOST_REPEATS", 2)
     trace = trace_of("x = torch.rand(3, requires_grad=True)\nfor _ in range(3): F.l1_loss(x, x * 2).backward()")
     assert [blanks(trace, number) for number in range(3)] == [[], [], ["AbsBackward0"]]
+
+
+def test_a_backward_of_the_programs_behind_a_write_to_a_view_runs_once():
+    calls = []
+
+    class Rounded(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.mark_dirty(x)
+            return x.round_()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            calls.append(gradient)
+            return gradient * 2
+
+    def forward():
+        x = leaf(3)
+        y = x * 1
+        Rounded.apply(y[:2])
+        return torch.autograd.grad(y.pow(3).sum(), x, create_graph=True)[0]
+
+    forward().sum().backward()
+    expected = len(calls)
+    recorded(forward)
+    assert len(calls) == 2 * expected
+
+
+def test_the_numbers_that_order_the_backward_pass_are_not_used_up():
+    def distance():
+        before = leaf(1).neg().grad_fn._sequence_nr()
+        return F.l1_loss(leaf(3), leaf(3)).grad_fn._sequence_nr() - before
+
+    expected = distance()
+    with explorer.record():
+        assert distance() == expected
+
+
+def test_a_kernels_results_that_take_no_gradient_are_passed_over():
+    matrix = leaf(2, 2)
+    factors, pivots = torch.linalg.lu_factor(matrix.detach())
+    _, lower, upper = torch.lu_unpack(factors, pivots)
+    trace = recorded(
+        lambda: torch.autograd.grad(torch.linalg.lu_factor(matrix).LU.square().sum(), matrix, create_graph=True)[0]
+    )
+    event = trace.passes[-1]
+    [results] = [each for each in event.results if trace.graphs[event.graph].nodes[each.node].op == "LuUnpackBackward0"]
+    assert [event.tensors[index].values().tolist() for index in results.tensors] == flat(lower, upper)
+
+
+def test_another_threads_warning_is_not_lost():
+    with pytest.warns(UserWarning, match="elsewhere"), warnings_ignored(), ThreadPoolExecutor(1) as thread:
+        thread.submit(warnings.warn, "elsewhere").result()
+
+
+def test_a_write_to_a_view_gives_its_base_a_value():
+    trace = trace_of("y = torch.tensor([1.0, 2, 3], requires_grad=True) * 2\ny[1].mul_(3)\ny.sum().backward()")
+    assert values_of(trace, "CopySlices") == [[2, 12, 6]]
+
+
+def test_a_function_with_a_result_that_is_no_tensor_keeps_the_others():
+    class Parts(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x + 1, None, x * 2
+
+        @staticmethod
+        def backward(ctx, first, _, second):
+            return first + 2 * second
+
+    x = leaf(2)
+    [event] = recorded(lambda: torch.mul(*Parts.apply(x)[::2])).passes
+    first, nothing, second = event.results[0].tensors
+    assert nothing == ABSENT
+    assert [event.tensors[index].values().tolist() for index in (first, second)] == flat(x + 1, x * 2)

@@ -103,16 +103,12 @@ def test_the_gradient_to_pick_from_is_in_view_on_a_small_screen(app, visit, quer
 
 
 OUT_OF_VIEW = """async (viewer) => {
-    const found = [];
-    for (const node of viewer.store.graph.nodes.keys()) {
-        viewer.store.select(node);
-        for (let frame = 0; frame < 3; frame++) await new Promise(requestAnimationFrame);
-        for (const part of viewer.querySelectorAll(".inspector .card:not(.further), .source .current")) {
-            const [own, panel] = [part, part.closest(".panel")].map((each) => each.getBoundingClientRect());
-            if (own.bottom > panel.bottom + 1 || own.top < panel.top) found.push(`${node}: ${part.textContent}`);
-        }
-    }
-    return found;
+    for (let frame = 0; frame < 3; frame++) await new Promise(requestAnimationFrame);
+    const parts = [...viewer.querySelectorAll(".inspector .card:not(.further), .source .current")];
+    return parts.filter((part) => {
+        const [own, panel] = [part, part.closest(".panel")].map((each) => each.getBoundingClientRect());
+        return own.bottom > panel.bottom + 1 || own.top < panel.top;
+    }).map((part) => part.textContent);
 }"""
 
 
@@ -120,9 +116,37 @@ OUT_OF_VIEW = """async (viewer) => {
     "query", ["preset=linear", "preset=matmul-deepcopy", "preset=full-batch", f"preset=playground&code={quote(MLP)}"]
 )
 def test_each_nodes_numbers_and_line_are_in_view_on_a_small_screen(app, visit, query):
-    page = visit(f"{app}/?{query}", 1280, 800)
+    viewer = visit(f"{app}/?{query}", 1280, 800).locator(".viewer")
+    for node in range(viewer.evaluate("viewer => viewer.store.graph.nodes.length")):
+        viewer.evaluate("(viewer, node) => viewer.store.select(node)", node)
+        assert viewer.evaluate(OUT_OF_VIEW) == []
+
+
+def test_the_numbers_stay_in_view_after_playing_stepping_and_resizing(app, visit):
+    page = visit(f"{app}/?preset=linear&node=3", 1600, 1100)
+    viewer = page.locator(".viewer")
+    page.wait_for_selector(".inspector .picking")
+    page.set_viewport_size({"width": 1280, "height": 800})
+    assert viewer.evaluate(OUT_OF_VIEW) == []
+    page.locator(".play").click()
+    page.locator(".play").click()
+    page.keyboard.press("End")
+    page.wait_for_selector(".inspector .picking")
+    assert viewer.evaluate(OUT_OF_VIEW) == []
+
+    page = visit(f"{app}/?preset=linear&at=0.0", 1280, 800)
     page.wait_for_selector(".viewer .box")
+    for _ in range(3):
+        page.keyboard.press("Shift+ArrowRight")
+    expect(page.locator(".inspector h2")).to_have_text("model(x)")
     assert page.locator(".viewer").evaluate(OUT_OF_VIEW) == []
+
+
+def test_the_arrow_keys_follow_the_lines_of_a_wrapped_vector(app, visit):
+    page = visit(f"{app}/?preset=linear&node=3")
+    page.locator(".inspector .picking .numbers button").nth(14).click()
+    page.keyboard.press("ArrowUp")
+    expect(page.locator(".inspector .picking .numbers button").nth(10)).to_have_attribute("aria-pressed", "true")
 
 
 def test_a_leaf_keeps_its_chart_on_a_small_screen(app, visit):

@@ -28,7 +28,8 @@ def explained(run: Run, flow: Flow, node: int, birth: BadValue | None) -> Cause:
         return _in_backward(flow, node, place)
     if weight := _bad_weight(flow, birth):
         return _in_weight(run, flow, weight)
-    if birth.constant == ABSENT:
+    adds_a_mask = flow.ops[node] == "baddbmm" and flow.nodes[node].role == "inner"  # Whose infinities are meant.
+    if birth.constant == ABSENT or adds_a_mask:
         return _in_forward(flow, birth, place)
     return _in_constant(flow, birth, place)
 
@@ -68,21 +69,26 @@ def _despite(event: Pass) -> str:
 
 def _in_forward(flow: Flow, birth: BadValue, place: PlaceId) -> Cause:
     name, fix = flow.describe(birth.node), fix_for(flow, birth.node, birth)
+    call = flow.describe(flow.call_results[birth.node])
     if _follows_unseen(flow, birth.node):
         fix = _INSIDE_CALL
         if not name.startswith("`"):  # Only the user's own expression stands for the whole call.
             name = f"this line's call, at or before its {name},"
+    elif call != name and call.startswith("`"):
+        name = f"the {flow.ops[birth.node]} inside {call}"
     return Cause(f"the forward pass was already bad: {name} gave {_counted(birth)}", place, fix)
 
 
 def _follows_unseen(flow: Flow, node: int) -> bool:
-    """Whether an earlier operation of the same call fed it a value that is not known to be finite."""
+    """Whether an earlier operation of the same call fed it a value that was never checked."""
+    bad = {value.node for value in flow.event.bad_values}
     for child in flow.children(node):
         source = flow.unshaped(child)
         made = flow.nodes[source]
         inner = made.role == "inner" and made.leaf == ABSENT and made.place == flow.nodes[node].place
         value = flow.value(child) or flow.value(source) or flow.saved(source, "result")
-        if inner and not (value and value.finite):
+        checked = child in bad or (value and value.finite)
+        if inner and not checked:
             return True
     return False
 

@@ -90,7 +90,7 @@ class Diagram:
     def results(self) -> dict[int, list[Summary]]:
         """Of the nodes that have several, and so no one value."""
         event = self.flow.event
-        return {results.node: [event.tensors[index] for index in results.tensors] for results in event.results}
+        return {each.node: [event.tensors[at] for at in each.tensors if at != ABSENT] for each in event.results}
 
     def gradient(self, box: int) -> Summary | None:
         """What reached a node. autograd.grad returns a leaf's without firing its node."""

@@ -128,7 +128,7 @@ def value_text(value: Summary) -> str:
 
 def results_text(results: list[Summary]) -> str:
     """Like their gradients, a node's several results have one norm."""
-    return f"{len(results)} results {size_text(as_one_vector(results))}"
+    return f"{words.count(len(results), 'result')} {size_text(as_one_vector(results))}"
 
 
 def value_columns(value: Summary | None) -> int:

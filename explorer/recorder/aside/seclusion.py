@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -14,8 +15,6 @@ from explorer.recorder.aside.fence import is_fenced
 from explorer.recorder.aside.randomness import random_state_kept
 from explorer.recorder.scene import Scene
 
-_IGNORE_ALL = ("ignore", None, Warning, None, 0)
-
 
 @contextlib.contextmanager
 def aside(scene: Scene) -> Iterator[None]:
@@ -23,19 +22,26 @@ def aside(scene: Scene) -> Iterator[None]:
         yield
 
 
-def saved_as_they_are() -> contextlib.AbstractContextManager[None]:
-    """In place of the program's hooks for saved tensors. A checkpoint's would count ours among its own."""
-    return torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor)
-
-
 @contextlib.contextmanager
 def warnings_ignored() -> Iterator[None]:
+    """Those of this thread."""
     filters: Any = warnings.filters  # catch_warnings would make Python show the program's own warnings again.
-    filters.insert(0, _IGNORE_ALL)
+    ignore = ("ignore", _ThisThread(), Warning, None, 0)
+    filters.insert(0, ignore)
     try:
         yield
     finally:
-        filters.remove(_IGNORE_ALL)
+        filters.remove(ignore)
+
+
+class _ThisThread:
+    """Stands where a filter has the pattern for a warning's text."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def match(self, text: str) -> bool:
+        return threading.get_ident() == self._thread
 
 
 @contextlib.contextmanager
@@ -55,7 +61,7 @@ def _plain_torch() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(internals.without_dispatch_modes())
         stack.enter_context(internals.outside_autocast())
-        stack.enter_context(saved_as_they_are())
+        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda tensor: tensor))
         stack.enter_context(torch.jit.optimized_execution(False))
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable
 from types import EllipsisType, NoneType
 
+import numpy as np
 import torch
 
 from explorer.recorder import internals
@@ -17,7 +18,8 @@ from explorer.recorder.terms.replay import run_native
 from explorer.recorder.walk import LiveNode, nodes_inside
 
 MOST_REPEATS = 1024  # In a recording, so that a long run pays for them only at its start.
-_PLAIN = (torch.Tensor, int, float, str, NoneType, EllipsisType, torch.dtype, torch.device, torch.memory_format)
+_NUMBERS = (int, float, np.number)
+_PLAIN = (torch.Tensor, *_NUMBERS, str, NoneType, EllipsisType, torch.dtype, torch.device, torch.memory_format)
 
 
 class InnerValues(Probe):
@@ -35,9 +37,9 @@ class InnerValues(Probe):
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
         if not self._detail.with_values or not self._repeats_left:
             return
-        made = internals.next_sequence_number() - operation.first
+        count = internals.next_sequence_number() - operation.first
         origin = self._scene.origin(nodes[0][1])
-        if made <= 1 or origin is None or (key := (origin.place, operation.name, made)) in self._fruitless:
+        if count <= 1 or origin is None or (key := (origin.place, operation.name, count)) in self._fruitless:
             return
         function, args, kwargs = operation.repeatable, operation.args, operation.kwargs
         given = (*args, *kwargs.values())
@@ -66,9 +68,10 @@ class InnerValues(Probe):
             self._measure(key, RealCall(lambda: run_native(live.node, incoming), outgoing, made))
 
     def _measure(self, key: Hashable, call: RealCall) -> None:
-        unseen = self._values.unseen_among(call.nodes)
+        if not all(map(_is_small, call.nodes)):
+            return
         found = {}
-        if unseen and all(map(_is_small, call.nodes)):
+        if unseen := self._values.unseen_among(call.nodes):
             self._repeats_left -= 1
             found = results_inside(call, unseen)
         for node, results in found.items():
@@ -88,6 +91,8 @@ def _is_plain(argument: object) -> bool:
 
 def _runs_others_code(live: LiveNode) -> bool:
     if isinstance(live.node, internals.PythonNode) or internals.is_foreign(live.node):
+        return True
+    if live.op == "CopySlices":  # It hides the node of a write to a view, which may be of any kind.
         return True
     return internals.unpacks_by_hook(live.node, live.origin.may_unpack)
 

@@ -60,9 +60,10 @@ class NonFiniteValues(Probe):
             if not operation.written and self._is_view_of_finite(operation, tensor):
                 continue
             if counts := self._meter.non_finite(_new_values(operation, tensor)):
-                node.metadata[self._key] = _Suspect(counts, ABSENT, self._suspect_inputs(operation, tensor))
+                inputs = self._suspect_inputs(operation, tensor)
+                node.metadata[self._key] = _Suspect(counts, ABSENT, inputs)
                 self._any_marked = True
-                self._check_inside(operation, node)
+                self._check_inside(operation, node, inputs)
 
     def made_constants(self, operation: Operation) -> None:
         if self._checks_left <= 0 and not self._constants.by_id:
@@ -113,13 +114,20 @@ class NonFiniteValues(Probe):
         checked = self._scene.origin(node) is not None and self._key not in node.metadata
         return checked and internals.storage_address(tensor) == internals.storage_address(source)
 
-    def _check_inside(self, operation: Operation, outermost: internals.Node) -> None:
-        """One call can make many nodes. Of those inside, only the results that were saved can still be seen."""
-        for node in nodes_inside([outermost], operation.first):
-            if not self._scene.origin(node) and internals.saves(node, "result"):
-                result = dict(internals.saved_tensors(node, internals.may_unpack_new_nodes())).get("result")
-                if result is not None and (counts := self._meter.non_finite(result)):
-                    node.metadata[self._key] = _Suspect(counts, ABSENT, [])
+    def _check_inside(self, operation: Operation, outermost: internals.Node, inputs: list[_Suspect]) -> None:
+        """One call can make many nodes. Their results were measured, or saved, or else cannot be seen."""
+        inside = nodes_inside([outermost], operation.first)
+        may_unpack = internals.may_unpack_new_nodes()
+        saved = {tensor.grad_fn: tensor for node in inside for tensor in internals.saved_results(node, may_unpack)}
+        for node in inside:
+            if not self._scene.origin(node) and (counts := self._counts_of(node, saved.get(node))):
+                takes_a_constant = any(child is None for child, _ in node.next_functions)
+                node.metadata[self._key] = _Suspect(counts, ABSENT, inputs if takes_a_constant else [])
+
+    def _counts_of(self, node: internals.Node, saved: torch.Tensor | None) -> NonFinite | None:
+        if value := self._values.figures(node):
+            return None if value.finite else NonFinite(value.nans, value.infs)
+        return None if saved is None else self._meter.non_finite(saved)
 
     def _worth_checking(self, operation: Operation, tensor: torch.Tensor) -> bool:
         if any(tensor is source for source in operation.inputs) and not operation.written:

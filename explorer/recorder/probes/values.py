@@ -13,7 +13,7 @@ from explorer.recorder.probes.writes import Writes
 from explorer.recorder.readings import Postponed
 from explorer.recorder.scene import Scene
 from explorer.recorder.walk import Found, LiveNode
-from explorer.trace.model import ABSENT, Results
+from explorer.trace.model import ABSENT, Results, Summary
 
 SMALL = 2**16  # Values that may be read although the operation touched fewer.
 MOST_RESULTS = 64  # Of one node.
@@ -35,6 +35,11 @@ class ForwardValues(Probe):
         value = node.metadata.get(self._key)
         return value is not None and value.reading.summary.norm < math.inf
 
+    def figures(self, node: internals.Node) -> Summary | None:
+        """Of its one value, if that has been read."""
+        value = node.metadata.get(self._key)
+        return value.reading.summary if value is not None and value.reading.summary.measured else None
+
     def note(self, tensor: torch.Tensor, node: internals.Node) -> None:
         if self._key not in node.metadata and internals.has_one_result(node):
             node.metadata[self._key] = self._meter.value(tensor)
@@ -43,8 +48,8 @@ class ForwardValues(Probe):
         if len(results) == 1:
             self.note(results[0], node)
         else:
-            for position, tensor in enumerate(results):
-                self._note_one_of_several(tensor, position, node)
+            for output, tensor in enumerate(results):
+                self._note_one_of_several(tensor, output, node, len(results))
 
     def unseen_among(self, nodes: list[internals.Node]) -> list[internals.Node]:
         """Of the nodes that one call has just made, those whose value a pass will not find."""
@@ -56,14 +61,16 @@ class ForwardValues(Probe):
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
         self._meter.detail.count_nodes(len(nodes))
         for tensor, node in nodes:
-            if len(nodes) > 1 and not internals.has_one_result(node):
-                self._note_one_of_several(tensor, tensor.output_nr, node)
+            if len(nodes) > 1 and (count := internals.result_count(node)) > 1:
+                self._note_one_of_several(tensor, tensor.output_nr, node, count)
                 continue
             if operation.name in PARTIAL_WRITES and tensor.numel() > SMALL:
                 continue
             base = internals.base_of(tensor)
             same_values = None if base is None else self._rearranged(tensor, base, operation)
             node.metadata[self._key] = self._meter.value(tensor, same_values)
+            if operation.written and base is not None and base.grad_fn is not None and base.numel() <= SMALL:
+                self.note(base, base.grad_fn)  # Writing to a view gives its base a new node too.
 
     def nodes_found(self, backward: Backward, nodes: Found) -> None:
         for live in nodes if self._meter.detail.with_values else ():
@@ -72,9 +79,11 @@ class ForwardValues(Probe):
             if value := live.metadata.get(self._key):
                 self._positions[live] = backward.keep(self._meter.claim(value))
         for live in nodes if self._any_results else ():
-            results = live.metadata.get(self._results_key)
-            if results and None not in results:
-                self._result_positions[live] = tuple(backward.keep(self._meter.claim(value)) for value in results)
+            if results := live.metadata.get(self._results_key):
+                positions = [ABSENT] * internals.result_count(live.node)
+                for output, value in results.items():
+                    positions[output] = backward.keep(self._meter.claim(value))
+                self._result_positions[live] = tuple(positions)
         for live in nodes.leaves:
             if live.tensor is not None and not self._changed_since_use(live):
                 self._positions[live] = backward.keep(self._scene.leaves.value_now(live.tensor))
@@ -89,14 +98,12 @@ class ForwardValues(Probe):
         return {"values": tuple(values), "results": tuple(results)}
 
     def _is_known(self, node: internals.Node) -> bool:
-        return self._key in node.metadata or None not in node.metadata.get(self._results_key, [None])
+        results = node.metadata.get(self._results_key, ())
+        return self._key in node.metadata or len(results) == internals.result_count(node)
 
-    def _note_one_of_several(self, tensor: torch.Tensor, position: int, node: internals.Node) -> None:
-        if self._results_key not in node.metadata:
-            count = internals.result_count(node)
-            node.metadata[self._results_key] = [None] * count if count <= MOST_RESULTS else []
-        if results := node.metadata[self._results_key]:
-            results[position] = self._meter.value(tensor)
+    def _note_one_of_several(self, tensor: torch.Tensor, output: int, node: internals.Node, count: int) -> None:
+        if count <= MOST_RESULTS:
+            node.metadata.setdefault(self._results_key, {})[output] = self._meter.value(tensor)
             self._any_results = True
 
     def _changed_since_use(self, leaf: LiveNode) -> bool:
