@@ -237,3 +237,20 @@ def test_a_function_with_a_result_that_is_no_tensor_keeps_the_others():
     first, nothing, second = event.results[0].tensors
     assert nothing == ABSENT
     assert [event.tensors[index].values().tolist() for index in (first, second)] == flat(x + 1, x * 2)
+
+
+def test_a_loop_is_repeated_only_at_the_start_of_each_pass():
+    trace = trace_of("""
+        x = torch.rand(3, requires_grad=True)
+        for _ in range(2):
+            sum(F.l1_loss(x, x * 2) for _ in range(10)).backward()
+    """)
+    assert [blanks(trace, number) for number in range(2)] == [["AbsBackward0"] * (10 - inner_values.MOST_ALIKE)] * 2
+
+
+def test_a_batched_product_needs_no_repeat(monkeypatch):
+    monkeypatch.setattr(inner_values, "results_inside", pytest.fail)
+    a, b = leaf(2, 3, 4), leaf(2, 4, 3)
+    trace = recorded(lambda: a @ b)
+    assert values_of(trace, "BmmBackward0") == flat(a @ b)
+    assert values_of(trace, "ExpandBackward0") == flat(a, b)

@@ -1,6 +1,7 @@
 """The values of the nodes inside one call that nothing saved, such as the `bmm` of a batched `@`."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable
 from types import EllipsisType, NoneType
 
@@ -9,7 +10,7 @@ import torch
 
 from explorer.recorder import internals
 from explorer.recorder.aside.repeat import RealCall, results_inside
-from explorer.recorder.backward import Gradients
+from explorer.recorder.backward import Backward, Gradients
 from explorer.recorder.operations import RANDOM_INSIDE, tensors_in
 from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.probes.values import SMALL, ForwardValues
@@ -18,6 +19,8 @@ from explorer.recorder.terms.replay import run_native
 from explorer.recorder.walk import LiveNode, nodes_inside
 
 MOST_REPEATS = 1024  # In a recording, so that a long run pays for them only at its start.
+MOST_ALIKE = 8  # For one place and pass. A loop's graph is not known to be large until it is too late.
+_RESHAPES = ("ViewBackward", "UnsafeViewBackward", "ReshapeAliasBackward", "SqueezeBackward", "UnsqueezeBackward")
 _NUMBERS = (int, float, np.number)
 _PLAIN = (torch.Tensor, *_NUMBERS, str, NoneType, EllipsisType, torch.dtype, torch.device, torch.memory_format)
 
@@ -28,6 +31,7 @@ class InnerValues(Probe):
         self._detail = scene.meter.detail
         self._values = values
         self._repeats_left = MOST_REPEATS
+        self._repeats_alike: Counter[Hashable] = Counter()
         self._fruitless: set[Hashable] = set()  # Calls that hide no value, or could not be repeated.
         self._random_state: torch.Tensor | None = None
 
@@ -39,7 +43,8 @@ class InnerValues(Probe):
             return
         count = internals.next_sequence_number() - operation.first
         origin = self._scene.origin(nodes[0][1])
-        if count <= 1 or origin is None or (key := (origin.place, operation.name, count)) in self._fruitless:
+        key = origin and origin.place, operation.name, count
+        if count <= 1 or not self._is_worth_a_look(key):
             return
         function, args, kwargs = operation.repeatable, operation.args, operation.kwargs
         given = (*args, *kwargs.values())
@@ -61,23 +66,45 @@ class InnerValues(Probe):
         if not self._detail.with_values or not self._repeats_left:
             return
         key = live.origin.place, live.op, len(made)
-        if not made or key in self._fruitless or _runs_others_code(live):
+        if not made or not self._is_worth_a_look(key) or _runs_others_code(live):
             return
         saved = [tensor for _, tensor in live.saved_tensors()]
         if _may_read(tensors_in((incoming, outgoing, saved))):
             self._measure(key, RealCall(lambda: run_native(live.node, incoming), outgoing, made))
 
+    def pass_began(self, backward: Backward) -> None:
+        self._repeats_alike.clear()
+
     def _measure(self, key: Hashable, call: RealCall) -> None:
         if not all(map(_is_small, call.nodes)):
             return
-        found = {}
-        if unseen := self._values.unseen_among(call.nodes):
+        unseen = self._values.unseen_among(call.nodes)
+        found = _reshaped(call, unseen) if unseen else {}
+        if len(found) < len(unseen):
             self._repeats_left -= 1
-            found = results_inside(call, unseen)
+            self._repeats_alike[key] += 1
+            found |= results_inside(call, [node for node in unseen if node not in found])
         for node, results in found.items():
             self._values.note_all(results, node)
         if not found:
             self._fruitless.add(key)
+
+    def _is_worth_a_look(self, key: Hashable) -> bool:
+        return key not in self._fruitless and self._repeats_alike[key] < MOST_ALIKE
+
+
+def _reshaped(call: RealCall, unseen: list[internals.Node]) -> dict[internals.Node, list[torch.Tensor]]:
+    """What went into a reshape has the values that came out. That spares most matrix products a repeat."""
+    may_unpack = internals.may_unpack_new_nodes()
+    saved = [tensor for node in call.nodes for tensor in internals.saved_results(node, may_unpack)]
+    found = {}
+    for tensor in (*tensors_in(call.outputs), *saved):
+        node: internals.Node = tensor.grad_fn
+        while node in call.nodes and internals.op_name(node).startswith(_RESHAPES):
+            node = node.next_functions[0][0]
+            if node in unseen and internals.has_one_result(node):
+                found[node] = [tensor.detach().reshape(internals.gradient_shape(node, 0))]
+    return found
 
 
 def _is_plain(argument: object) -> bool:
