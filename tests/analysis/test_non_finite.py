@@ -6,7 +6,7 @@ from tests.support import trace_of
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 START = "w = torch.tensor([-1.0, 0.0, 2.0, 300.0], requires_grad=True); h = w * 1\n"
-KL = "F.kl_div(input=h.log_softmax(0).expand(20_000, 4), target=-torch.ones(20_000, 4), reduction='batchmean')"
+KL = "F.kl_div(input=h.log_softmax(0), target=-torch.ones(4), reduction='batchmean')"
 # Each makes a `loss`. Then words of the message and of the fix.
 CAUSES = {
     "a root of 0": ("loss = h.abs().sqrt().sum()", "the forward pass was finite", "away from 0"),
@@ -18,19 +18,19 @@ CAUSES = {
     "a quotient that overflows": ("loss = (h / 1e-37).sum()", "1 infinite value", "too large for float32"),
     "a spread of one": ("loss = h[:, None].std(1).sum()", "4 NaNs", "too few elements"),
     "a variance and mean of one": ("loss = sum(torch.var_mean(h[:1]))", "1 NaN", "too few elements"),
-    "inside a call": ("loss = torch.cov(h.view(4, 1)).sum()", "the div inside `torch.cov(", "divisor away from 0"),
-    "inside a call that is too large to repeat": (f"loss = {KL}", "at or before its div", "was not seen"),
+    "inside a call": ("loss = F.lp_pool1d(h.view(1, 4), 1.5, 2).sum()", "the pow inside `F.lp_pool1d(", "negative"),
+    "inside a call, from a constant that it makes": (f"loss = {KL}", "at or before its div", "is not known"),
     "an overflow beside a mask inside attention": (
         "x, hidden = w.view(2, 1, 2) * 1e30, torch.eye(2, dtype=torch.bool)\n"
         "loss = nn.MultiheadAttention(2, 1)(x, x, x, attn_mask=hidden)[0].sum()",
-        "baddbmm in MultiheadAttention gave",
-        "huge values",
+        "at or before its softmax",
+        "is not known",
     ),
     "a mask inside attention": (
         "x, hidden = w.view(2, 1, 2) / 300, torch.ones(2, 2, dtype=torch.bool)\n"
         "loss = nn.MultiheadAttention(2, 1)(x, x, x, attn_mask=hidden)[0].sum()",
-        "softmax in MultiheadAttention gave",
-        "mask",
+        "at or before its softmax",
+        "is not known",
     ),
     "a harmless mask": (
         "loss = h.masked_fill(h > 9, -torch.inf).softmax(0).sqrt().sum()",

@@ -9,7 +9,7 @@ from explorer.analysis.accumulating.windows import TOLERANCE, Window
 from explorer.analysis.agreement import agreement, lined_up, vector
 from explorer.analysis.flow import PRODUCTS, Flow
 from explorer.analysis.run import Run, Severity
-from explorer.trace.model import Pass
+from explorer.trace.model import ABSENT, Pass
 
 _PAIRWISE = {"cdist", "euclidean_dist", "mm", "bmm", "addmm", "sub", "mul", "add"}
 
@@ -109,10 +109,10 @@ def mixing(flow: Flow) -> str:
         if not fed or not flow.incoming(index) or not flow.outgoing(index):
             continue
         if _uses_a_statistic(flow, index):
-            what = "uses a statistic of the micro-batch from outside the graph, such as a frozen BatchNorm's"
+            what = "uses a statistic along the first dimension from outside the graph, such as a frozen BatchNorm's"
         elif _along_the_batch(flow, index):
             what = "works along the first dimension"
-        elif _pairs_rows(flow, index) or _attends_across_rows(flow, index):
+        elif _pairs_rows(flow, index) or _pairs_with_constant_rows(flow, index) or _attends_across_rows(flow, index):
             what = "relates each row to other rows"
         else:
             continue
@@ -152,6 +152,15 @@ def _pairs_rows(flow: Flow, node: int) -> bool:
     distances = flow.ops[node] in ("pdist", "cdist", "euclidean_dist")
     one_pair = flow.ops[node] == "mm" and flow.incoming(node)[0].shape == (1, 1) and len(flow.children(node)) == 2
     return (distances or one_pair) and all(flow.from_data[child] for child in flow.children(node))
+
+
+def _pairs_with_constant_rows(flow: Flow, node: int) -> bool:
+    """Each of the loss's n rows is multiplied with n of a constant's, as with keys from a teacher."""
+    if flow.ops[node] != "mm" or flow.nodes[node].edges[1] != ABSENT:
+        return False
+    rows, columns = flow.incoming(node)[0].shape[-2:]
+    is_square = rows == columns > 1 and any(term.rows == rows for term in flow.event.terms)
+    return is_square and any(node in constant.users for constant in flow.graph.constants)
 
 
 def _attends_across_rows(flow: Flow, node: int) -> bool:

@@ -67,14 +67,8 @@ def _forward_birth(flow: Flow, start: int) -> BadValue | None:
         if index in chain and (index in bad or index == start or unchecked):
             chain.update(flow.children(index))
     values = [bad[index] for index in sorted(chain) if index in bad]
-    masked = values and _may_be_a_mask(flow, values[0])
+    masked = values and not values[0].nans and flow.ops[values[0].node] in _MASKS
     return next((value for value in values if value.nans or not masked), values[0] if values else None)
-
-
-def _may_be_a_mask(flow: Flow, value: BadValue) -> bool:
-    """Inside attention, a mask is added by the product itself."""
-    op = flow.ops[value.node]
-    return not value.nans and (op in _MASKS or (op == "baddbmm" and value.constant != ABSENT))
 
 
 def _culprit(flow: Flow) -> tuple[int | None, BadValue | None]:

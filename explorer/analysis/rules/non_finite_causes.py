@@ -11,7 +11,7 @@ from explorer.trace.model import ABSENT, BadLeaf, BadValue, Change, LeafId, Pass
 
 _GRAD_WRITES = ("edit", "clip", "unscale", "all-reduce")
 _INSIDE_CALL = (
-    "Which of the call's operations made it was not seen: check that each argument is in the range that it expects."
+    "Which of the call's operations made it is not known: check that each argument is in the range that it expects."
 )
 
 
@@ -28,8 +28,7 @@ def explained(run: Run, flow: Flow, node: int, birth: BadValue | None) -> Cause:
         return _in_backward(flow, node, place)
     if weight := _bad_weight(flow, birth):
         return _in_weight(run, flow, weight)
-    adds_a_mask = flow.ops[node] == "baddbmm" and flow.nodes[node].role == "inner"  # Whose infinities are meant.
-    if birth.constant == ABSENT or adds_a_mask:
+    if birth.constant == ABSENT:
         return _in_forward(flow, birth, place)
     return _in_constant(flow, birth, place)
 

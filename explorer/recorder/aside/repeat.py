@@ -3,8 +3,9 @@
 Only a dispatch mode sees those, and under one some functions take another path. So the real call is never watched.
 """
 
+import _thread
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import torch
@@ -41,17 +42,22 @@ def results_inside(call: RealCall, wanted: Collection[internals.Node]) -> dict[i
 def _on_another_thread(call: RealCall, kernels: KernelResults) -> Outputs:
     """Here it would meet the program's hooks and profiler, and use up the numbers by which the engine orders nodes."""
     autocast, dtype = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+    outputs: Future[Outputs] = Future()
 
-    def repeat() -> Outputs:
-        # Not with torch.autocast, whose end would clear the cache of casts that all threads share.
-        torch.set_autocast_enabled("cpu", autocast)
-        torch.set_autocast_dtype("cpu", dtype)
-        torch.set_autocast_cache_enabled(False)
-        with warnings_ignored(), kernels:
-            return call.again()
+    def repeat() -> None:
+        try:
+            # Not with torch.autocast, whose end would clear the cache of casts that all threads share.
+            torch.set_autocast_enabled("cpu", autocast)
+            torch.set_autocast_dtype("cpu", dtype)
+            torch.set_autocast_cache_enabled(False)
+            with warnings_ignored(), kernels:
+                repeated = call.again()
+            outputs.set_result(repeated)
+        except BaseException as error:
+            outputs.set_exception(error)
 
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(repeat).result()
+    _thread.start_new_thread(repeat, ())  # The program would find a threading.Thread among its own.
+    return outputs.result()
 
 
 def _are_equal(one: torch.Tensor, other: torch.Tensor) -> bool:

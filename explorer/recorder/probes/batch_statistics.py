@@ -45,7 +45,7 @@ class BatchStatistics(Probe):
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
         for _, node in nodes if operation.name == "batch_norm" else ():
             node.metadata[self._batch_norm_key] = True
-        if operation.name in _STATISTICS and (rows := _rows_pooled(operation)):
+        if operation.name in _STATISTICS and (rows := _rows_pooled(operation)) and _may_hold_examples(operation):
             nodes[0][1].metadata[self._statistic_key] = rows
             self._any_in_graph = True
         if self._pooled.by_id and (rows := self._inherited(operation)):
@@ -77,6 +77,12 @@ class BatchStatistics(Probe):
     def _inherited(self, operation: Operation) -> int:
         constants = (tensor for tensor in operation.inputs if not tensor.requires_grad)
         return min(filter(None, map(self._pooled.get, constants)), default=0)
+
+
+def _may_hold_examples(operation: Operation) -> bool:
+    """Not a parameter, nor a stack of several views or heads."""
+    node = internals.node_of(operation.inputs[0])
+    return node is not None and internals.op_name(node) != "StackBackward0"
 
 
 def _combines(live: LiveNode) -> bool:

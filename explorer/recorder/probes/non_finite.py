@@ -116,13 +116,17 @@ class NonFiniteValues(Probe):
 
     def _check_inside(self, operation: Operation, outermost: internals.Node, inputs: list[_Suspect]) -> None:
         """One call can make many nodes. Their results were measured, or saved, or else cannot be seen."""
-        inside = nodes_inside([outermost], operation.first)
+        nodes = nodes_inside([outermost], operation.first)
         may_unpack = internals.may_unpack_new_nodes()
-        saved = {tensor.grad_fn: tensor for node in inside for tensor in internals.saved_results(node, may_unpack)}
-        for node in inside:
-            if not self._scene.origin(node) and (counts := self._counts_of(node, saved.get(node))):
-                takes_a_constant = any(child is None for child, _ in node.next_functions)
-                node.metadata[self._key] = _Suspect(counts, ABSENT, inputs if takes_a_constant else [])
+        saved = {tensor.grad_fn: tensor for node in nodes for tensor in internals.saved_results(node, may_unpack)}
+        inside = [node for node in nodes if not self._scene.origin(node)]
+        bad = {node: counts for node in inside if (counts := self._counts_of(node, saved.get(node)))}
+        # Which constants a node took cannot be seen, and a mask's infinities are no fault.
+        operands = ({child for child, _ in node.next_functions} for node in bad)
+        may_be_of_constants = inputs or any(None in children and children.isdisjoint(bad) for children in operands)
+        for node, counts in bad.items():
+            if internals.saves(node, "result") or not may_be_of_constants:
+                node.metadata[self._key] = _Suspect(counts, ABSENT, [])
 
     def _counts_of(self, node: internals.Node, saved: torch.Tensor | None) -> NonFinite | None:
         if value := self._values.figures(node):
