@@ -17,8 +17,8 @@ const INDENT = "    ";
 class Editor {
   /** @type {?EditorData} */
   data = null;
-  /** The text that was sent, until its answer comes. @type {?string} */
-  sent = null;
+  /** The texts that were sent and have no answer yet, the oldest first. @type {string[]} */
+  sent = [];
   /** @type {(code: string) => void} */
   send = () => {};
   tabLeaves = false;
@@ -38,8 +38,8 @@ class Editor {
   }
 
   run() {
-    this.sent = this.text.value;
-    this.send(this.sent);
+    this.sent.push(this.text.value);
+    this.send(this.text.value);
     this.drawRows();
   }
 
@@ -71,11 +71,13 @@ class Editor {
   update(data) {
     const changed = data.code !== this.data?.code;
     // What was typed while a run was under way must not be lost to that run's answer.
-    if (changed && data.code !== this.sent) {
+    const answered = this.sent.lastIndexOf(data.code);
+    if (changed && answered < 0) {
       const earlier = data.valueChanged && this.data?.code;
       this.text.value = earlier ? withSameEdit(this.text.value, earlier, data.code) : data.code;
+      this.sent = [];
     }
-    if (changed || data.code === this.sent) this.sent = null;
+    this.sent.splice(0, answered + 1);
     this.data = data;
     this.text.maxLength = data.mostTyped;
     const where = data.line > 0 && h("b", {}, `Line ${data.line}: `);
@@ -98,7 +100,7 @@ class Editor {
     this.rows.scrollTop = this.text.scrollTop;
     const edited = this.text.value !== this.data?.code;
     this.state.textContent = edited ? "Edited · Ctrl+Enter runs it" : "Ctrl+Enter";
-    if (edited && this.sent !== null) this.state.textContent = "Running…";
+    if (edited && this.sent.length > 0) this.state.textContent = "Running…";
   }
 
   revealMark() {

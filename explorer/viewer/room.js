@@ -3,7 +3,7 @@
 /** @import { Store } from "./store.js" */
 
 /** Each is a class of the side column, in room.css. */
-const MEASURES = ["tight", "crowded", "shrunk"];
+const MEASURES = ["tight", "crowded", "shrunk", "alone"];
 
 /** @param {Store} store @param {HTMLElement} side @param {HTMLElement} inspector @param {() => boolean} isStacked */
 export function keepRoom(store, side, inspector, isStacked) {

@@ -90,6 +90,7 @@ MLP = """m = nn.Sequential(nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 1))
 x = torch.randn(4, 2)
 loss = F.mse_loss(m(x), torch.ones(4, 1))
 loss.backward()"""
+WITH_A_FINDING = "m = nn.Linear(4, 1)\n((m(torch.randn(6, 4)) - torch.randn(6)) ** 2).mean().backward()"
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,11 @@ OUT_OF_VIEW = """async (viewer) => {
 
 
 @pytest.mark.parametrize(
-    "query", ["preset=linear", "preset=matmul-deepcopy", "preset=full-batch", f"preset=playground&code={quote(MLP)}"]
+    "query",
+    [
+        *(f"preset={key}" for key in ("linear", "matmul-deepcopy", "full-batch")),
+        *(f"preset=playground&code={quote(code)}" for code in (MLP, WITH_A_FINDING)),
+    ],
 )
 def test_each_nodes_numbers_and_line_are_in_view_on_a_small_screen(app, visit, query):
     viewer = visit(f"{app}/?{query}", 1280, 800).locator(".viewer")
@@ -365,6 +370,20 @@ def test_a_value_can_be_changed_and_nudged(app, visit):
     expect(page.locator("h1")).to_contain_text("x.grad = 14.02")
     page.reload()
     expect(page.locator(".st-key-nudge")).to_contain_text(re.compile(r"0\.1401 measured\s*0\.14 predicted"))
+
+
+def test_what_is_typed_during_two_runs_outlasts_their_answers(app, visit):
+    page = visit("about:blank")
+    page.add_init_script(LAG)
+    page.goto(f"{app}/?preset=playground")
+    editor = page.get_by_label("Program")
+    for number in (1, 2):
+        editor.fill(f"print({number} * 11)")
+        editor.press("Control+Enter")
+        page.wait_for_timeout(600)  # So that the server answers both, before the browser hears of the first.
+    editor.fill("print(3 * 11)")
+    expect(page.locator(".ax-editor .output")).to_have_text("22")
+    assert editor.input_value() == "print(3 * 11)"
 
 
 def test_a_long_value_fits_its_field(app, visit):
