@@ -2,6 +2,7 @@
 
 import functools
 import math
+import time
 from collections.abc import Callable
 
 import streamlit as st
@@ -17,6 +18,7 @@ from explorer.ui.controls import plain
 
 CHOSEN, NUDGED_FROM = "value", "nudged-from"  # In the URL.
 _TRIED = "last trial"
+SECONDS_TO_DRAW = 0.2  # Before a trial, which would compete with a local browser for the cores.
 
 Run = Callable[[str], Trace]
 
@@ -57,6 +59,7 @@ def _try_field(code: str, trace: Trace, element: Element, run: Run) -> None:
     subject, _ = st.session_state.get(_TRIED, (None, ""))
     if subject == (code, element.name):
         return
+    time.sleep(SECONDS_TO_DRAW)
     objection = nudging.objection(code, trace, element, run)
     st.session_state[_TRIED] = (code, element.name), objection
     if objection:
