@@ -419,7 +419,7 @@
 /**
  * @typedef {object} Results The forward values of a node that has several, as from `chunk`. They are ids in the pass's tensors.
  * @property {number} node
- * @property {number[]} tensors
+ * @property {number[]} tensors ABSENT for one that was not seen, or is no tensor.
  */
 
 /**
