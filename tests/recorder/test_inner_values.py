@@ -1,4 +1,6 @@
+import time
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,6 +13,7 @@ import explorer
 from explorer.presets import PRESETS
 from explorer.recorder.aside.seclusion import warnings_ignored
 from explorer.recorder.probes import inner_values
+from explorer.trace.collector import collector_paused
 from explorer.trace.model import ABSENT
 from tests.support import preset_trace, trace_of
 
@@ -254,3 +257,13 @@ def test_a_batched_product_needs_no_repeat(monkeypatch):
     trace = recorded(lambda: a @ b)
     assert values_of(trace, "BmmBackward0") == flat(a @ b)
     assert values_of(trace, "ExpandBackward0") == flat(a, b)
+
+
+def test_a_refused_repeat_keeps_nothing_alive():
+    layer = nn.InstanceNorm1d(3, affine=True, track_running_stats=True)
+    with collector_paused(), explorer.record():
+        output = weakref.ref(layer(leaf(4, 3, 5)))
+        deadline = time.monotonic() + 10  # The repeat's thread may still be on its way out.
+        while output() is not None and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert output() is None

@@ -28,10 +28,7 @@ class RealCall(NamedTuple):
 def results_inside(call: RealCall, wanted: Collection[internals.Node]) -> dict[internals.Node, list[torch.Tensor]]:
     """Empty unless the repeat makes the same graph, and the same outputs to the last bit."""
     kernels = KernelResults(wanted, call.random_state)
-    try:
-        repeated = _on_another_thread(call, kernels)
-    except (Refusal, RuntimeError):
-        return {}
+    repeated = _on_another_thread(call, kernels)
     pairs = [(real, twin) for real, twin in zip(call.outputs, repeated) if real is not None and real.grad_fn]
     if not all(twin is not None and _are_equal(real, twin) for real, twin in pairs):
         return {}
@@ -53,6 +50,8 @@ def _on_another_thread(call: RealCall, kernels: KernelResults) -> Outputs:
             with warnings_ignored(), kernels:
                 repeated = call.again()
             outputs.set_result(repeated)
+        except (Refusal, RuntimeError):  # Handed on, its traceback would keep the program's tensors alive.
+            outputs.set_result([])
         except BaseException as error:
             outputs.set_exception(error)
 
