@@ -142,7 +142,7 @@ class Dispatcher:
             return None
 
         sources = []
-        for tensor in inputs:
+        for tensor in inputs:  # For so few, a loop is faster than a filter or a comprehension.
             if tensor.requires_grad:
                 sources.append(tensor)
         operation = Operation(

@@ -79,6 +79,12 @@ def may_unpack_new_nodes() -> bool:
     return not _READS_RAW_SAVED and _pack_hooks(True) is None
 
 
+def results_saved_by(new_nodes: list[Node]) -> dict[Node, torch.Tensor]:
+    """For the nodes that a call has just made: the tensors that they saved, by the node that computed each."""
+    may_unpack = may_unpack_new_nodes()
+    return {tensor.grad_fn: tensor for node in new_nodes for tensor in saved_results(node, may_unpack)}
+
+
 def saves(node: Node, name: str) -> bool:
     """Whether its kind of node saves a tensor or a setting of that name."""
     return _kind_saves(node.__class__, name)

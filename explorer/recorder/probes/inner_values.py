@@ -95,8 +95,7 @@ class InnerValues(Probe):
 
 def _reshaped(call: RealCall, unseen: list[internals.Node]) -> dict[internals.Node, list[torch.Tensor]]:
     """What went into a reshape has the values that came out. That spares most matrix products a repeat."""
-    may_unpack = internals.may_unpack_new_nodes()
-    saved = [tensor for node in call.nodes for tensor in internals.saved_results(node, may_unpack)]
+    saved = internals.results_saved_by(call.nodes).values()
     found = {}
     for tensor in (*tensors_in(call.outputs), *saved):
         node: internals.Node = tensor.grad_fn

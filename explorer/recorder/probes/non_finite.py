@@ -117,8 +117,7 @@ class NonFiniteValues(Probe):
     def _check_inside(self, operation: Operation, outermost: internals.Node, inputs: list[_Suspect]) -> None:
         """One call can make many nodes. Their results were measured, or saved, or else cannot be seen."""
         nodes = nodes_inside([outermost], operation.first)
-        may_unpack = internals.may_unpack_new_nodes()
-        saved = {tensor.grad_fn: tensor for node in nodes for tensor in internals.saved_results(node, may_unpack)}
+        saved = internals.results_saved_by(nodes)
         inside = [node for node in nodes if not self._scene.origin(node)]
         bad = {node: counts for node in inside if (counts := self._counts_of(node, saved.get(node)))}
         # Which constants a node took cannot be seen, and a mask's infinities are no fault.

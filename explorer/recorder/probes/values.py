@@ -53,8 +53,7 @@ class ForwardValues(Probe):
 
     def unseen_among(self, nodes: list[internals.Node]) -> list[internals.Node]:
         """Of the nodes that one call has just made, those whose value a pass will not find."""
-        may_unpack = internals.may_unpack_new_nodes()
-        saved = {tensor.grad_fn for node in nodes for tensor in internals.saved_results(node, may_unpack)}
+        saved = internals.results_saved_by(nodes)
         found_later = set(filter(internals.has_one_result, saved)).union(filter(_transposes_a_leaf, nodes))
         return [node for node in nodes if node not in found_later and not self._is_known(node)]
 
