@@ -157,11 +157,21 @@ def sketch_row(tensor: torch.Tensor) -> torch.Tensor | None:
     if tensor.layout is not torch.strided:
         by_rows = tensor.shape == (height, width) and tensor.dense_dim() == 1
         return weights[tensor.indices()[0]] @ tensor.values().to(dtype) if by_rows else None
-    if height == 1 or (tensor.dtype is dtype and tensor.is_contiguous()):
+    whole = tensor.dtype is dtype and tensor.is_contiguous()
+    if whole and tensor.is_cpu and height >= MOST_PIECES * sampling.SKETCH:
+        return _weighted_rows(tensor.reshape(height, width), weights)
+    if whole or height == 1:
         return weights @ tensor.reshape(height, width).to(dtype)
     rows = max(SMALLEST_PIECE // width, height // MOST_PIECES, 1)
     blocks = zip(weights.split(rows), tensor.squeeze().split(rows))
     return torch.stack([part @ block.reshape(-1, width).to(dtype) for part, block in blocks]).sum(0)
+
+
+def _weighted_rows(matrix: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """`weights @ matrix`, which some CPUs' BLAS would compute at half this speed."""
+    rows = torch.arange(len(weights), device="cpu")
+    starts = rows[:: -(-len(weights) // MOST_PIECES)]
+    return torch.nn.functional.embedding_bag(rows, matrix, starts, mode="sum", per_sample_weights=weights).sum(0)
 
 
 def coalesced(tensor: torch.Tensor) -> torch.Tensor:

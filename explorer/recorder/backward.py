@@ -1,11 +1,10 @@
 """One backward() or autograd.grad() call while it runs, with any passes nested inside it."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from msgspec import Struct
+from msgspec import Struct, field
 
 from explorer.recorder.readings import Reading
 from explorer.recorder.walk import LiveNode, Walk
@@ -19,8 +18,7 @@ _FAILURES: dict[str, PassFailure] = {
 }
 
 
-@dataclass(eq=False)
-class EngineCall:
+class EngineCall(Struct, eq=False):
     number: int
     kind: PassKind
     place: PlaceId
@@ -52,8 +50,7 @@ class LiveFiring(Struct, eq=False, gc=False):
     outgoing: tuple[int, ...]
 
 
-@dataclass(eq=False)
-class Backward:
+class Backward(Struct, eq=False):
     call: EngineCall
     walk: Walk
     readings: list[Reading] = field(default_factory=list)

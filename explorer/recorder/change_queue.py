@@ -62,7 +62,7 @@ class ChangeQueue:
 
     def file(self, batches: list[list[LeafChange]] | None = None) -> None:
         """Only after a fetch."""
-        for batch in self.take() if batches is None else batches:
+        for batch in filter(None, self.take() if batches is None else batches):
             for key, changes in _merged(_with_hand_written_steps_together(batch)):
                 self._retention.add_change(self._event(key, changes))
 
@@ -112,21 +112,21 @@ def _merged(batch: list[LeafChange]) -> list[tuple[_Key, dict[LeafId, LeafChange
     event_of_key: dict[_Key, int] = {}
     event_of_leaf: dict[LeafId, int] = {}
     for change in batch:
-        cleared = change.kind == "edit" and (change.grad is None or change.grad.summary.norm == 0)
-        key: _Key = ("clear" if cleared else change.kind, change.place, change.name)
-        if change.kind == "step" and not change.name:
-            key = _HAND_WRITTEN
-        position, latest = event_of_key.get(key), event_of_leaf.get(change.leaf, -1)
-        if position is None or position < latest or _would_hide(change, events[position][1].get(change.leaf)):
+        kind, leaf = change.kind, change.leaf
+        if kind == "edit" and (change.grad is None or change.grad.summary.norm == 0):
+            kind = "clear"
+        key = _HAND_WRITTEN if kind == "step" and not change.name else (kind, change.place, change.name)
+        position, latest = event_of_key.get(key, -1), event_of_leaf.get(leaf, -1)
+        if position < 0 or position < latest or (position == latest and _would_hide(change, events[latest][1][leaf])):
             position = event_of_key[key] = len(events)
             events.append((key, {}))
-        events[position][1][change.leaf] = change
-        event_of_leaf[change.leaf] = position
+        events[position][1][leaf] = change
+        event_of_leaf[leaf] = position
     return events
 
 
-def _would_hide(change: LeafChange, earlier: LeafChange | None) -> bool:
+def _would_hide(change: LeafChange, earlier: LeafChange) -> bool:
     """Each step counts, and each clip by norm. A clip by value has no settings, and may write to a leaf twice."""
-    if earlier is None or change.leaf == ABSENT:
+    if change.leaf == ABSENT:
         return False
     return change.kind == "step" or (change.kind == "clip" and bool(change.settings or earlier.settings))

@@ -157,7 +157,7 @@ class Dispatcher:
             if in_graph and function.name in WITH_INDICES:
                 self.tell("made_indices", operation)
         if in_graph and internals.next_sequence_number() > first and (nodes := self._new_nodes(operation)) is not None:
-            return self.tell("made_nodes", operation, nodes) if nodes else None
+            return self._tell_of_nodes(operation, nodes) if nodes else None
         for listener in self._listeners["made_constants"]:  # Not by `tell`: this runs for every call of a rollout.
             try:
                 listener(operation)
@@ -226,6 +226,14 @@ class Dispatcher:
             **facts,
         )
 
+    def _tell_of_nodes(self, operation: Operation, nodes: NewNodes) -> None:
+        """Not by `tell`: a call with a fixed number of arguments is faster, and most of the probes listen."""
+        for listener in self._listeners["made_nodes"]:
+            try:
+                listener(operation, nodes)
+            except Exception as error:
+                self._scene.fault(error)
+
     def _attribute(self, name: str, tensor: torch.Tensor, value: Any) -> None:
         if name == "grad":
             self.tell("grad_read", tensor, value)
@@ -242,8 +250,12 @@ class Dispatcher:
 
     def _new_nodes(self, operation: Operation) -> NewNodes | None:
         """None if no result of it is in the graph."""
-        nodes = [(tensor, node) for tensor in operation.outputs if (node := internals.node_of(tensor)) is not None]
-        if not nodes:
-            return None
-        key, first = self._scene.origin_key, operation.first
-        return [(t, node) for t, node in nodes if key not in node.metadata and internals.sequence_number(node) >= first]
+        in_graph, new = False, []
+        for tensor in operation.outputs:
+            node = internals.node_of(tensor)
+            if node is None:
+                continue
+            in_graph = True
+            if self._scene.origin_key not in node.metadata and internals.sequence_number(node) >= operation.first:
+                new.append((tensor, node))
+        return new if in_graph else None

@@ -8,16 +8,18 @@ from msgspec.structs import replace
 from explorer.recorder.calls import Call
 from explorer.recorder.leaves import Leaves
 from explorer.recorder.walk import LiveNode, Walk
-from explorer.trace.model import ABSENT, Graph, LaterResult, Node, Scope
+from explorer.trace.model import ABSENT, Graph, LaterResult, LeafId, Node, Scope
 
 
 def graph_of(walk: Walk, leaves: Leaves, facts: Mapping[LiveNode, dict[str, Any]]) -> Graph:
     """Also gives each live node its index, and each leaf its name and id."""
     ordered = walk.numbered()
     tensors = [live.tensor for live in ordered if live.tensor is not None]
-    leaves.find_names([tensor for tensor in tensors if not leaves.known(tensor).temporary], list(walk.calls))
+    lasting = [tensor for tensor in tensors if not leaves.known(tensor).temporary]
+    leaves.find_names(lasting, list(walk.calls))
+    ids = dict(zip(map(id, lasting), leaves.ids_of(lasting)))
     scopes = _Scopes()
-    nodes = [_operation(live, scopes) if live.tensor is None else _leaf(live, leaves, scopes) for live in ordered]
+    nodes = [_operation(live, scopes) if live.tensor is None else _leaf(live, ids, scopes) for live in ordered]
     for live, fields in facts.items():
         nodes[live.index] = replace(nodes[live.index], **fields)
     later = [LaterResult(live.index if live else ABSENT, slot, result) for live, slot, result in walk.later_results]
@@ -49,9 +51,8 @@ def _operation(live: LiveNode, scopes: _Scopes) -> Node:
     return Node(live.op, edges, origin.place, scopes[origin.call], origin.name, origin.role, origin.order)
 
 
-def _leaf(live: LiveNode, leaves: Leaves, scopes: _Scopes) -> Node:
-    assert live.tensor is not None
-    if not leaves.known(live.tensor).temporary:
-        return Node(op="AccumulateGrad", edges=(), leaf=leaves.id_of(live.tensor))
+def _leaf(live: LiveNode, ids: dict[int, LeafId], scopes: _Scopes) -> Node:
+    if id(live.tensor) in ids:
+        return Node(op="AccumulateGrad", edges=(), leaf=ids[id(live.tensor)])
     origin = (live.outer or live).origin
     return Node("AccumulateGrad", edges=(), place=origin.place, scope=scopes[origin.call], name="recomputed input")

@@ -6,6 +6,7 @@ leaves the storage resizable.
 
 import ctypes
 import functools
+import inspect
 import math
 from typing import Any
 
@@ -28,6 +29,8 @@ _STORED: dict[torch.dtype, np.dtype] = {
     torch.float64: np.dtype("<f8"),
     torch.int64: _INTEGERS,
 }
+# Unlike `dot`, it never warns of an overflow. Its wrapper, for other kinds of array, costs as much as a small sum.
+_vdot = inspect.unwrap(np.vdot)
 
 
 class Plan(Struct, frozen=True, eq=False):
@@ -94,26 +97,36 @@ def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     return True
 
 
-def direct_plan(tensor: torch.Tensor, most: int | None, thinned_to: int) -> Plan | None:
-    """None unless its values can be read in the host's memory, and are few or fill one block of it in any order."""
+def in_place(tensor: torch.Tensor, most: int | None, thinned_to: int) -> tuple[np.ndarray, Plan] | None:
+    """Its values as they lie, valid only while the tensor is left alone.
+
+    None unless they are in the host's memory, and are few or fill one block of it in any order.
+    """
     room = internals.plain_cpu_bytes(tensor)
-    how = _plan_if_readable(tensor.shape, tensor.stride(), tensor.dtype, most, thinned_to) if room else None
+    if not room:
+        return None
+    how = _plan_if_readable(tensor.shape, tensor.stride(), tensor.dtype, most, thinned_to)
     if how is None or (tensor.storage_offset() + how.span) * how.stored.itemsize > room:
         return None
-    return how
-
-
-def values_of(tensor: torch.Tensor, how: Plan) -> np.ndarray:
-    """As they lie, and valid only while the tensor is left alone. `how` is its direct plan."""
     values = np.frombuffer(how.block.from_address(tensor.data_ptr()), how.stored)
     if how.gathered is not None:
-        values = values.take(how.gathered)
-    return values.astype(_WIDE) if how.stored is _INTEGERS else values
+        values = values[how.gathered]
+    if how.stored is _INTEGERS:
+        values = values.astype(_WIDE)
+    return values, how
 
 
 def memory_of(tensor: torch.Tensor) -> np.ndarray | None:
-    how = direct_plan(tensor, 1, 1)
-    return None if how is None else values_of(tensor, how)
+    found = in_place(tensor, 1, 1)
+    return None if found is None else found[0]
+
+
+def norm_of(tensor: torch.Tensor) -> float | None:
+    found = in_place(tensor, 1, 1)
+    if found is None:
+        return None
+    norm = math.sqrt(_sum_of_squares(found[0]))
+    return norm if SAFE_NORM < norm < math.inf else figures_of(found[0]).norm
 
 
 def figures_of(values: np.ndarray, kept_whole: bool = False) -> Figures:
@@ -143,10 +156,13 @@ def looks_finite(values: np.ndarray) -> bool:
 
 def _sum_of_squares(values: np.ndarray) -> float:
     if len(values) <= _PIECE:
-        return float(np.vdot(values, values))
+        return float(_vdot(values, values))
     if len(values) <= THREADED:
-        first, rest = values[:_PIECE], values[_PIECE:]
-        return float(np.vdot(first, first)) + _sum_of_squares(rest)
+        total = 0.0
+        for start in range(0, len(values), _PIECE):
+            piece = values[start : start + _PIECE]
+            total += float(_vdot(piece, piece))
+        return total
     end = len(values) - len(values) % CHUNK
     with internals.measuring():
         chunks = torch.from_numpy(values[:end].reshape(-1, CHUNK))
@@ -170,7 +186,7 @@ def outline_of(shape: tuple[int, ...], dtype: torch.dtype) -> Summary:
 def summarize(values: np.ndarray, how: Plan, figures: Figures | Summary | None, sketch: bool) -> Summary:
     """A sketch needs the values in order. `figures` spares reading them all, if they are known."""
     figures, outline = figures or figures_of(values, kept_whole=not how.sampled), how.outline
-    data = (values if how.offsets is None else values.take(how.offsets)).tobytes()
+    data = (values if how.offsets is None else values[how.offsets]).tobytes()
     sketched = sketch and how.sampled and math.isfinite(figures.norm)
     projections = _sketch_of(values, outline.shape) if sketched else ()
     return Summary(

@@ -54,7 +54,7 @@ class Leaves:
 
     def find_shards(self, tensors: list[torch.Tensor]) -> None:
         """Make each gathered copy among `tensors` one and the same leaf as its shard."""
-        if all(self.known(tensor).index != ABSENT for tensor in tensors):
+        if ABSENT not in self._ids_so_far(tensors):
             return
         for gathered, shard in internals.gathered_parameters():
             self.names.leaves.set(gathered, self.known(shard))
@@ -100,6 +100,10 @@ class Leaves:
             self._values.append((known.index, self._meter.leaf(self.trained(tensor), self._just_read.get(known))))
         return known.index
 
+    def ids_of(self, tensors: Sequence[torch.Tensor]) -> list[LeafId]:
+        ids = self._ids_so_far(tensors)
+        return ids if self._measured.issuperset(ids) else [self.id_of(tensor) for tensor in tensors]
+
     def file_values(self) -> None:
         """Only after a fetch."""
         values, self._values = self._values, []
@@ -115,6 +119,10 @@ class Leaves:
             if (tensor := self.tensor_of(known)) is not None:
                 self.id_of(tensor)
                 self.amend(leaf, trainable=tensor.requires_grad)
+
+    def _ids_so_far(self, tensors: Sequence[torch.Tensor]) -> list[LeafId]:
+        tags = self.names.leaves.by_id
+        return [tag.value.index if (tag := tags.get(id(tensor))) else ABSENT for tensor in tensors]
 
     def _enter(self, known: KnownLeaf, tensor: torch.Tensor) -> None:
         value = outline(tensor)

@@ -1,9 +1,9 @@
 """Watches a pass with no function mode and no node hooks: its loss, each leaf's norm, and the step that follows."""
 
 import math
-from typing import NamedTuple
 
 import torch
+from msgspec import Struct
 from msgspec.structs import replace
 
 from explorer.recorder import internals
@@ -15,7 +15,7 @@ from explorer.recorder.walk import leaves_behind, root_nodes
 from explorer.trace.model import LeafId, LightPass, PassKind, PlaceId
 
 
-class _LightStep(NamedTuple):
+class _LightStep(Struct):
     place: PlaceId
     optimizer: str
     leaves: set[LeafId]
@@ -44,18 +44,22 @@ class LightWatch:
         leaves.find_shards(tensors)
         if internals.inside_backward():  # A checkpoint's recomputed inputs are no leaves of the program's.
             tensors = [tensor for tensor in tensors if isinstance(tensor, torch.nn.Parameter)]
-        found = {leaves.id_of(tensor): leaves.trained(tensor) for tensor in tensors}
+        found = dict(zip(leaves.ids_of(tensors), map(leaves.trained, tensors)))
         self._leaves |= found
-        grads = {leaf: grad for leaf, tensor in found.items() if (grad := tensor.grad) is not None}
-        used = {leaf: self._used.pop(leaf) for leaf in found if leaf in self._used and kind == "backward"}
-        untouched = {leaf for leaf, grad in grads.items() if used.get(leaf) == internals.identity(grad)}
-        held = self._norms({leaf: grads[leaf] for leaf in untouched | self._stale.intersection(grads)})
-        self._stale = (self._stale - found.keys()) | {leaf for leaf, norm in held.items() if norm}
+        suspects = {}
+        for leaf, tensor in found.items():
+            used = self._used.pop(leaf, None) if kind == "backward" else None
+            grad = tensor.grad
+            if grad is not None and (leaf in self._stale or used == internals.identity(grad)):
+                suspects[leaf] = grad
+        self._stale.difference_update(found)
+        if suspects:
+            self._stale.update(leaf for leaf, norm in self._norms(suspects).items() if norm)
 
     def pass_ended(self, call: EngineCall) -> None:
         leaves, self._leaves = self._leaves, {}
         self._visited.clear()
-        grads = {leaf: tensor.grad for leaf, tensor in leaves.items()}
+        grads = {leaf: grad for leaf, tensor in leaves.items() if (grad := tensor.grad) is not None}
         if call.kind == "grad":
             known = self._scene.leaves.known
             grads = {known(tensor).index: grad for tensor, grad in call.returned() if known(tensor).index in leaves}
@@ -87,12 +91,13 @@ class LightWatch:
         if not tensors or internals.skips_itself(optimizer):
             return
         scene = self._scene
-        grads = {scene.leaves.id_of(tensor): tensor.grad for tensor in tensors}
+        ids = scene.leaves.ids_of(tensors)
+        grads = {leaf: grad for leaf, tensor in zip(ids, tensors) if (grad := tensor.grad) is not None}
         scale = internals.loss_scale(optimizer)
         step = _LightStep(
             place=place,
             optimizer=type(optimizer).__name__,
-            leaves=set(grads),
+            leaves=set(ids),
             rates=learning_rates(scene.meter, optimizer),
             scale=None if scale is None else scene.meter.leaf(scale),
             norms={},
@@ -103,7 +108,7 @@ class LightWatch:
             step.norms.update(self._norms(grads))
             self.file_steps()
         else:
-            step.readings.update((leaf, scene.meter.leaf(grad)) for leaf, grad in grads.items() if grad is not None)
+            step.readings.update((leaf, scene.meter.leaf(grad)) for leaf, grad in grads.items())
 
     def step_ended(self, optimizer: torch.optim.Optimizer) -> None:
         """Called for steps that are recorded in full too, since the next pass may be a light one."""
@@ -137,12 +142,13 @@ class LightWatch:
         self._scene.retention.add_light_step(after, first_since_pass=not self._stepped_since)
         self._stepped_since = True
 
-    def _norms(self, grads: dict[LeafId, torch.Tensor | None]) -> dict[LeafId, float]:
-        present = {leaf: grad for leaf, grad in grads.items() if grad is not None}
-        norms = self._scene.meter.norms(list(present.values())) if present else []
-        return {leaf: norm for leaf, norm in zip(present, norms) if norm is not None}
+    def _norms(self, grads: dict[LeafId, torch.Tensor]) -> dict[LeafId, float]:
+        norms = self._scene.meter.norms(list(grads.values()))
+        return {leaf: norm for leaf, norm in zip(grads, norms) if norm is not None}
 
 
 def _norms_of(step: _LightStep) -> dict[LeafId, float]:
     """Only after a fetch."""
+    if not step.readings:
+        return step.norms
     return step.norms | {leaf: read.summary.norm for leaf, read in step.readings.items() if read.summary.measured}

@@ -78,10 +78,10 @@ class Meter:
     def value(self, tensor: torch.Tensor, same_values: Postponed | None = None) -> Postponed:
         """For a tensor of the forward pass."""
         same = same_values.reading if same_values and not same_values.requests else None
-        how = host.direct_plan(tensor, FORWARD_VALUES, self._timeline.most_values)
-        if how is None:
+        found = host.in_place(tensor, FORWARD_VALUES, self._timeline.most_values)
+        if found is None:
             return self._postponed(tensor, same)
-        values = host.values_of(tensor, how)
+        values, how = found
         if self.detail.with_values or how.size == 1:
             return Postponed(Reading(host.summarize(values, how, same.summary if same else None, sketch=False)))
         figures = same.summary if same else host.figures_of(values)
@@ -113,15 +113,17 @@ class Meter:
         grad = leaf.grad
         if grad is None:
             return None
-        identity, reading = self.just_clipped.pop(id(leaf), (None, None)) if self.just_clipped else (None, None)
+        identity, reading = self.just_clipped.pop(id(leaf), (None, None))
         # Memory that NumPy was lent can be written with no torch function and no new version.
         if reading and identity == internals.identity(grad) and not internals.borrows_memory(grad):
             return reading
         return self.leaf(grad, same_values, sketch)
 
-    def clipped_grad(self, leaf: torch.Tensor, grad: torch.Tensor) -> Reading:
+    def clipped_grad(self, leaf: torch.Tensor) -> Reading:
         """The step usually comes next, and can use the same reading."""
-        reading = self.leaf(grad, sketch=True)
+        grad = leaf.grad
+        assert grad is not None
+        reading = self._read(grad, None, self._timeline.most_values, None, True)
         self.just_clipped[id(leaf)] = internals.identity(grad), reading
         return reading
 
@@ -160,9 +162,9 @@ class Meter:
     def _read(
         self, tensor: torch.Tensor, most: int | None, thinned_to: int, same_values: Reading | None, sketch: bool
     ) -> Reading:
-        how = host.direct_plan(tensor, most, thinned_to)
-        if how is not None and (not sketch or tensor.is_contiguous()):
-            values = host.values_of(tensor, how)
+        found = host.in_place(tensor, most, thinned_to)
+        if found and (not sketch or tensor.is_contiguous()):
+            values, how = found
             return Reading(host.summarize(values, how, same_values.summary if same_values else None, sketch))
         return self._read_or_outline(tensor, most, thinned_to, same_values, sketch, self._transfers.request)
 

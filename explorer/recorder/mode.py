@@ -32,10 +32,12 @@ class Mode(torch.overrides.TorchFunctionMode):
             function = self._functions[func]
         except KeyError:
             function = self._functions[func] = classify(func)
-        if function is None or self._scene.thread.stepping or internals.is_tracing():
+        if function is None:
             return func(*args, **kwargs)
         caller = sys._getframe(1)
         if function.attribute and internals.gathers_for_clipping(caller):
+            return func(*args, **kwargs)
+        if self._scene.thread.stepping or internals.is_tracing():
             return func(*args, **kwargs)
         if function.name == "detach_":
             self._tell("detaching", args[0])

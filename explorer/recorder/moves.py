@@ -11,9 +11,10 @@ from explorer.recorder.arithmetic import Figures
 from explorer.recorder.meter import Meter
 from explorer.recorder.readings import Reading
 from explorer.trace import sampling
-from explorer.trace.model import LeafId, Move, Summary
+from explorer.trace.model import LeafId, Move
 
 MOST_STRIP_READS = 4  # An update that is written row by row must not read the whole strip for each row.
+_BY_WIDTH: dict[int, np.dtype] = {4: np.dtype("<f4"), 8: np.dtype("<f8")}
 
 
 class Movement:
@@ -40,23 +41,25 @@ class Movement:
         before = self._before.summary
         if self._after is None or not before.data or before.shape != self._after.summary.shape:
             return None
-        stored = f"<f{len(before.data) // (before.rows * before.columns)}"
-        values = np.frombuffer(before.data, stored) - np.frombuffer(self._after.summary.data, stored)
-        figures, count = self._measured_part(before, values)
-        share = before.size / count
-        update = replace(
-            before,
-            norm=figures.norm * math.sqrt(share),
-            nans=round(figures.nans * share),
-            infs=round(figures.infs * share),
-            data=values.tobytes(),
-            estimated=len(values) < before.size,
+        stored = _BY_WIDTH[len(before.data) // (before.rows * before.columns)]
+        weights = np.frombuffer(before.data, stored)
+        values = weights - np.frombuffer(self._after.summary.data, stored)
+        size = before.size
+        figures, count = self._measured_part(values, size)
+        if count < size:
+            share = size / count
+            figures = Figures(figures.norm * math.sqrt(share), round(figures.nans * share), round(figures.infs * share))
+        update = replace(before, norm=figures.norm, nans=figures.nans, infs=figures.infs, estimated=len(values) < size)
+        return Move(
+            leaf,
+            sampling.with_values(before, weights, most_values),
+            sampling.with_values(update, values, most_values),
+            self._resting,
         )
-        return Move(leaf, sampling.thinned(before, most_values), sampling.thinned(update, most_values), self._resting)
 
-    def _measured_part(self, before: Summary, on_grid: np.ndarray) -> tuple[Figures, int]:
+    def _measured_part(self, on_grid: np.ndarray, size: int) -> tuple[Figures, int]:
         """The figures of the strip or of the grid, and how many values they cover."""
-        grid = host.figures_of(on_grid, kept_whole=len(on_grid) == before.size)
+        grid = host.figures_of(on_grid, kept_whole=len(on_grid) == size)
         strip = self._strip_change.summary if self._strip_change else None
         if strip is None or not strip.measured:
             return grid, len(on_grid)

@@ -15,7 +15,7 @@ Group = list[tuple[int, torch.Tensor]]  # Of one type on one device, each with i
 
 
 def norms_now(tensors: list[torch.Tensor], transfers: Transfers) -> Norms:
-    found = [None if (values := host.memory_of(t)) is None else host.figures_of(values).norm for t in tensors]
+    found = list(map(host.norm_of, tensors))
     if None in found:
         with internals.measuring():
             _fill_in(found, tensors, transfers)

@@ -15,8 +15,9 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import NamedTuple, cast
+from typing import cast
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from explorer.recorder.cursor import RUN, Cursor, Use
@@ -37,7 +38,7 @@ _ASSIGNMENT = re.compile(r"\s*([\w.]+)\s*(?::[^=]+)?=(?!=)\s*(.*)")
 _USER, _LIBRARY, _PLUMBING = "user", "library", "plumbing"  # The last is torch, Python and the recorder.
 
 
-class Site(NamedTuple):
+class Site(Struct, frozen=True, gc=False):
     """A call in the user's code, and what becomes of its value."""
 
     place: PlaceId = NOWHERE
@@ -122,7 +123,7 @@ class Places:
                 role = roles.get(code.co_filename) or self._role(code.co_filename)
                 if role is _USER:
                     site = self._named_site(frame)
-                    return (site._replace(place=self._through(site.place, library)) if library else site), crossed
+                    return (replace(site, place=self._through(site.place, library)) if library else site), crossed
                 if code is boundary:
                     crossed += 1
                     if crossed > most_crossed:

@@ -126,16 +126,24 @@ class Inventory:
     def _module_inputs(self) -> tuple[ModuleInputs, ...]:
         ids = {id(held.reference): index for index, held in enumerate(self._held.values())}
         given: dict[str, dict[int, int]] = defaultdict(dict)
-        unseen = {call.module.name or call.kind for call in self._calls if call.inputs is None}
+        unseen = set()
         for call in self._calls:
             name = call.module.name or call.kind
-            if call.inputs and name not in unseen:
-                for reference, size in call.inputs:
-                    given[name][id(reference)] = size
+            if call.inputs is None:
+                unseen.add(name)
+            for reference, size in call.inputs or ():
+                given[name][id(reference)] = size
         inputs = []
         for name, sizes in given.items():
-            saved = tuple([ids[key] for key in sizes if key in ids])
-            inputs.append(ModuleInputs(name, saved, sum([size for key, size in sizes.items() if key in self._gone])))
+            if name in unseen:
+                continue
+            saved, gone = [], 0
+            for key, size in sizes.items():
+                if key in ids:
+                    saved.append(ids[key])
+                if key in self._gone:
+                    gone += size
+            inputs.append(ModuleInputs(name, tuple(saved), gone))
         return tuple(inputs)
 
 

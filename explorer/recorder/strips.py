@@ -16,7 +16,7 @@ MOST_VALUES = 2**20
 
 
 def is_tall(weight: torch.Tensor) -> bool:
-    return not weight.is_nested and weight.dim() == 2 and len(weight) > MANY_ROWS
+    return not weight.is_nested and weight.dim() == 2 and weight.shape[0] > MANY_ROWS
 
 
 def strip_of(weight: torch.Tensor) -> torch.Tensor | None:

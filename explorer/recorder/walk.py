@@ -1,6 +1,5 @@
 """Finds the live autograd nodes behind a pass's outputs, and puts them in order."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -43,14 +42,14 @@ class Found(list[LiveNode]):
     def leaves(self) -> list[LiveNode]:
         return self.by_class.get(internals.LeafNode, [])
 
-    @functools.cached_property
+    @property
     def in_python(self) -> list[LiveNode]:
         """Those whose backward is written in Python."""
-        return self.like(lambda live: isinstance(live.node, internals.PythonNode))
+        return self.like(internals.is_in_python)
 
-    def like(self, wanted: Callable[[LiveNode], object]) -> list[LiveNode]:
-        """`wanted` is asked of one node of each class."""
-        return [live for alike in self.by_class.values() if wanted(alike[0]) for live in alike]
+    def like(self, wanted: Callable[[type], bool]) -> list[LiveNode]:
+        """`wanted` is asked of each class at each pass, so it should cache its answers."""
+        return [live for kind in filter(wanted, self.by_class) for live in self.by_class[kind]]
 
 
 class Walk:

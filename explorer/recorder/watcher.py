@@ -1,9 +1,10 @@
 """Follows the program through its passes and steps, and sends each to the probes or to the light watch."""
 
 import contextlib
+import itertools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -58,11 +59,14 @@ class Watcher:
 
     def switch(self) -> None:
         """Put the function mode on or off, as the schedule says. That cannot be done from inside a torch function."""
+        scheduled = self.schedule.full
+        if self.resting and not scheduled:
+            return
         if self._thread != threading.get_ident() or self._running or self.scene.thread.muted:
             return
-        self.full |= self.schedule.full
+        self.full |= scheduled
         self.mode.on = self.full
-        self.mode.closing = self.full and not self.schedule.full
+        self.mode.closing = self.full and not scheduled
         wanted = self.full and not self.scene.thread.stepping  # An optimizer's own arithmetic tells nothing.
         if wanted and not self._mode_is_on:
             self._mode_is_on = internals.add_mode(self.mode)
@@ -106,7 +110,7 @@ class Watcher:
         if parent is None:
             self.tell("module_entered", module)
         if depth < MOST_DEPTH:
-            distributed = isinstance(module, nn.parallel.DistributedDataParallel)
+            distributed = nn.parallel.DistributedDataParallel in type(module).__mro__  # isinstance is slow.
             scene.thread.call = Call(
                 parent=parent,
                 module=scene.leaves.names.module(module),
@@ -136,26 +140,23 @@ class Watcher:
         elif internals.is_capturing():
             scene.guarded(scene.log.notice, _CAPTURE)
         elif not internals.is_tracing():
-            with self._pass(outputs, args, kwargs["accumulate_grad"]) as call:
-                results = engine(outputs, *args, **kwargs)
-                call.results = results if call.kind == "grad" else ()
-            return results
+            with self._around_pass(self.passes + 1):
+                return self._watch_pass(engine, outputs, args, kwargs)
         return engine(outputs, *args, **kwargs)
 
-    @contextlib.contextmanager
-    def _pass(self, outputs: Any, args: tuple[Any, ...], accumulates: bool) -> Iterator[EngineCall]:
+    def _watch_pass(self, engine: Callable[..., Any], outputs: Any, args: tuple[Any, ...], kwargs: Any) -> Any:
         scene = self.scene
         seeds, keep_graph, create_graph, inputs, *_ = args
         scene.thread.stepping = None
         if self.mode.closing:
             self._forward_began()
-        with self._around_pass(self.passes + 1), collector_paused():
+        with collector_paused():
             self.passes += 1
             with scene.log.lock:
                 scene.pass_place = scene.places.here()
             call = EngineCall(
                 number=self.passes,
-                kind="backward" if accumulates else "grad",
+                kind="backward" if kwargs["accumulate_grad"] else "grad",
                 place=scene.pass_place,
                 outputs=outputs,
                 seeds=seeds,
@@ -164,15 +165,13 @@ class Watcher:
                 create_graph=create_graph,
             )
             self._running = call
-            scene.places.waiting = threading.get_ident(), sys._getframe(2)
+            scene.places.waiting = threading.get_ident(), sys._getframe(1)
             self._steps_since_pass = 0
             try:
-                scene.guarded(self._light.file_steps)
-                if self.full:
-                    scene.guarded(self.dispatcher.begin_pass, call)
-                else:
-                    scene.guarded(self._light.follow, outputs, call.kind)
-                yield call
+                scene.guarded(self._begin_pass, call)
+                results = engine(outputs, *args, **kwargs)
+                call.results = results if call.kind == "grad" else ()
+                return results
             except BaseException as error:
                 call.failed(error)
                 raise
@@ -181,6 +180,13 @@ class Watcher:
                 scene.guarded(self._end_pass, call)
                 self._running, scene.pass_place = None, NOWHERE
                 self.switch()
+
+    def _begin_pass(self, call: EngineCall) -> None:
+        self._light.file_steps()
+        if self.full:
+            self.dispatcher.begin_pass(call)
+        else:
+            self._light.follow(call.outputs, call.kind)
 
     def _end_pass(self, call: EngineCall) -> None:
         self.schedule.pass_ended(call.kind, call.place, self.full)
@@ -196,8 +202,8 @@ class Watcher:
     def step_began(self, optimizer: torch.optim.Optimizer, place: PlaceId) -> None:
         if internals.is_capturing():
             return self.scene.log.notice(_CAPTURE)
-        parameters = (tensor for group in optimizer.param_groups for tensor in group["params"])
-        present = [p for p in parameters if p.is_leaf and not nn.parameter.is_lazy(p)]
+        parameters = [tensor for group in optimizer.param_groups for tensor in group["params"] if tensor.is_leaf]
+        present = itertools.filterfalse(nn.parameter.is_lazy, parameters)
         leaves = [p for p in present if p.requires_grad or p.grad is not None]  # An optimizer goes by .grad alone.
         self._steps_since_pass += 1
         if not self._has_stepped.get(optimizer):
@@ -235,6 +241,7 @@ class Watcher:
 
 internals.never_compile(Watcher.is_ours, callees_too=True)
 internals.never_compile(Watcher.run_pass, callees_too=False)
+internals.never_compile(Watcher._watch_pass, callees_too=False)
 internals.never_compile(Watcher.switch, callees_too=True)
 internals.never_compile(Watcher.tell, callees_too=True)
 internals.never_compile(Scene.guarded, callees_too=True)

@@ -46,7 +46,7 @@ class Summary(Data, frozen=True):
 
     @property
     def measured(self) -> bool:
-        return not (self.finite and math.isnan(self.norm))
+        return not (math.isnan(self.norm) and self.finite)
 
     @property
     def sampled(self) -> bool:

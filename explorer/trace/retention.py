@@ -118,7 +118,7 @@ class Retention:
             if closed.steps:
                 self._last_step = closed.event.number
         closed.keep |= self._full_passes <= FIRST
-        self.timeline.count_values(closed)
+        self.timeline.note_values(closed)
         self.timeline.fit()
 
     def _judge(self, judged: Round, event: Pass) -> None:

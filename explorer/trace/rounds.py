@@ -2,8 +2,8 @@
 
 import enum
 from collections import Counter
-from dataclasses import dataclass, field
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from explorer.trace import sampling
@@ -19,8 +19,7 @@ class Worth(enum.IntEnum):
     UNUSUAL = 2
 
 
-@dataclass(eq=False)
-class Round:
+class Round(Struct, eq=False):
     event: Pass | None  # None for changes with no recorded pass before them.
     graph: Graph
     changes: list[Change] = field(default_factory=list)
@@ -29,7 +28,7 @@ class Round:
     worth: Worth = Worth.ORDINARY
     keep: bool = False
     size: int = 0  # Its share of the budget, in bytes.
-    values: int = 0  # Of that, the bytes of its different values.
+    values: int = 0  # Of that, the bytes of its different values, or more until they are counted.
 
     @property
     def steps(self) -> int:

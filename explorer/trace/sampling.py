@@ -50,8 +50,14 @@ def thinned(summary: Summary, most: int) -> Summary:
     count = summary.rows * summary.columns
     if count <= most:
         return summary
+    return with_values(summary, np.frombuffer(summary.data, _BY_WIDTH[len(summary.data) // count]), most)
+
+
+def with_values(summary: Summary, values: np.ndarray, most: int) -> Summary:
+    """These values for its grid, thinned to `most`."""
+    if len(values) <= most:
+        return msgspec.structs.replace(summary, data=values.tobytes())
     rows, columns, positions = _thinning(summary.rows, summary.columns, most)
-    values = np.frombuffer(summary.data, _BY_WIDTH[len(summary.data) // count])
     return msgspec.structs.replace(summary, rows=rows, columns=columns, data=values[positions].tobytes())
 
 
@@ -118,4 +124,5 @@ def sketch_of_values(values: np.ndarray, shape: tuple[int, ...]) -> tuple[float,
     if height == 1:
         return sketch_of_row(values * sketch_weights(1))
     weights = sketch_weights(height).astype(values.dtype)
-    return sketch_of_row(np.einsum("i,ij", weights, values.reshape(height, width)))
+    with np.errstate(all="ignore"):
+        return sketch_of_row(weights.dot(values.reshape(height, width)))

@@ -38,8 +38,11 @@ class Timeline:
         self._graph_bytes = 0
         self._round_bytes = 0
         self._value_bytes = 0
+        self._uncounted: set[Round] = set()
         self._leaves_counted = 0
         self._leaf_value_bytes = 0
+        self._sources_counted = 0
+        self._source_bytes = 0
 
     def start_round(self, event: Pass | None, graph: Graph) -> Round | None:
         """None if it would not fit even alone."""
@@ -65,14 +68,18 @@ class Timeline:
             self.fit()
 
     def add_gap(self, gap: Gap) -> None:
-        self._entries.append(_LeftOut(next(self._keys), gap))
-        self._settle_gap(len(self._entries) - 1)
+        last = self._entries[-1] if self._entries else None
+        if isinstance(last, _LeftOut):
+            last.gap = joined(last.gap, gap)
+        else:
+            last = _LeftOut(next(self._keys), gap)
+            self._entries.append(last)
+        self._log.put("events", last.key, last.gap)
 
-    def count_values(self, counted: Round) -> None:
-        """Equal values cost the file almost nothing."""
-        values = sum(map(len, {summary.data for summary in counted.summaries() if summary}))
-        self._value_bytes += values - counted.values
-        counted.values = values
+    def note_values(self, changed: Round) -> None:
+        """They are counted only once they may be too many. Until then, all the round's bytes stand for them."""
+        self._uncounted.add(changed)
+        self._set_values(changed, changed.size)
 
     def leave_out(self, dropped: Round) -> None:
         if dropped not in self._entries:
@@ -87,6 +94,7 @@ class Timeline:
         self._settle_gap(index)
         self._round_bytes -= dropped.size
         self._value_bytes -= dropped.values
+        self._uncounted.discard(dropped)
         if dropped.event:
             self._release_graph(dropped.event.graph)
 
@@ -101,18 +109,33 @@ class Timeline:
         return [entry for entry in self._entries if isinstance(entry, Round)]
 
     def _too_many_values(self) -> bool:
-        return self._bytes() > MOST_BYTES or self._value_bytes + self._leaf_value_bytes > MOST_VALUE_BYTES
+        if self._bytes() > MOST_BYTES:
+            return True
+        most = MOST_VALUE_BYTES - self._leaf_value_bytes
+        while self._value_bytes > most and self._uncounted:
+            self._count_values(self._uncounted.pop())
+        return self._value_bytes > most
+
+    def _count_values(self, counted: Round) -> None:
+        """Equal values cost the file almost nothing."""
+        self._set_values(counted, sum(map(len, {summary.data for summary in counted.summaries() if summary})))
+
+    def _set_values(self, of: Round, size: int) -> None:
+        self._value_bytes += size - of.values
+        of.values = size
 
     def _bytes(self) -> int:
         return self._round_bytes + self._graph_bytes + self._table_bytes()
 
     def _table_bytes(self) -> int:
         leaves, sources = self._log.rows["leaves"], self._log.rows["sources"]
-        for leaf in range(self._leaves_counted, len(leaves)):
-            self._leaf_value_bytes += len(leaves[leaf].value.data)
-        self._leaves_counted = len(leaves)
-        text = sum(len(source.text) for source in sources.values())
-        return BYTES_PER_LEAF * len(leaves) + self._leaf_value_bytes + text
+        while self._leaves_counted < len(leaves):
+            self._leaf_value_bytes += len(leaves[self._leaves_counted].value.data)
+            self._leaves_counted += 1
+        while self._sources_counted < len(sources):
+            self._source_bytes += len(sources[self._sources_counted].text)
+            self._sources_counted += 1
+        return BYTES_PER_LEAF * len(leaves) + self._leaf_value_bytes + self._source_bytes
 
     def _put(self, into: Round, event: Pass | Change, size: int) -> None:
         into.keys.append(next(self._keys))
@@ -131,7 +154,7 @@ class Timeline:
             size = sum(_size(event, thinned.graph) for event in thinned.events)
             self._round_bytes += size - thinned.size
             thinned.size = size
-            self.count_values(thinned)
+            self.note_values(thinned)
         for key, leaf in self._log.rows["leaves"].items():
             self._log.put("leaves", key, replace(leaf, value=sampling.thinned(leaf.value, self.most_values)))
         self._leaves_counted = self._leaf_value_bytes = 0
@@ -142,8 +165,7 @@ class Timeline:
         first, *others = [entry for entry in self._entries[start : index + 2] if isinstance(entry, _LeftOut)]
         for other in others:
             first.gap = joined(first.gap, other.gap)
-            if other.key in self._log.rows["events"]:
-                self._log.drop("events", other.key)
+            self._log.drop("events", other.key)
         del self._entries[start + 1 : start + 1 + len(others)]
         self._log.put("events", first.key, first.gap)
 

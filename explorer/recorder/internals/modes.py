@@ -72,6 +72,9 @@ def add_mode(mode: object) -> bool:
     A default device's mode must stay at the bottom. While that is lifted, this refuses.
     """
     devices = sys.modules.get("torch.utils._device")
+    if not _mode_count() and not (devices and devices.CURRENT_DEVICE is not None):
+        _push_mode(mode)
+        return True
     stack = [_pop_mode() for _ in range(_mode_count())][::-1]
     below = int(bool(devices and stack and isinstance(stack[0], devices.DeviceContext)))
     possible = bool(below or not devices or devices.CURRENT_DEVICE is None or inside_backward())
@@ -84,11 +87,14 @@ def add_mode(mode: object) -> bool:
 
 def remove_mode(mode: object) -> bool:
     """Take `mode` off this thread's stack, wherever in it it is. False if it was not there."""
-    stack = [_pop_mode() for _ in range(_mode_count())]
-    for other in reversed(stack):
-        if other is not mode:
-            _push_mode(other)
-    return mode in stack
+    if not _mode_count():
+        return False
+    top = _pop_mode()
+    if top is mode:
+        return True
+    found = remove_mode(mode)
+    _push_mode(top)
+    return found
 
 
 class mode_lifted:
@@ -100,7 +106,7 @@ class mode_lifted:
         self._mode = mode
 
     def __enter__(self) -> None:
-        self._was_there = _mode_count() > 0 and remove_mode(self._mode)
+        self._was_there = remove_mode(self._mode)
 
     def __exit__(self, *_: object) -> None:
         if self._was_there:

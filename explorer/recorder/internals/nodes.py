@@ -1,5 +1,6 @@
 """Autograd's nodes and their hooks."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -83,9 +84,20 @@ def result_count(node: Node) -> int:
     return len(getattr(node, "_input_metadata", ()))
 
 
-def is_foreign(node: Node) -> bool:
-    """Made by TorchScript or by a C++ extension, and not by one of PyTorch's own derivatives."""
-    return type(node).__name__ == "CppFunction"
+@functools.lru_cache(1024)
+def is_in_python(kind: type) -> bool:
+    return issubclass(kind, PythonNode)
+
+
+@functools.lru_cache(1024)
+def is_native_operation(kind: type) -> bool:
+    return not issubclass(kind, (PythonNode, LeafNode))
+
+
+@functools.lru_cache(1024)
+def is_foreign(kind: type) -> bool:
+    """Written in Python, or made by TorchScript or a C++ extension. Not one of PyTorch's own derivatives."""
+    return issubclass(kind, PythonNode) or kind.__name__ == "CppFunction"
 
 
 def function_of(node: Node) -> Any:

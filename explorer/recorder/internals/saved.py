@@ -87,17 +87,17 @@ def results_saved_by(new_nodes: list[Node]) -> dict[Node, torch.Tensor]:
 
 def saves(node: Node, name: str) -> bool:
     """Whether its kind of node saves a tensor or a setting of that name."""
-    return _kind_saves(node.__class__, name)
+    return kind_saves(node.__class__, name)
 
 
 @functools.cache
-def _kind_saves(kind: Hashable, name: str) -> bool:
+def kind_saves(kind: Hashable, name: str) -> bool:
     return hasattr(kind, f"_saved_{name}")
 
 
 def is_setting(kind: type, name: str) -> bool:
     """Whether that kind of node saves something of that name which is not a tensor, and so is safe to read."""
-    return _kind_saves(kind, name) and not hasattr(kind, f"_raw_saved_{name}")
+    return kind_saves(kind, name) and not hasattr(kind, f"_raw_saved_{name}")
 
 
 @functools.cache
@@ -116,7 +116,7 @@ def was_given(node: Node, name: str, may_unpack: bool) -> bool | None:
 
 def saved_setting(node: Node, name: str) -> Any:
     """A saved value that is not a tensor, such as `reduction` or `training`."""
-    return getattr(node, f"_saved_{name}") if _kind_saves(node.__class__, name) else None
+    return getattr(node, f"_saved_{name}") if kind_saves(node.__class__, name) else None
 
 
 def unpacks_by_hook(node: Node, may_unpack: bool) -> bool:

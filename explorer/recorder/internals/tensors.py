@@ -85,10 +85,10 @@ def plain_cpu_bytes(tensor: torch.Tensor) -> int:
 
 def same_values(one: torch.Tensor, other: torch.Tensor) -> bool:
     """Whether each is the whole of one block of memory, in whatever order."""
-    if type(one) not in _ORDINARY or type(other) not in _ORDINARY or one.dtype is not other.dtype:
+    if type(one) not in _ORDINARY or type(other) not in _ORDINARY:
         return False
     try:
-        if one.data_ptr() != other.data_ptr() or one.nbytes != other.nbytes:
+        if one.data_ptr() != other.data_ptr() or one.nbytes != other.nbytes or one.dtype is not other.dtype:
             return False
         storage = one.untyped_storage()
         return bool(storage.data_ptr()) and storage.nbytes() == one.nbytes and 0 not in one.stride() + other.stride()

@@ -1,5 +1,6 @@
 """Which operations may mix the examples of a batch."""
 
+import functools
 import itertools
 from typing import Any
 
@@ -10,7 +11,7 @@ from explorer.recorder.backward import Backward
 from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.scene import Scene
 from explorer.recorder.tags import Tags
-from explorer.recorder.walk import Found, LiveNode
+from explorer.recorder.walk import Found
 
 # Nodes that combine values along their `dim`. Those that only select or rearrange along it are left out.
 _COMBINING = {
@@ -59,7 +60,7 @@ class BatchStatistics(Probe):
                 backward.node_facts[live]["pooled_rows"] = live.metadata[self._key]
         for live in nodes.like(_combines):
             backward.node_facts[live]["along"] = _dimensions(internals.saved_setting(live.node, "dim"))
-        for live in nodes.like(lambda live: "BatchNorm" in live.op):
+        for live in nodes.like(_is_batch_norm):
             if internals.saved_setting(live.node, "training"):
                 # Instance norm runs as batch norm over a batch of one, and does not mix examples.
                 rows = [len(tensor) for name, tensor in live.saved_tensors() if name == "input" and tensor is not None]
@@ -85,8 +86,14 @@ def _may_hold_examples(operation: Operation) -> bool:
     return node is not None and internals.op_name(node) != "StackBackward0"
 
 
-def _combines(live: LiveNode) -> bool:
-    return live.op.partition("Backward")[0] in _COMBINING
+@functools.lru_cache(1024)
+def _combines(kind: type) -> bool:
+    return kind.__name__.partition("Backward")[0] in _COMBINING
+
+
+@functools.lru_cache(1024)
+def _is_batch_norm(kind: type) -> bool:
+    return "BatchNorm" in kind.__name__
 
 
 def _dimensions(saved: Any) -> tuple[int, ...]:

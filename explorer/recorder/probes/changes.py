@@ -54,10 +54,10 @@ class Changes(Probe):
     def clipped(self, tensors: list[torch.Tensor], most: float, norm: torch.Tensor) -> None:
         place = self._scene.here()
         settings = functools.partial(_clip_settings, float(most), self._scene.meter.leaf(norm))
-        clipped = [(tensor, tensor.grad) for tensor in tensors if tensor.is_leaf and tensor.grad is not None]
-        for tensor, grad in clipped:
-            reading = self._scene.meter.clipped_grad(tensor, grad)
-            self._scene.changes.add(LeafChange("clip", place, self._leaves.id_of(tensor), reading, settings=settings))
+        clipped = [tensor for tensor in tensors if tensor.is_leaf and tensor.grad is not None]
+        for leaf, tensor in zip(self._leaves.ids_of(clipped), clipped):
+            reading = self._scene.meter.clipped_grad(tensor)
+            self._scene.changes.add(LeafChange("clip", place, leaf, reading, settings=settings))
         if not clipped:
             self._scene.changes.add(LeafChange("clip", place, ABSENT, None, settings=settings))
 

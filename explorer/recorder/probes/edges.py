@@ -42,8 +42,9 @@ class Edges(Probe):
             self._hooks_may_edit = False
         self._hooks_may_edit |= internals.hooks_registered() > self._hooks_not_the_programs + len(backward.handles)
         hook, handles = self._scene.hook, backward.handles
+        reached = hook(self._reached, backward)
         for live in nodes.leaves:
-            handles.append(live.node.register_prehook(hook(self._reached, backward, live)))
+            handles.append(live.node.register_prehook(functools.partial(reached, live)))
             assert live.tensor is not None
             self._hooks_may_edit |= internals.has_other_hooks(live.tensor, handles[-1])
         backward.undisturbed = not self._hooks_may_edit and not backward.nested and _all_pytorchs_own(nodes)
@@ -51,7 +52,7 @@ class Edges(Probe):
         for live in nodes.in_python:
             handles.append(live.node.register_prehook(hook(self._entered, backward, live)))
             handles.append(live.node.register_hook(functools.partial(fired, live)))
-        natives = nodes.like(lambda live: not isinstance(live.node, (internals.PythonNode, internals.LeafNode)))
+        natives = nodes.like(internals.is_native_operation)
         if backlog.suits(backward, nodes, self._scene):
             self._backlog = backlog.Backlog(backward, self._scene, self._most_values)
             sharing = set(filter(_takes_shares, nodes.leaves))
@@ -145,7 +146,7 @@ def _takes_shares(live: LiveNode) -> bool:
 
 def _all_pytorchs_own(nodes: Found) -> bool:
     """A node that was made before the recording may have been given hooks before it too."""
-    if nodes.in_python or nodes.like(lambda live: internals.is_foreign(live.node)):
+    if nodes.like(internals.is_foreign):
         return False
     return all(live.origin.time for live in nodes if live.tensor is None)
 

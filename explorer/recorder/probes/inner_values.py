@@ -116,7 +116,7 @@ def _is_plain(argument: object) -> bool:
 
 
 def _runs_others_code(live: LiveNode) -> bool:
-    if isinstance(live.node, internals.PythonNode) or internals.is_foreign(live.node):
+    if internals.is_foreign(live.node.__class__):
         return True
     if live.op == "CopySlices":  # It hides the node of a write to a view, which may be of any kind.
         return True

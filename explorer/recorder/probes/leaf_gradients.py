@@ -1,9 +1,9 @@
 """For each leaf: its .grad before a pass, what the pass added, and its .grad afterwards."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from msgspec import Struct, field
 
 from explorer.recorder import arithmetic, internals
 from explorer.recorder.backward import Backward, Gradients
@@ -19,8 +19,7 @@ from explorer.trace.model import ABSENT, LeafGradient, LeafId, Summary
 MOST_SUMMED = 2**21  # Values that may be copied in a pass, to add up what nested passes send to the same leaves.
 
 
-@dataclass(eq=False)
-class _Account:
+class _Account(Struct, eq=False):
     tensor: torch.Tensor  # The one whose .grad is filled.
     before: Reading | None
     sharded: bool
@@ -69,8 +68,11 @@ class LeafGradients(Probe):
         scene, accounts, self._accounts = self._scene, self._accounts, {}
         for firing in backward.firings:
             if firing.live.tensor is not None and (account := accounts.get(id(firing.live.tensor))):
-                account.additions += [position for position in firing.incoming if position != ABSENT]
-        self._ids = {scene.leaves.id_of(account.tensor): account for account in accounts.values()}
+                [position] = firing.incoming
+                if position != ABSENT:
+                    account.additions.append(position)
+        ids = scene.leaves.ids_of([account.tensor for account in accounts.values()])
+        self._ids = dict(zip(ids, accounts.values()))
         for leaf, account in self._ids.items():
             if account.running_sum is not None and len(account.additions) > 1:
                 account.summed = scene.meter.leaf(account.running_sum)

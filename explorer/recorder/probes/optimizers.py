@@ -64,7 +64,7 @@ class Optimizers(Probe):
     def _file_stepped(self, line: _Line, leaves: list[torch.Tensor]) -> None:
         scene = self._scene
         scene.leaves.find_names(leaves, [])
-        ids = [scene.leaves.id_of(leaf) for leaf in leaves]
+        ids = scene.leaves.ids_of(leaves)
         if not line.stepped.issuperset(ids):
             line.stepped.update(ids)
             self._amend(line, leaves=tuple(sorted(line.stepped)))

@@ -1,5 +1,6 @@
 """The loss, and the reductions that it reaches through single numbers alone."""
 
+import functools
 from typing import Any
 
 from explorer.recorder import internals
@@ -25,7 +26,7 @@ class Reductions(Probe):
         self._loss = None if loss is None else self._meter.leaf(loss)
 
     def nodes_found(self, backward: Backward, nodes: Found) -> None:
-        for live in nodes.like(lambda live: internals.saves(live.node, "total_weight")):
+        for live in nodes.like(_counts_items):
             count = dict(live.saved_tensors()).get("total_weight")
             if count is not None:
                 self._counts[live] = self._meter.leaf(count)
@@ -46,6 +47,11 @@ class Reductions(Probe):
                 terms.append(term)
         terms.sort(key=lambda term: term.node)
         return {"terms": tuple(terms[:MOST_TERMS]), "loss": self._loss.number() if self._loss else None}
+
+
+@functools.lru_cache(1024)
+def _counts_items(kind: type) -> bool:
+    return internals.kind_saves(kind, "total_weight")
 
 
 def _reduction(live: LiveNode) -> int | None:

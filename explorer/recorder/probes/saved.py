@@ -43,7 +43,7 @@ class SavedTensors(Probe):
             inventory = Inventory([], [])  # Not kept: what a checkpoint makes again was not there as the pass began.
         else:
             inventory = self._inventory = Inventory(nodes.leaves, list(backward.walk.calls))
-        self._read(backward, nodes.like(lambda live: internals.can_save(live.node.__class__)), inventory)
+        self._read(backward, nodes.like(internals.can_save), inventory)
         backward.hides_saved |= inventory.any_unread
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:

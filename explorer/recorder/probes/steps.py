@@ -34,11 +34,11 @@ class Steps(Probe):
         name, movements = type(optimizer).__name__, self._under_way.setdefault(id(optimizer), [])
         at_rest = [g for g in optimizer.param_groups if not isinstance(g.get("lr"), torch.Tensor) and g.get("lr") == 0]
         resting = {id(tensor) for group in at_rest for tensor in group["params"]}
-        for tensor in leaves:
-            movement = Movement(meter, tensor, resting=id(tensor) in resting)
+        for leaf, tensor in zip(scene.leaves.ids_of(leaves), leaves):
+            movement = Movement(meter, tensor, id(tensor) in resting)
             movements.append((movement, tensor))
             grad = meter.grad(tensor, sketch=True)
-            scene.changes.add(LeafChange("step", place, scene.leaves.id_of(tensor), grad, name, movement, settings))
+            scene.changes.add(LeafChange("step", place, leaf, grad, name, movement, settings))
         meter.may_be_final = False
 
     def step_ended(self, optimizer: torch.optim.Optimizer) -> None:

@@ -1,10 +1,10 @@
 """The latest writes to each block of memory."""
 
 import threading
-from typing import NamedTuple
 
 import numpy as np
 import torch
+from msgspec import Struct
 
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward
@@ -21,7 +21,7 @@ MOST_REGIONS = 16  # Of one storage.
 _BASIC_INDICES = (int, slice, type(None), type(...))
 
 
-class Write(NamedTuple):
+class Write(Struct, frozen=True, eq=False, gc=False):
     time: int
     sequence: int  # For nodes whose making was not seen. Each thread counts its own.
     thread: int

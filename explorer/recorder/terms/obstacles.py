@@ -41,7 +41,7 @@ def obstacle(live: LiveNode, is_users: Callable[[str], bool]) -> str:
 def _is_opaque(live: LiveNode, is_users: Callable[[str], bool]) -> bool:
     """What a library's code changes could not be put back."""
     if not isinstance(live.node, internals.PythonNode):
-        return internals.is_foreign(live.node)
+        return internals.is_foreign(live.node.__class__)
     if live.op in replay.PASSING:
         return False
     function = internals.function_of(live.node)
