@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import explorer
 from explorer.analysis.flow import Flow
 from explorer.recorder import backlog, host
+from explorer.trace import sampling
 from explorer.trace.model import Change
 from tests.support import gradient, plain, program, summarize, trace_of, values
 
@@ -408,3 +409,13 @@ def test_a_checkpoint_sends_each_result_of_one_call_its_own_gradient():
     flow = Flow(trace, trace.passes[0])
     shares = flow.shares(flow.ops.index("unbind"))
     assert [gradient.norm for _, gradient in shares] == [3, 5]
+
+
+@pytest.mark.parametrize("shape", [(50, 400), (100, 3000), (1003, 300), (130, 3, 30, 30)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_sketch_weighs_every_row(shape, dtype):
+    tensor = torch.randn(shape, dtype=dtype, generator=torch.Generator().manual_seed(0))
+    row = torch.from_numpy(sampling.sketch_weights(len(tensor))) @ tensor.double().flatten(1)
+    assert summarize(tensor).sketch == pytest.approx(
+        sampling.sketch_of_row(row.numpy()), abs=1e-5 * tensor.norm().item()
+    )

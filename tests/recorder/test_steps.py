@@ -404,3 +404,33 @@ def test_optimizers_on_one_line_each_keep_their_first_and_last_step(turns, every
     for steps, lr, norms in zip(series.values(), (0.01, 0.0001), zip(*truth)):
         assert {step.lr for step in steps} == {lr} and sum(step.among for step in steps) == turns
         assert [steps[0].grad_norm, steps[-1].grad_norm] == pytest.approx([norms[0], norms[-1]], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("before", "between"),
+    [
+        ("", ""),
+        ("", "w.data.mul_(2)"),
+        ("", "w.data = w.data * 2"),
+        ("lent = w.detach().numpy()", "lent *= 2"),
+        ("w.register_hook(lambda grad: w.data.mul_(2).sum() * 0 + grad)", ""),
+        ("w.register_post_accumulate_grad_hook(lambda leaf: [leaf.data.mul_(2), None][1])", ""),
+        ("other = Doubling([nn.Parameter(torch.ones(1))], {})", "other.step()"),
+        ("", "thread = threading.Thread(target=torch.no_grad()(lambda: w.mul_(2))); thread.start(); thread.join()"),
+    ],
+)
+def test_a_large_weights_norm_is_the_one_that_its_step_began_with(before, between):
+    source = f"""
+        import threading
+        class Doubling(torch.optim.Optimizer):
+            def step(self):
+                w.data.mul_(2)
+        w = nn.Parameter(torch.randn(200, 200))
+        opt = torch.optim.SGD([w], lr=0)
+        {before}
+        w.sum().backward()
+        {between}
+        opt.step()
+    """
+    [norm] = trace_of(source).steps[-1].weight_norms.values()
+    assert norm == pytest.approx(plain(program(source))["w"].norm().item(), rel=1e-5)

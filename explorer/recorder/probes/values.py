@@ -85,7 +85,8 @@ class ForwardValues(Probe):
                 self._result_positions[live] = tuple(positions)
         for live in nodes.leaves:
             if live.tensor is not None and not self._changed_since_use(live):
-                self._positions[live] = backward.keep(self._scene.leaves.value_now(live.tensor))
+                backward.leaf_values[live] = self._scene.leaves.value_now(live.tensor)
+                self._positions[live] = backward.keep(backward.leaf_values[live])
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
         positions, self._positions = self._positions, {}
