@@ -12,7 +12,7 @@ from explorer.recorder import internals
 from explorer.recorder.backward import Backward, EngineCall
 from explorer.recorder.change_queue import LeafChange
 from explorer.recorder.graphs import graph_of
-from explorer.recorder.operations import ESCAPES, WITH_INDICES, Function, tensors_in
+from explorer.recorder.operations import ALIASES, ESCAPES, WITH_INDICES, Function, tensors_in
 from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.probes.bad_leaves import BadLeaves
 from explorer.recorder.probes.batch_statistics import BatchStatistics
@@ -163,6 +163,8 @@ class Dispatcher:
                 listener(operation)
             except Exception as error:
                 scene.fault(error)
+        if function.name in ALIASES:
+            self.tell("made_alias", operation)
         if written:
             if not self._backward and scene.changes.full:
                 scene.settle()

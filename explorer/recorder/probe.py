@@ -46,6 +46,9 @@ class Probe:
     def made_constants(self, operation: Operation) -> None:
         """An operation ran outside the graph."""
 
+    def made_alias(self, operation: Operation) -> None:
+        """It was `detach()` or `.data`. This follows `made_constants`."""
+
     def made_indices(self, operation: Operation) -> None:
         """An operation such as `topk` returned values that are in the graph, and their indices. Its nodes follow."""
 

@@ -1,10 +1,10 @@
 """For the probe of cuts: values that became Python numbers, lists or arrays, where no mode can follow them."""
 
 from collections import deque
-from typing import NamedTuple
 
 import numpy as np
 import torch
+from msgspec import Struct
 
 from explorer.recorder import internals
 from explorer.recorder.operations import ADDITIONS
@@ -15,7 +15,7 @@ from explorer.trace.model import NOWHERE, PlaceId
 MOST_COMPARED = 256
 
 
-class _Escape(NamedTuple):
+class _Escape(Struct, frozen=True, gc=False):
     cuts: int
     place: PlaceId
     number: float | None  # None for a list or an array.

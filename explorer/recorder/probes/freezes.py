@@ -43,8 +43,8 @@ class Freezes(Probe):
         self._steps: Tags[int] = scene.tags()  # By optimizer.
         self._effective: set[PlaceId] = set()
 
-    def made_constants(self, operation: Operation) -> None:
-        if operation.name in ("data", "detach") and isinstance(operation.inputs[0], nn.Parameter):
+    def made_alias(self, operation: Operation) -> None:
+        if isinstance(operation.inputs[0], nn.Parameter):
             self._copies.set(operation.outputs[0], id(operation.inputs[0]))
             self._originals.set(operation.inputs[0], True)
 
