@@ -358,6 +358,14 @@ ATTENTION = "nn.MultiheadAttention(3, 1).requires_grad_(False)"
         "torch.cdist(model(a), a).min(1).values.mean()",
         "F.pdist(model(a)).mean()",
         "F.cross_entropy(model(a) @ model(a + 1).detach().T, torch.arange(len(a)))",
+        "F.cross_entropy(model(a + 1).detach() @ model(a).T, torch.arange(len(a)))",
+        "F.cross_entropy(torch.einsum('id,jd->ij', model(a), model(a + 1).detach()), torch.arange(len(a)))",
+        "F.cross_entropy((model(a)[:, None] * model(a + 1).detach()).sum(-1), torch.arange(len(a)))",
+        "F.cross_entropy(F.cosine_similarity(model(a)[:, None], a[None], dim=-1), torch.arange(len(a)))",
+        *(
+            f"F.cross_entropy(model(a) / model(a).abs().{statistic}, b)"
+            for statistic in ("max().detach()", "data.norm(2, 0)", "data.quantile(0.5)", "max().item()")
+        ),
         "(model(a) - model(a).mean().detach()).square().mean()",
         "F.cross_entropy(model(a) / (model(a).var(0) + 1e-5).sqrt().data, b)",
         "(model(a) * F.one_hot(b, 3).float().mean(dim=0)).mean()",
@@ -379,6 +387,10 @@ def test_what_may_mix_the_examples_is_never_equal(loss):
         "F.cross_entropy(torch.stack([model(a), model(-a)]).mean(0), b)",
         "F.mse_loss(model(a), torch.stack([model(a), model(-a)]).mean(0).detach())",
         "(model(a) - model(a).mean(1, keepdim=True).detach()).square().mean()",
+        "F.cross_entropy(model(a) / torch.linalg.vector_norm(model(a), 2, 1, True).detach(), b)",
+        "F.cross_entropy(model(a) + torch.max(a, -a), b)",
+        "F.cross_entropy(model(a) + torch.ones(8, b.max() + 1).mean(1, True), b)",
+        "torch.einsum('id,id->i', model(a), a).square().mean()",
         "F.cross_entropy(-torch.cdist(model(a), model[0].weight), b)",
         "F.cross_entropy(model(a), b, label_smoothing=0.1)",
         "F.cross_entropy(model(a), b, label_smoothing=0.1, reduction='sum') / len(a)",
@@ -387,6 +399,11 @@ def test_what_may_mix_the_examples_is_never_equal(loss):
 def test_independent_examples_are_equal(loss):
     [verdict], _ = judge(source([8, 8], loss))
     assert verdict.answer == "equal"
+
+
+def test_a_mean_inside_a_derivative_in_forward_mode_is_never_equal():
+    [verdict], _ = judge(source([8, 8], "torch.func.jacfwd(lambda z: model(z).mean())(a).square().sum(1).mean()"))
+    assert verdict.answer == "cannot tell" and "forward mode" in verdict.why
 
 
 def test_a_total_within_one_example_is_no_coupling():

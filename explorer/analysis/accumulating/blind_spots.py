@@ -10,6 +10,8 @@ def doubt(run: Run, flow: Flow) -> str:
         why = "Its loss holds a gradient, which may depend on the whole micro-batch, as that of a mean does."
     elif _may_hold_a_transformed_gradient(run, flow):
         why = "This run takes gradients with torch.func, and whether its loss holds a gradient could not be seen."
+    elif _has_an_unseen_mean(flow):
+        why = "Its loss holds a mean that was taken out of sight, as in a derivative in forward mode."
     elif name := _input_that_requires_grad(run, flow):
         why = f"{name} requires grad, so the data cannot be told from the weights."
     else:
@@ -21,6 +23,12 @@ def _may_hold_a_transformed_gradient(run: Run, flow: Flow) -> bool:
     """The nodes that torch.func makes have no order and no line, whether they are of a gradient or of a vmap."""
     has_unplaced = any(node.place == NOWHERE and node.leaf == ABSENT for node in flow.nodes)
     return has_unplaced and any(event.transformed for event in run.trace.passes)
+
+
+def _has_an_unseen_mean(flow: Flow) -> bool:
+    """A program that has no source has no lines at all."""
+    places = [node.place for op, node in zip(flow.ops, flow.nodes) if op == "mean"]
+    return NOWHERE in places and any(node.place != NOWHERE for node in flow.nodes)
 
 
 def _input_that_requires_grad(run: Run, flow: Flow) -> str:

@@ -112,8 +112,10 @@ def mixing(flow: Flow) -> str:
             what = "uses a statistic along the first dimension from outside the graph, such as a frozen BatchNorm's"
         elif _along_the_batch(flow, index):
             what = "works along the first dimension"
-        elif _pairs_rows(flow, index) or _pairs_with_constant_rows(flow, index) or _attends_across_rows(flow, index):
+        elif _pairs_rows(flow, index) or _attends_across_rows(flow, index):
             what = "relates each row to other rows"
+        elif _pairs_with_constant_rows(flow, index) or _spreads_over_as_many_rows(flow, index):
+            what = "pairs each row with as many constant ones, which could come from the same micro-batch"
         else:
             continue
         return f"{flow.describe(index)} {what}, so it may mix the examples. Compare with a full-batch run."
@@ -156,11 +158,24 @@ def _pairs_rows(flow: Flow, node: int) -> bool:
 
 def _pairs_with_constant_rows(flow: Flow, node: int) -> bool:
     """Each of the loss's n rows is multiplied with n of a constant's, as with keys from a teacher."""
-    if flow.ops[node] != "mm" or flow.nodes[node].edges[1] != ABSENT:
+    if flow.ops[node] not in ("mm", "bmm") or ABSENT not in flow.nodes[node].edges:
         return False
-    rows, columns = flow.incoming(node)[0].shape[-2:]
-    is_square = rows == columns > 1 and any(term.rows == rows for term in flow.event.terms)
-    return is_square and any(node in constant.users for constant in flow.graph.constants)
+    *stacked, rows, columns = flow.incoming(node)[0].shape  # einsum makes a stack of one.
+    if math.prod(stacked) != 1 or not rows == columns > 1 or all(term.rows != rows for term in flow.event.terms):
+        return False
+    users = (user for constant in flow.graph.constants for user in constant.users)
+    is_given = any(flow.nodes[user].place == flow.nodes[node].place for user in users)
+    return is_given and all(flow.from_data[child] for child in flow.children(node))
+
+
+def _spreads_over_as_many_rows(flow: Flow, node: int) -> bool:
+    """The same by broadcasting, as in `queries[:, None] - keys`."""
+    spread, given = flow.incoming(node)[0].shape, flow.outgoing(node)[0].shape
+    if len(spread) < 3 or not spread[0] == spread[1] > 1 or all(term.rows != spread[0] for term in flow.event.terms):
+        return False
+    if flow.ops[node] not in ("expand", "mul", "sub") or math.prod(given) * spread[0] != math.prod(spread):
+        return False
+    return given[-1] == spread[-1] and all(flow.from_data[child] for child in flow.children(node))
 
 
 def _attends_across_rows(flow: Flow, node: int) -> bool:

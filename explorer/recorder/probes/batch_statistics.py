@@ -19,8 +19,12 @@ _COMBINING = {
     *("Max", "Min", "Amax", "Amin", "Median", "Nanmedian", "Mode", "Kthvalue", "Topk", "Sort"),
     *("Cumsum", "Cumprod", "Cummax", "Cummin", "Logcumsumexp", "Softmax", "LogSoftmax"),
 }
-_STATISTICS = {"mean", "std", "var", "sum", "batch_norm"}
+_TOTALS = ("mean", "nanmean", "sum", "nansum", "prod", "std", "var", "std_mean", "var_mean", "logsumexp", "batch_norm")
+_EXTREMES = ("max", "min", "amax", "amin", "aminmax", "median", "nanmedian")
+_WITH_A_SETTING = ("norm", "linalg_norm", "linalg_vector_norm", "quantile", "nanquantile")  # It comes before `dim`.
+_STATISTICS = {*_TOTALS, *_EXTREMES, *_WITH_A_SETTING}
 MOST_SEARCHED = 16  # Nodes behind a detached tensor. A statistic is used soon after it is taken.
+MOST_NUMBERS = 256
 
 
 class BatchStatistics(Probe):
@@ -31,17 +35,23 @@ class BatchStatistics(Probe):
         self._batch_norm_key = object()
         self._statistic_key = object()  # On a statistic in the graph, which may yet be detached: its rows.
         self._any_in_graph = False
+        self._numbers: dict[float, int] = {}  # The rows of each statistic that became a float since the last pass.
 
     def made_constants(self, operation: Operation) -> None:
         is_statistic = operation.name in _STATISTICS
-        may_detach_one = self._any_in_graph and operation.sources and operation.outputs
-        if not (is_statistic or may_detach_one or self._pooled.by_id):
+        may_detach_one = self._any_in_graph and operation.sources
+        if not (is_statistic or may_detach_one or self._pooled.by_id or self._numbers):
             return
         rows = (is_statistic and _rows_pooled(operation)) or self._inherited(operation)
         if may_detach_one and not rows:
             rows = self._behind(operation.sources)
-        for tensor in operation.outputs if rows else ():
+        if not rows:
+            return
+        for tensor in operation.outputs:
             self._pooled.set(tensor, rows)
+        # A whole number is more likely a count, and may equal a constant by chance.
+        if type(operation.result) is float and not operation.result.is_integer() and len(self._numbers) < MOST_NUMBERS:
+            self._numbers[operation.result] = rows
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
         for _, node in nodes if operation.name == "batch_norm" else ():
@@ -49,7 +59,7 @@ class BatchStatistics(Probe):
         if operation.name in _STATISTICS and (rows := _rows_pooled(operation)) and _may_hold_examples(operation):
             nodes[0][1].metadata[self._statistic_key] = rows
             self._any_in_graph = True
-        if self._pooled.by_id and (rows := self._inherited(operation)):
+        if (self._pooled.by_id or self._numbers) and (rows := self._inherited(operation)):
             self._any_marked = True
             for _, node in nodes:
                 node.metadata[self._key] = rows
@@ -66,6 +76,9 @@ class BatchStatistics(Probe):
                 rows = [len(tensor) for name, tensor in live.saved_tensors() if name == "input" and tensor is not None]
                 backward.node_facts[live]["batch_statistics"] = rows != [1] or self._batch_norm_key in live.metadata
 
+    def pass_filed(self, backward: Backward) -> None:
+        self._numbers.clear()
+
     def _behind(self, tensors: list[torch.Tensor]) -> int:
         """The rows of a statistic that they were just computed from, or 0."""
         nodes = [internals.node_of(tensor) for tensor in tensors if not tensor.is_leaf]
@@ -76,8 +89,10 @@ class BatchStatistics(Probe):
         return 0
 
     def _inherited(self, operation: Operation) -> int:
-        constants = (tensor for tensor in operation.inputs if not tensor.requires_grad)
-        return min(filter(None, map(self._pooled.get, constants)), default=0)
+        found = [self._pooled.get(tensor) for tensor in operation.inputs if not tensor.requires_grad]
+        if self._numbers:
+            found += [self._numbers.get(argument) for argument in operation.args if type(argument) is float]
+        return min(filter(None, found), default=0)
 
 
 def _may_hold_examples(operation: Operation) -> bool:
@@ -111,12 +126,15 @@ def _rows_pooled(operation: Operation) -> int:
         return 0
     if operation.name == "batch_norm":
         return given[0] if operation.kwargs.get("training") else 0
+    if operation.name in _EXTREMES and (len(operation.inputs) > 1 or not operation.inputs[0].is_floating_point()):
+        return 0  # It compares two tensors value by value, or finds a size such as the longest sequence's.
     return given[0] if _is_along_the_rows(operation, len(given)) else 0
 
 
 def _is_along_the_rows(operation: Operation, dimensions: int) -> bool:
     """The result's shape cannot tell, for a single row or a square. A bool in the place of `dim` is `unbiased`."""
+    position = 2 if operation.name in _WITH_A_SETTING else 1
     named = operation.kwargs.get("dim", operation.kwargs.get("axis"))
-    dim = operation.args[1] if len(operation.args) > 1 else named
+    dim = operation.args[position] if len(operation.args) > position else named
     dims = dim if isinstance(dim, tuple | list) else (dim,)
     return not dims or any(isinstance(one, bool) or one in (None, 0, -dimensions) for one in dims)
