@@ -54,7 +54,6 @@ class Backward(Struct, eq=False):
     call: EngineCall
     walk: Walk
     readings: list[Reading] = field(default_factory=list)
-    leaf_values: dict[LiveNode, Reading] = field(default_factory=dict)  # As the pass began.
     firings: list[LiveFiring] = field(default_factory=list)
     node_facts: dict[LiveNode, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))  # Fields of a Node.
     graph_facts: dict[str, Any] = field(default_factory=dict)  # Fields of the Graph.

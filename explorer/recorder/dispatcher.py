@@ -123,7 +123,7 @@ class Dispatcher:
     ) -> None:
         """A torch function has run. `first` was the next sequence number before it."""
         scene = self._scene
-        scene.meter.just_read.clear()
+        scene.meter.just_clipped.clear()
         inside_derivative = scene.python_nodes and scene.python_node and not torch.is_grad_enabled()
         if inside_derivative and function.name != "set requires_grad":  # A checkpoint makes its inputs like that.
             return None  # A hand-written derivative, or FSDP's own handling of gradients.
@@ -175,6 +175,7 @@ class Dispatcher:
         return None
 
     def begin_pass(self, call: EngineCall) -> None:
+        self._scene.meter.just_clipped.clear()
         self._changes_before = self._scene.changes.take()
         self._backward = Backward(call, Walk(self._scene.origin_key))
         self.tell("pass_began", self._backward)

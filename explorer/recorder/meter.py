@@ -30,8 +30,8 @@ class Meter:
         self._timeline = timeline
         self._fault = fault
         self._transfers = Transfers()
-        # Weights and gradients that a step need not read again. Whatever the program does next must clear it.
-        self.just_read: dict[tuple[int, tuple[int, int]], Reading] = {}
+        # By the id of the leaf. Whatever the program does next, other than a step, must clear it.
+        self.just_clipped: dict[int, tuple[tuple[int, int], Reading]] = {}
         # Runs are compared at their steps. Only one that has none is compared at its end, by any .grad's sketch.
         self.may_be_final = True
         self.detail = Detail(timeline)
@@ -66,7 +66,7 @@ class Meter:
 
     def weight(self, tensor: torch.Tensor, same_values: Reading | None = None) -> Reading:
         """Never thinned, so that a small leaf's update is exact."""
-        return self._read(tensor, None, sampling.WHOLE, same_values or self._recall(tensor, tensor), False)
+        return self._read(tensor, None, sampling.WHOLE, same_values, False)
 
     def strip(self, weight: torch.Tensor) -> torch.Tensor | None:
         return self._attempt(strips.strip_of, weight) if strips.is_tall(weight) else None
@@ -113,19 +113,19 @@ class Meter:
         grad = leaf.grad
         if grad is None:
             return None
-        return self._recall(leaf, grad) or self.leaf(grad, same_values, sketch)
+        identity, reading = self.just_clipped.pop(id(leaf), (None, None))
+        # Memory that NumPy was lent can be written with no torch function and no new version.
+        if reading and identity == internals.identity(grad) and not internals.borrows_memory(grad):
+            return reading
+        return self.leaf(grad, same_values, sketch)
 
     def clipped_grad(self, leaf: torch.Tensor) -> Reading:
         """The step usually comes next, and can use the same reading."""
         grad = leaf.grad
         assert grad is not None
-        reading = self.leaf(grad, sketch=True)
-        self.remember(leaf, grad, reading)
+        reading = self._read(grad, None, self._timeline.most_values, None, True)
+        self.just_clipped[id(leaf)] = internals.identity(grad), reading
         return reading
-
-    def remember(self, leaf: torch.Tensor, part: torch.Tensor, reading: Reading) -> None:
-        """`part` is the leaf itself, or its .grad."""
-        self.just_read[id(leaf), internals.identity(part)] = reading
 
     def non_finite(self, tensor: torch.Tensor) -> NonFinite | None:
         """None if it is known to have none. Otherwise, pass the result to `include` before a fetch."""
@@ -158,11 +158,6 @@ class Meter:
         if not self._transfers.idle:
             with internals.measuring():
                 self._transfers.fetch()
-
-    def _recall(self, leaf: torch.Tensor, part: torch.Tensor) -> Reading | None:
-        reading = self.just_read.pop((id(leaf), internals.identity(part)), None) if self.just_read else None
-        # Memory that NumPy was lent can be written with no torch function and no new version.
-        return None if reading is None or internals.borrows_memory(part) else reading
 
     def _read(
         self, tensor: torch.Tensor, most: int | None, thinned_to: int, same_values: Reading | None, sketch: bool

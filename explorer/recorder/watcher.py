@@ -182,7 +182,6 @@ class Watcher:
                 self.switch()
 
     def _begin_pass(self, call: EngineCall) -> None:
-        self.scene.meter.just_read.clear()
         self._light.file_steps()
         if self.full:
             self.dispatcher.begin_pass(call)

@@ -416,7 +416,7 @@ def test_optimizers_on_one_line_each_keep_their_first_and_last_step(turns, every
         ("w.register_hook(lambda grad: w.data.mul_(2).sum() * 0 + grad)", ""),
         ("w.register_post_accumulate_grad_hook(lambda leaf: [leaf.data.mul_(2), None][1])", ""),
         ("other = Doubling([nn.Parameter(torch.ones(1))], {})", "other.step()"),
-        ("", "thread = threading.Thread(target=torch.no_grad()(lambda: w.mul_(2))); thread.start(); thread.join()"),
+        ("", "thread = threading.Thread(target=lambda: w.data.mul_(2)); thread.start(); thread.join()"),
     ],
 )
 def test_a_large_weights_norm_is_the_one_that_its_step_began_with(before, between):

@@ -113,8 +113,7 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
 
 def borrows_memory(tensor: torch.Tensor) -> bool:
     """As the results of torch.from_numpy do."""
-    storage = storage_of(tensor)
-    return storage is not None and not storage.resizable() and bool(storage_address(tensor))
+    return bool(storage_address(tensor)) and not tensor.untyped_storage().resizable()
 
 
 def storage_key(tensor: torch.Tensor) -> int:

@@ -17,14 +17,13 @@ from explorer.trace import sampling
 from explorer.trace.model import ABSENT, LeafGradient, LeafId, Summary
 
 MOST_SUMMED = 2**21  # Values that may be copied in a pass, to add up what nested passes send to the same leaves.
-LARGE = 2**14  # A step takes such a leaf's norm from the pass before it, if nothing can have changed the leaf.
 
 
 class _Account(Struct, eq=False):
     tensor: torch.Tensor  # The one whose .grad is filled.
     before: Reading | None
     sharded: bool
-    left_alone: bool  # None of the program's code gets hold of it or its .grad during the pass.
+    left_alone: bool  # Nothing but its node writes to its .grad during the pass.
     additions: list[int] = field(default_factory=list)  # Positions among the pass's readings.
     running_sum: torch.Tensor | None = None
     summed: Reading | None = None
@@ -60,8 +59,6 @@ class LeafGradients(Probe):
             left_alone = alone and not self._was_hooked(backward, live, tensor)
             account = _Account(trained, self._scene.meter.grad(trained), trained is not tensor, left_alone)
             self._accounts[id(tensor)] = account
-            if left_alone and tensor.numel() > LARGE and live in backward.leaf_values:
-                self._scene.meter.remember(tensor, tensor, backward.leaf_values[live])
             if self._may_nest and not account.sharded and tensor.numel() > self._scene.meter.whole_values:
                 backward.handles.append(live.node.register_prehook(hook(self._add_up, account)))
             if self._synchronized:

@@ -42,7 +42,6 @@ class Steps(Probe):
         meter.may_be_final = False
 
     def step_ended(self, optimizer: torch.optim.Optimizer) -> None:
-        self._scene.meter.just_read.clear()
         self._end(id(optimizer))
 
     def pass_began(self, backward: Backward) -> None:

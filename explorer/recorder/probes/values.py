@@ -85,8 +85,7 @@ class ForwardValues(Probe):
                 self._result_positions[live] = tuple(positions)
         for live in nodes.leaves:
             if live.tensor is not None and not self._changed_since_use(live):
-                backward.leaf_values[live] = self._scene.leaves.value_now(live.tensor)
-                self._positions[live] = backward.keep(backward.leaf_values[live])
+                self._positions[live] = backward.keep(self._scene.leaves.value_now(live.tensor))
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
         positions, self._positions = self._positions, {}
