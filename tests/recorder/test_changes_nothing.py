@@ -82,6 +82,23 @@ def test_graphs_and_locals_are_not_kept_alive():
         gc.enable()
 
 
+def test_a_function_that_is_defined_for_each_call_keeps_nothing_alive():
+    def masked(x, mask):
+        class Masked(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, x: x * mask)
+            backward = staticmethod(lambda ctx, grad: grad * mask)
+
+        return Masked.apply(x), weakref.ref(mask)
+
+    with explorer.record():
+        result, mask = masked(torch.ones(3, requires_grad=True), torch.ones(3))
+        result.sum().backward()
+        del result
+        gc.collect()
+        gc.collect()  # The first frees the node, which holds its class.
+        assert mask() is None
+
+
 def patched_things():
     owners = (nn.Module, nn.Parameter, torch.optim.Optimizer, *torch.autograd.Function.__mro__[:2])
     hooks = sys.modules["torch.optim.optimizer"]._global_optimizer_pre_hooks

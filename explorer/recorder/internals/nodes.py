@@ -1,12 +1,12 @@
 """Autograd's nodes and their hooks."""
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from explorer.recorder.internals.kinds import cached_by_kind
 from explorer.recorder.internals.lookup import find
 
 Node = Any  # An autograd node. Their classes are made in C++ and share no usable base.
@@ -84,17 +84,17 @@ def result_count(node: Node) -> int:
     return len(getattr(node, "_input_metadata", ()))
 
 
-@functools.lru_cache(1024)
+@cached_by_kind
 def is_in_python(kind: type) -> bool:
     return issubclass(kind, PythonNode)
 
 
-@functools.lru_cache(1024)
+@cached_by_kind
 def is_native_operation(kind: type) -> bool:
     return not issubclass(kind, (PythonNode, LeafNode))
 
 
-@functools.lru_cache(1024)
+@cached_by_kind
 def is_foreign(kind: type) -> bool:
     """Written in Python, or made by TorchScript or a C++ extension. Not one of PyTorch's own derivatives."""
     return issubclass(kind, PythonNode) or kind.__name__ == "CppFunction"

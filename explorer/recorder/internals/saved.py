@@ -2,11 +2,12 @@
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
+from explorer.recorder.internals.kinds import cached_by_kind
 from explorer.recorder.internals.lookup import find
 from explorer.recorder.internals.nodes import Node, PythonNode, node_of
 
@@ -14,8 +15,8 @@ _pack_hooks = find("_C._autograd._top_saved_tensors_default_hooks")
 _READS_RAW_SAVED = hasattr(find("_C._autograd.SavedTensor"), "data")  # From torch 2.10 on.
 
 
-@functools.cache
-def _saved_names(kind: Hashable) -> list[tuple[str, str]]:
+@cached_by_kind
+def _saved_names(kind: type) -> list[tuple[str, str]]:
     return [(name, name.removeprefix("_raw_saved_")) for name in dir(kind) if name.startswith("_raw_saved_")]
 
 
@@ -38,10 +39,10 @@ def saved_tensors(node: Node, may_unpack: bool) -> list[tuple[str, torch.Tensor 
     return found
 
 
-@functools.cache
-def can_save(kind: Hashable) -> bool:
+@cached_by_kind
+def can_save(kind: type) -> bool:
     """False for the many kinds of node that never hold a tensor."""
-    return bool(_saved_names(kind)) or getattr(kind, "__name__", "") in ("CopySlices", "CppFunction")
+    return bool(_saved_names(kind)) or kind.__name__ in ("CopySlices", "CppFunction")
 
 
 def hides_saved_tensors(node: Node, may_unpack: bool) -> bool:
@@ -90,8 +91,8 @@ def saves(node: Node, name: str) -> bool:
     return kind_saves(node.__class__, name)
 
 
-@functools.cache
-def kind_saves(kind: Hashable, name: str) -> bool:
+@cached_by_kind
+def kind_saves(kind: type, name: str) -> bool:
     return hasattr(kind, f"_saved_{name}")
 
 

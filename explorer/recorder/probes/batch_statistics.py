@@ -1,6 +1,5 @@
 """Which operations may mix the examples of a batch."""
 
-import functools
 import itertools
 from typing import Any
 
@@ -101,12 +100,12 @@ def _may_hold_examples(operation: Operation) -> bool:
     return node is not None and internals.op_name(node) != "StackBackward0"
 
 
-@functools.lru_cache(1024)
+@internals.cached_by_kind
 def _combines(kind: type) -> bool:
     return kind.__name__.partition("Backward")[0] in _COMBINING
 
 
-@functools.lru_cache(1024)
+@internals.cached_by_kind
 def _is_batch_norm(kind: type) -> bool:
     return "BatchNorm" in kind.__name__
 

@@ -1,6 +1,5 @@
 """The loss, and the reductions that it reaches through single numbers alone."""
 
-import functools
 from typing import Any
 
 from explorer.recorder import internals
@@ -49,7 +48,7 @@ class Reductions(Probe):
         return {"terms": tuple(terms[:MOST_TERMS]), "loss": self._loss.number() if self._loss else None}
 
 
-@functools.lru_cache(1024)
+@internals.cached_by_kind
 def _counts_items(kind: type) -> bool:
     return internals.kind_saves(kind, "total_weight")
 

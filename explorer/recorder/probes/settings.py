@@ -53,7 +53,7 @@ class Settings(Probe):
                     backward.node_facts[live]["settings"] = _settings(live, names, read(live.node))
 
 
-@functools.lru_cache(1024)
+@internals.cached_by_kind
 def _names_of(kind: type) -> tuple[str, ...]:
     family, _, number = kind.__name__.partition("Backward")
     wanted = _BY_FAMILY.get(family, ()) if number.isdigit() else ()
