@@ -131,7 +131,10 @@ def norm_of(tensor: torch.Tensor) -> float | None:
 
 def figures_of(values: np.ndarray, kept_whole: bool = False) -> Figures:
     """Where all the values are shown, the norm agrees with them to the last digit."""
-    if kept_whole and values.itemsize == 4:
+    if len(values) == 1:
+        if (norm := abs(values.item())) < math.inf:
+            return Figures(norm, 0, 0)
+    elif kept_whole and values.itemsize == 4:
         wide = values.astype(_WIDE)  # Whose squares can neither overflow nor underflow.
         if (norm := math.sqrt(wide.dot(wide))) < math.inf:
             return Figures(norm, 0, 0)

@@ -13,13 +13,14 @@ from explorer.recorder.scene import Scene
 
 
 class Mode(torch.overrides.TorchFunctionMode):
-    observer: Callable[..., None]
-
-    def __init__(self, scene: Scene, forward_began: Callable[[], None], tell: Callable[..., None]) -> None:
+    def __init__(
+        self, scene: Scene, observer: Callable[..., None], forward_began: Callable[[], None], tell: Callable[..., None]
+    ) -> None:
         super().__init__()
         self.on = False
         self.closing = False  # The next node that is made ends the stretch that is recorded in full.
         self._scene = scene
+        self._observer = observer
         self._forward_began = forward_began
         self._tell = tell
         self._functions: dict[Any, Function | None] = {}
@@ -48,7 +49,7 @@ class Mode(torch.overrides.TorchFunctionMode):
         if self.closing and internals.next_sequence_number() > first:
             self._forward_began()
         else:
-            self._scene.guarded(self.observer, function, args, kwargs, result, first, caller)
+            self._scene.guarded(self._observer, function, args, kwargs, result, first, caller)
         return result
 
 

@@ -41,9 +41,9 @@ class Watcher:
         self._steps_since_pass = 0
         self._has_stepped: Tags[bool] = scene.tags()
         self._light = LightWatch(scene)
-        self.mode = Mode(scene, self._forward_began, self.tell)
         self.dispatcher = Dispatcher(scene, all_probes(scene, lambda: internals.add_mode(self.mode)))
-        self.mode.observer = self.dispatcher.operation
+        self.tell = scene.hook(self.dispatcher.tell)
+        self.mode: Mode = Mode(scene, self.dispatcher.operation, self._forward_began, self.tell)
         self._mode_is_on = False
         self.full = schedule.full
         self.resting = False  # The pass to come is a light one, and the function mode is off.
@@ -53,9 +53,6 @@ class Watcher:
         if self.scene.thread.muted:
             return False
         return self._thread == threading.get_ident() or (self._running is not None and internals.inside_backward())
-
-    def tell(self, event: str, *args: Any) -> None:
-        self.scene.guarded(self.dispatcher.tell, event, *args)
 
     def switch(self) -> None:
         """Put the function mode on or off, as the schedule says. That cannot be done from inside a torch function."""
@@ -243,5 +240,4 @@ internals.never_compile(Watcher.is_ours, callees_too=True)
 internals.never_compile(Watcher.run_pass, callees_too=False)
 internals.never_compile(Watcher._watch_pass, callees_too=False)
 internals.never_compile(Watcher.switch, callees_too=True)
-internals.never_compile(Watcher.tell, callees_too=True)
 internals.never_compile(Scene.guarded, callees_too=True)

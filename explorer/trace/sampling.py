@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from explorer.trace.model import Summary, matrix_shape
 
@@ -93,9 +93,9 @@ def total(parts: Sequence[Summary], signs: Sequence[int] | None = None) -> Summa
     return from_values(parts[0], np.asarray(values))
 
 
-@functools.lru_cache(64)
-def sketch_weights(count: int) -> Floats:
-    return np.random.RandomState(0).standard_normal(count)
+@functools.lru_cache(128)
+def sketch_weights(count: int, dtype: DTypeLike = np.float64) -> Floats:
+    return np.random.RandomState(0).standard_normal(count).astype(dtype)
 
 
 def sketch_of_row(row: np.ndarray) -> tuple[float, ...]:
@@ -123,6 +123,6 @@ def sketch_of_values(values: np.ndarray, shape: tuple[int, ...]) -> tuple[float,
         return ()
     if height == 1:
         return sketch_of_row(values * sketch_weights(1))
-    weights = sketch_weights(height).astype(values.dtype)
+    weights = sketch_weights(height, values.dtype)
     with np.errstate(all="ignore"):
         return sketch_of_row(weights.dot(values.reshape(height, width)))

@@ -63,6 +63,7 @@ class Timeline:
 
     def add_change(self, latest: Round, change: Change) -> None:
         latest.changes.append(change)
+        latest.steps += change.kind == "step"
         self._put(latest, change, _size(change, latest.graph))
         if self._bytes() > MOST_BYTES:
             self.fit()

@@ -55,7 +55,7 @@ class Edges(Probe):
         natives = nodes.like(internals.is_native_operation)
         if backlog.suits(backward, nodes, self._scene):
             self._backlog = backlog.Backlog(backward, self._scene, self._most_values)
-            sharing = set(filter(_takes_shares, nodes.leaves))
+            sharing = {leaf for leaf in nodes.leaves if leaf.uses <= MOST_SHARES}
             waiting = [live for live in natives if sharing.isdisjoint(live.children)]
             natives = [live for live in natives if not sharing.isdisjoint(live.children)] if sharing else []
             add = self._backlog.add
@@ -108,13 +108,13 @@ class Edges(Probe):
             if child is None or gradient is None:
                 sent.append(ABSENT)
                 continue
-            is_share = _takes_shares(child)
+            is_share = child.tensor is not None and child.uses <= MOST_SHARES
             if gradient is source and not is_share:
                 position = firing.incoming[0]
             else:
                 rearranges = large_source is not None and internals.same_values(gradient, large_source)
                 same_values = backward.readings[firing.incoming[0]] if rearranges else None
-                position = backward.keep(self._measure(gradient, is_share, same_values))
+                position = self._keep(backward, gradient, is_share, same_values)
             sent.append(position)
             if child.uses == 1 and not self._hooks_may_edit:
                 self._in_flight[child] = internals.identity(gradient), position
@@ -132,16 +132,14 @@ class Edges(Probe):
             if internals.identity(gradients[0]) == identity:
                 return (position,)
         of_leaf = live.tensor is not None
-        return tuple([ABSENT if g is None else backward.keep(self._measure(g, of_leaf)) for g in gradients])
+        return tuple([ABSENT if g is None else self._keep(backward, g, of_leaf, None) for g in gradients])
 
-    def _measure(self, gradient: torch.Tensor, of_leaf: bool, same_values: Reading | None = None) -> Reading:
+    def _keep(self, backward: Backward, gradient: torch.Tensor, of_leaf: bool, same_values: Reading | None) -> int:
         if of_leaf:
-            return self._meter.leaf(gradient, same_values)
-        return self._meter.edge(gradient, self._most_values, same_values)
-
-
-def _takes_shares(live: LiveNode) -> bool:
-    return live.tensor is not None and live.uses <= MOST_SHARES
+            backward.readings.append(self._meter.leaf(gradient, same_values))
+        else:
+            backward.readings.append(self._meter.edge(gradient, self._most_values, same_values))
+        return len(backward.readings) - 1
 
 
 def _all_pytorchs_own(nodes: Found) -> bool:

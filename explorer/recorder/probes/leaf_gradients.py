@@ -86,11 +86,11 @@ class LeafGradients(Probe):
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
         accounts, self._ids = self._ids, {}
         gradients = [self._gradient(backward, leaf, accounts[leaf]) for leaf in sorted(accounts)]
-        additions = [gradient.added for gradient in gradients if gradient.added]
-        if not all(added.measured for added in additions):
-            self._scene.log.notice("Some gradients could not be measured, such as batched or subclassed tensors.")
-        if any(added.estimated for added in additions):
-            self._scene.log.notice("Where a large gradient arrived in parts, the norm added is from a sample (≈).")
+        for gradient in gradients:
+            if gradient.added and not gradient.added.measured:
+                self._scene.log.notice("Some gradients could not be measured, such as batched or subclassed tensors.")
+            if gradient.added and gradient.added.estimated:
+                self._scene.log.notice("Where a large gradient arrived in parts, the norm added is from a sample (≈).")
         return {"leaves": tuple(gradients), "no_sync": self._synchronized is False}
 
     def _was_hooked(self, backward: Backward, live: LiveNode, leaf: torch.Tensor) -> bool:

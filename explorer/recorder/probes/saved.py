@@ -54,7 +54,7 @@ class SavedTensors(Probe):
         return {"saved": tuple(saved), "memory": inventory and inventory.memory(backward.call.keep_graph)}
 
     def _read(self, backward: Backward, nodes: list[LiveNode], inventory: Inventory) -> None:
-        with_values, written = self._scene.meter.detail.with_values, self._writes.addresses
+        with_values, writes = self._scene.meter.detail.with_values, self._writes
         for live in nodes:
             saved = internals.saved_tensors(live.node, live.origin.may_unpack)
             if not saved or isinstance(live.node, internals.PythonNode):
@@ -69,7 +69,8 @@ class SavedTensors(Probe):
                     position = backward.keep(self._scene.meter.edge(tensor, most))
                 else:
                     position = self._outline(backward, tensor)
-                overwrite = self._overwrite(live, tensor, address) if address in written else None
+                may_be_overwritten = live.origin.time < writes.last_time and address in writes.addresses
+                overwrite = self._overwrite(live, tensor, address) if may_be_overwritten else None
                 self._saved.append((live, name, position, overwrite))
 
     def _overwrite(self, live: LiveNode, tensor: torch.Tensor, address: int) -> _Overwrite | None:

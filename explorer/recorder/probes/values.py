@@ -108,8 +108,10 @@ class ForwardValues(Probe):
     def _changed_since_use(self, leaf: LiveNode) -> bool:
         """Then the value that the forward pass used is gone."""
         assert leaf.tensor is not None
+        if not 0 < leaf.used_at < self._writes.last_time:
+            return False
         write = self._writes.latest(internals.storage_address(leaf.tensor), leaf.tensor)
-        return write is not None and 0 < leaf.used_at < write.time
+        return write is not None and leaf.used_at < write.time
 
     def _rearranged(self, view: torch.Tensor, base: torch.Tensor, operation: Operation) -> Postponed | None:
         """The value of the view's base, if the view is all of it. A base made inside this call is measured now."""

@@ -42,6 +42,7 @@ class Writes(Probe):
         self._unchecked: Tags[int] = scene.tags()  # A .data or a view of one, with the id of what it was taken from.
         self._writes: dict[int, list[Write]] = {}  # By the address of the storage, the latest last.
         self.addresses = self._writes.keys()
+        self.last_time = 0
         self.rewrites = Rewrites(scene.meter)
 
     def latest(self, address: int, tensor: torch.Tensor) -> Write | None:
@@ -93,7 +94,8 @@ class Writes(Probe):
         if address := internals.storage_address(tensor):
             region = None if part is None else _region(part)
             earlier = self._writes.pop(address, [])
-            write = Write(next(self._scene.clock), sequence, threading.get_ident(), place, unchecked, region, replaced)
+            self.last_time = next(self._scene.clock)
+            write = Write(self.last_time, sequence, threading.get_ident(), place, unchecked, region, replaced)
             self._writes[address] = [write] if region is None else [*earlier[-MOST_REGIONS:], write]
             self.rewrites.wrote(address, write.time, part)
             if len(self._writes) > MOST_STORAGES:
