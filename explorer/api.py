@@ -1,6 +1,7 @@
 """The Python API's functions that wire several stages together."""
 
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -91,8 +92,9 @@ class Picture:
     def __str__(self) -> str:
         from explorer.analysis.flow import Flow
         from explorer.draw.wording.text import tree_lines
+        from explorer.terminal import fitted
 
-        return "\n".join(tree_lines(Flow(self._trace, self._trace.passes[0])))
+        return fitted("\n".join(tree_lines(Flow(self._trace, self._trace.passes[0]))), sys.stdout)
 
 
 def graph(

@@ -35,6 +35,10 @@ def say(output: TextIO, text: str) -> None:
     for stream in (sys.stdout, sys.__stdout__):  # The script may have closed or replaced it.
         with contextlib.suppress(Exception):
             stream.flush()  # type: ignore[union-attr]
-    if not codecs.lookup(output.encoding).name.startswith("utf"):
-        text = text.translate(str.maketrans(_IN_ASCII))
-    print(text, file=output)
+    print(fitted(text, output), file=output)
+
+
+def fitted(text: str, output: TextIO | None) -> str:
+    """With ASCII for its symbols, unless `output` can show them."""
+    encoding = getattr(output, "encoding", None) or "utf-8"
+    return text if codecs.lookup(encoding).name.startswith("utf") else text.translate(str.maketrans(_IN_ASCII))

@@ -7,6 +7,7 @@ import textwrap
 
 import nbformat
 import pytest
+import torch
 
 import explorer
 from explorer import targets, terminal
@@ -273,3 +274,10 @@ def test_a_wrong_backward_s_table_is_readable_without_unicode():
     terminal.say(output, "2 ≠ 4")
     output.seek(0)
     assert output.read() == "2 != 4\n"
+
+
+def test_a_printed_graph_falls_back_to_ascii(monkeypatch):
+    picture = explorer.graph(torch.nn.Linear(3, 1)(torch.ones(2, 3)).sum())
+    assert not str(picture).isascii()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert str(picture).isascii()

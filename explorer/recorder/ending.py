@@ -1,14 +1,15 @@
 """How a recorded program ends: by being stopped, or with an error."""
 
 import dis
+import functools
 import inspect
 import signal
 import sys
 import traceback
+import weakref
 from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
-from typing import Any
 
 from explorer.recorder.places import Places
 from explorer.trace.model import NOWHERE, Failure
@@ -25,17 +26,39 @@ def stop_request(trace: Path) -> Path:
     return trace.with_name("stop")
 
 
-def raise_again_when_caught(error: type[BaseException], frames: Iterable[FrameType]) -> None:
-    """A bare `except:` swallowed it last time. This time it is raised once more, from inside that handler."""
+class Insisting:
+    """A bare `except:` swallowed the error. It is now raised again after each handler that does so."""
 
-    def at_next_line(_: object, event: str, __: object) -> Any:
-        if event == "line":
-            raise error
-        return at_next_line
+    def __init__(self, error: type[BaseException], frames: Iterable[FrameType]) -> None:
+        self._error = error
+        self._frames = list(frames)
+        self._follow()
 
-    sys.settrace(lambda *_: None)
-    for frame in frames:
-        frame.f_trace = at_next_line
+    def end(self) -> None:
+        frames, self._frames = self._frames, []
+        sys.settrace(None)
+        for frame in frames:
+            frame.f_trace = None
+
+    def _follow(self) -> None:
+        for frame in self._frames:
+            frame.f_trace_opcodes = True
+            frame.f_trace = functools.partial(self._before_instruction)  # An object that nothing else holds.
+        if self._frames:
+            sys.settrace(lambda *_: None)
+
+    def _before_instruction(self, frame: FrameType, event: str, _: object) -> None:
+        enters_handler = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "PUSH_EXC_INFO"
+        if event != "opcode" or enters_handler or self._is_being_handled():
+            return
+        weakref.finalize(frame.f_trace, self._follow)  # Python stops tracing, and drops a tracer that raises.
+        raise self._error
+
+    def _is_being_handled(self) -> bool:
+        handled = sys.exception()
+        while handled and not isinstance(handled, self._error):
+            handled = handled.__context__
+        return handled is not None
 
 
 def answers_stop(error: BaseException, places: Places) -> bool:

@@ -156,8 +156,7 @@ class Meter:
 
     def fetch(self) -> None:
         if not self._transfers.idle:
-            with internals.measuring():
-                self._transfers.fetch()
+            self._attempt(self._transfers.fetch)
 
     def _read(
         self, tensor: torch.Tensor, most: int | None, thinned_to: int, same_values: Reading | None, sketch: bool

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import TYPE_CHECKING
 
-from explorer.recorder.ending import Stop, answers_stop, failure_of, raise_again_when_caught
+from explorer.recorder.ending import Insisting, Stop, answers_stop, failure_of
 from explorer.recorder.options import Options
 from explorer.recorder.places import Places
 from explorer.recorder.schedule import Schedule
@@ -48,7 +48,7 @@ class Recording:
         self._thread = 0
         self._watcher: Watcher | None = None
         self._journal: Journal | None = None
-        self._workers = Workers(options, self.log, functools.partial(_record_worker, marks))
+        self.workers = Workers(options, self.log, functools.partial(_record_worker, marks))
         self._interruption: type[BaseException] | None = None
         self._interrupted = False
         self._in_pass = False
@@ -109,7 +109,7 @@ class Recording:
         self._watcher = Watcher(scene, schedule, self._thread, self._around_pass)
         with self.log.lock:
             self.log.set("torch_version", str(torch.__version__))
-        self._undo.enter_context(patches.installed(self._watcher, self._workers.wrap))
+        self._undo.enter_context(patches.installed(self._watcher, self.workers.wrap))
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
         if _active is not self:  # This is a fork of the process that is recording.
@@ -134,7 +134,7 @@ class Recording:
         try:
             self.kept_older_file = not journal.close(self.trace)
             if not self.kept_older_file:
-                self._workers.remove_older_files()
+                self.workers.remove_older_files()
         except OSError as failure:
             self.write_error = failure
 
@@ -174,7 +174,7 @@ class Recording:
         if may_wait:
             return
         if self._interrupted:
-            raise_again_when_caught(error, self.places.user_frames())
+            self._undo.callback(Insisting(error, self.places.user_frames()).end)
         self._interrupted = True
         raise error
 
@@ -203,7 +203,7 @@ class Recording:
     def _before_write(self) -> None:
         if watcher := self._watcher:
             watcher.scene.guarded(watcher.settle_if_idle)
-        if not self._worth_keeping and self._workers.any_recorded():
+        if not self._worth_keeping and self.workers.any_recorded():
             self._replace_older_file()
 
 

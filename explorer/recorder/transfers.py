@@ -1,5 +1,6 @@
 """Brings figures from the devices to the host, with one wait for all of them."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -30,7 +31,8 @@ class Transfers:
         self._busy.add(tensors[0].device)
         self._values_on_devices += sum(tensor.numel() for tensor in tensors)
         if self._values_on_devices > MOST_ON_DEVICES:  # These copies do not wait, and are read after the one that does.
-            tensors = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+            with contextlib.suppress(RuntimeError):  # They need pinned memory, which a device may lack.
+                tensors = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
         self._waiting.append((tensors, receiver))
 
     def fetch(self) -> None:

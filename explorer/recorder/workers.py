@@ -4,15 +4,19 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import multiprocessing
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from explorer.recorder.options import Options
 from explorer.trace import file
 from explorer.trace.checks import TraceFileError
 from explorer.trace.records import Log
 
+SECONDS_TO_END = 5
 Function = Callable[..., Any]
 Recorded = Callable[[Options, Function], None]  # Runs a function under a recording. It must pickle.
 
@@ -49,6 +53,18 @@ class Workers:
         for path, written in self._older.items():
             if _written(path) == written:
                 path.unlink(missing_ok=True)
+
+    def stop(self) -> None:
+        """They end at once, even inside a collective, so their files are told here that it was a stop."""
+        workers = multiprocessing.active_children()
+        for worker in workers:
+            worker.terminate()
+        for worker in workers if self._older else ():
+            worker.join(SECONDS_TO_END)
+        for path, written in self._older.items():
+            with contextlib.suppress(OSError, TraceFileError):
+                if _written(path) != written and (trace := file.load(path)).ending == "open":
+                    file.save(replace(trace, ending="stopped"), path)
 
     def _enlist(self, function: Function, count: int) -> Function:
         base = self._options.workers_output

@@ -1,7 +1,6 @@
 """Runs a script, a module, a notebook or a preset under a recording, in this process."""
 
 import contextlib
-import multiprocessing
 import os
 import sys
 import traceback
@@ -69,8 +68,7 @@ def run_program(
     if os.getpid() != process:  # A fork of the script has reached its end. Only the parent reports.
         sys.exit(0)
     if recording.trace.ending == "stopped":
-        for worker in multiprocessing.active_children():
-            worker.terminate()
+        recording.workers.stop()
     return recording
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import explorer
+from explorer.recorder import transfers
 from explorer.recorder.options import Options
 from explorer.runners.programs import run_source
 from explorer.trace.model import Change, Pass
@@ -204,6 +205,24 @@ def test_a_step_waits_for_the_device_a_few_times_whatever_the_model(layers, star
         added = [waits(step) - plain for _ in range(3)]
     assert 0 < min(added) <= max(added) <= 8
     assert recording.trace.pass_count == 3 and explorer.diagnose(recording.trace) == []
+
+
+@pytest.mark.parametrize("refused", [False, True], ids=["pinned", "not pinned"])
+def test_figures_that_leave_the_device_early_are_the_same_and_add_no_waits(monkeypatch, request, refused):
+    def recorded():
+        step = training_step(2)
+        with explorer.record() as recording:
+            count = waits(step)
+        return count, recording.trace.events, recording.trace.notices
+
+    recorded()  # Some tables are sent to the device only once.
+    expected = recorded()
+    monkeypatch.setattr(transfers, "MOST_ON_DEVICES", 1000)
+    simdev.refuse_pinned(refused)
+    request.addfinalizer(lambda: simdev.refuse_pinned(False))
+    count, events, notices = recorded()
+    assert count <= expected[0] and not notices
+    assert [tensor.data for tensor in events[0].tensors] == [tensor.data for tensor in expected[1][0].tensors]
 
 
 @pytest.mark.parametrize("in_hooks", [False, True])

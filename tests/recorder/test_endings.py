@@ -14,6 +14,7 @@ import explorer
 from explorer.recorder.options import Options
 from explorer.runners.child import Child
 from explorer.runners.programs import run_source
+from explorer.trace.file import rank_path
 from tests.support import command, program
 
 THREE_STEPS = """
@@ -123,6 +124,48 @@ def test_stop_ends_a_loop_with_a_bare_except(tmp_path, body):
     wait_until(lambda: child.status is not None)
     trace = explorer.load(child.path)
     assert (child.status, trace.ending, trace.error) == (0, "stopped", None)
+    child.close()
+
+
+SWALLOWING = """
+def step():
+    try:
+        try: w.sum().backward()
+        except: print("skipped")
+    except: return
+try:
+    while True:
+        try: step()
+        except: continue
+finally:
+    print("saved")
+"""
+
+
+def test_stop_after_gets_through_any_number_of_bare_excepts(tmp_path):
+    (tmp_path / "train.py").write_text(program(THREE_STEPS) + SWALLOWING)
+    done = command("record", "train.py", "-o", "run.gradtrace", "--stop-after", "5", cwd=tmp_path)
+    trace = explorer.load(tmp_path / "run.gradtrace")
+    assert (done.returncode, trace.ending, trace.error, trace.pass_count) == (0, "stopped", None, 5)
+    assert "saved" in done.stdout
+
+
+def test_stop_is_a_stop_for_spawned_workers_too(tmp_path):
+    source = """
+        import time
+        def work(rank):
+            torch.ones(1, requires_grad=True).backward()
+            time.sleep(600)
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(work, nprocs=2)
+    """
+    (tmp_path / "train.py").write_text(program(source))
+    child = Child(str(tmp_path / "train.py"), [], Options(), keep_output=True)
+    ranks = [rank_path(child.path, rank) for rank in range(2)]
+    wait_until(lambda: all(path.exists() and explorer.load(path).pass_count for path in ranks))
+    child.stop()
+    wait_until(lambda: child.status is not None)
+    assert [(trace.ending, trace.pass_count) for trace in map(explorer.load, ranks)] == [("stopped", 1)] * 2
     child.close()
 
 

@@ -115,6 +115,18 @@ def test_the_command_in_a_light_finding_records_the_fault_in_full(tmp_path, sour
     assert [(found["kind"], found["line"]) for found in full["findings"]] == [(kind, line)]
 
 
+def test_any_error_in_a_light_pass_says_how_to_record_it(tmp_path):
+    source = """
+        w = torch.ones(3, requires_grad=True)
+        for i in range(20):
+            with torch.autograd.set_detect_anomaly(True):
+                (w * (i != 15)).sqrt().sum().backward()
+    """
+    (tmp_path / "train.py").write_text(program(source))
+    said = " ".join(command("report", "train.py", "--every", "100", cwd=tmp_path).stdout.split())
+    assert "Pass 16 raised while it was watched lightly" in said and "--stop-after 19" in said
+
+
 @pytest.mark.parametrize("value", [0, -1, 2.5, True, "3"])
 def test_a_bad_count_is_refused(value):
     with pytest.raises(ValueError, match="every must be a whole number"):

@@ -13,6 +13,7 @@ from explorer.analysis.stops import stops
 from explorer.analysis.training import by_optimizer
 from explorer.draw.data.page_data import page_data
 from explorer.recorder import strips
+from explorer.recorder.meter import Meter
 from explorer.recorder.scene import RAISE_FAULTS
 from explorer.trace import sampling
 from tests.support import plain, program, trace_of
@@ -262,6 +263,17 @@ def test_a_strip_that_the_device_has_no_room_for_does_not_cost_the_step(monkeypa
     leaves = plain(program(body))["layer"].named_parameters(prefix="layer")
     assert measured == pytest.approx({name: (0.5 * leaf.grad).norm().item() for name, leaf in leaves}, rel=1e-3)
     assert "no room" in trace.notices[0]
+
+
+@pytest.mark.parametrize("failing", ["claim", "value", "leaf", "edge", "grad", "weight", "non_finite"])
+def test_the_file_opens_whichever_measurement_fails(monkeypatch, tmp_path, failing):
+    def out_of_memory(*_, **__):
+        raise torch.OutOfMemoryError("no room")
+
+    monkeypatch.delenv(RAISE_FAULTS)
+    monkeypatch.setattr(Meter, failing, out_of_memory)
+    explorer.save(trace_of(LOOP.format(optimizer="SGD", width=2, scaled=False, limit=1)), tmp_path / "run.gradtrace")
+    assert any("no room" in notice for notice in explorer.load(tmp_path / "run.gradtrace").notices)
 
 
 def test_an_update_written_row_by_row_reads_few_strips(monkeypatch):

@@ -92,6 +92,8 @@ def notices(trace: Trace) -> list[str]:
             f"No pass from {trace.where(event.place)} is here in full, so a fault in its graph may be missed, or be "
             f"blamed on another line. Pass {event.number:,} is one. {how_to_record(trace, event)}"
         )
+    if raised := next((event for event in trace.light_passes if event.failure == "other"), None):
+        found.append(f"Pass {raised.number:,} raised while it was watched lightly. {how_to_record(trace, raised)}")
     if left_out:
         found.append(
             f"{left_out:,} of {trace.pass_count:,} passes are kept as norms only. "

@@ -72,12 +72,12 @@ class Constants(Probe):
         users = {given: tuple(sorted({live.index for live in lives})) for given, lives in found.items()}
         ordered = sorted(users, key=users.__getitem__)
         constants = tuple([Constant(given.name, given.place, users[given]) for given in ordered])
-        backward.graph_facts["constants"] = constants
-        self._positions = [backward.keep(self._scene.meter.claim(given.value)) for given in ordered]
         self._passes += 1
+        self._positions = [backward.keep(self._scene.meter.claim(given.value)) for given in ordered]
+        backward.graph_facts["constants"] = constants
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
-        return {"constants": tuple(self._positions)}
+        return {"constants": tuple(self._positions) if "constants" in backward.graph_facts else ()}
 
     def _constant(self, tensor: torch.Tensor, name: str, place: PlaceId, result: torch.Tensor) -> _Given:
         state = (self._passes, *internals.identity(tensor))
