@@ -35,7 +35,8 @@ class Steps(Probe):
         at_rest = [g for g in optimizer.param_groups if not isinstance(g.get("lr"), torch.Tensor) and g.get("lr") == 0]
         resting = {id(tensor) for group in at_rest for tensor in group["params"]}
         for leaf, tensor in zip(scene.leaves.ids_of(leaves), leaves):
-            movement = Movement(meter, tensor, id(tensor) in resting)
+            # The pass read this weight too, but TorchScript or another thread can since have written to it unseen.
+            movement = Movement(meter, tensor, resting=id(tensor) in resting)
             movements.append((movement, tensor))
             grad = meter.grad(tensor, sketch=True)
             scene.changes.add(LeafChange("step", place, leaf, grad, name, movement, settings))
