@@ -3,6 +3,7 @@
 import dis
 import functools
 import inspect
+import itertools
 import signal
 import sys
 import traceback
@@ -27,38 +28,42 @@ def stop_request(trace: Path) -> Path:
 
 
 class Insisting:
-    """A bare `except:` swallowed the error. It is now raised again after each handler that does so."""
+    """A bare `except:` swallowed the error. It is now raised again whenever a loop around this point would go on.
+
+    Handlers and cleanups are left to run.
+    """
 
     def __init__(self, error: type[BaseException], frames: Iterable[FrameType]) -> None:
         self._error = error
-        self._frames = list(frames)
+        self._jumps = {frame: _jumps_back(frame) for frame in frames}
         self._follow()
 
     def end(self) -> None:
-        frames, self._frames = self._frames, []
+        frames, self._jumps = self._jumps, {}
         sys.settrace(None)
         for frame in frames:
             frame.f_trace = None
 
     def _follow(self) -> None:
-        for frame in self._frames:
+        for frame in self._jumps:
             frame.f_trace_opcodes = True
             frame.f_trace = functools.partial(self._before_instruction)  # An object that nothing else holds.
-        if self._frames:
+        if self._jumps:
             sys.settrace(lambda *_: None)
 
     def _before_instruction(self, frame: FrameType, event: str, _: object) -> None:
-        enters_handler = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "PUSH_EXC_INFO"
-        if event != "opcode" or enters_handler or self._is_being_handled():
-            return
-        weakref.finalize(frame.f_trace, self._follow)  # Python stops tracing, and drops a tracer that raises.
-        raise self._error
+        if event == "opcode" and frame.f_lasti in self._jumps[frame]:
+            weakref.finalize(frame.f_trace, self._follow)  # Python stops tracing, and drops a tracer that raises.
+            raise self._error
 
-    def _is_being_handled(self) -> bool:
-        handled = sys.exception()
-        while handled and not isinstance(handled, self._error):
-            handled = handled.__context__
-        return handled is not None
+
+def _jumps_back(frame: FrameType) -> set[int]:
+    """The offsets of the instructions that lead back to where the frame is now."""
+    offsets = set()
+    for previous, step in itertools.pairwise(dis.get_instructions(frame.f_code)):
+        if "JUMP_BACKWARD" in step.opname and step.argval <= frame.f_lasti < step.offset:
+            offsets.add(previous.offset if previous.opname == "EXTENDED_ARG" else step.offset)
+    return offsets
 
 
 def answers_stop(error: BaseException, places: Places) -> bool:

@@ -390,6 +390,8 @@ def test_what_may_mix_the_examples_is_never_equal(loss):
         "F.cross_entropy(model(a) / torch.linalg.vector_norm(model(a), 2, 1, True).detach(), b)",
         "F.cross_entropy(model(a) + torch.max(a, -a), b)",
         "F.cross_entropy(model(a) + torch.ones(8, b.max() + 1).mean(1, True), b)",
+        "F.cross_entropy(model(a) * 0.5 if (torch.arange(len(a)) % 2.0).mean().item() else None, b)",
+        "F.cross_entropy((model(a)[:, None].sigmoid() * model(a[:, None].expand(8, 8, 3))).mean(1), b)",
         "torch.einsum('id,id->i', model(a), a).square().mean()",
         "F.cross_entropy(-torch.cdist(model(a), model[0].weight), b)",
         "F.cross_entropy(model(a), b, label_smoothing=0.1)",

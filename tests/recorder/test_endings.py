@@ -135,19 +135,23 @@ def step():
     except: return
 try:
     while True:
+        print("opened")
         try: step()
         except: continue
-finally:
-    print("saved")
+        finally: print("closed")
+except BaseException:
+    pass
+for part in "ab":
+    print("saved", part)
 """
 
 
-def test_stop_after_gets_through_any_number_of_bare_excepts(tmp_path):
+def test_stop_after_gets_through_any_number_of_bare_excepts_and_skips_no_cleanup(tmp_path):
     (tmp_path / "train.py").write_text(program(THREE_STEPS) + SWALLOWING)
     done = command("record", "train.py", "-o", "run.gradtrace", "--stop-after", "5", cwd=tmp_path)
     trace = explorer.load(tmp_path / "run.gradtrace")
     assert (done.returncode, trace.ending, trace.error, trace.pass_count) == (0, "stopped", None, 5)
-    assert "saved" in done.stdout
+    assert done.stdout.count("opened") == done.stdout.count("closed") > 0 and "saved b" in done.stdout
 
 
 def test_stop_is_a_stop_for_spawned_workers_too(tmp_path):

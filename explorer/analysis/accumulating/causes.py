@@ -115,7 +115,7 @@ def mixing(flow: Flow) -> str:
         elif _pairs_rows(flow, index) or _attends_across_rows(flow, index):
             what = "relates each row to other rows"
         elif _pairs_with_constant_rows(flow, index) or _spreads_over_as_many_rows(flow, index):
-            what = "pairs each row with as many constant ones, which could come from the same micro-batch"
+            what = "pairs each row with as many others, which could come from the same micro-batch"
         else:
             continue
         return f"{flow.describe(index)} {what}, so it may mix the examples. Compare with a full-batch run."
@@ -173,7 +173,8 @@ def _spreads_over_as_many_rows(flow: Flow, node: int) -> bool:
     spread, given = flow.incoming(node)[0].shape, flow.outgoing(node)[0].shape
     if len(spread) < 3 or not spread[0] == spread[1] > 1 or all(term.rows != spread[0] for term in flow.event.terms):
         return False
-    if flow.ops[node] not in ("expand", "mul", "sub") or math.prod(given) * spread[0] != math.prod(spread):
+    meets_a_constant = flow.ops[node] in ("mul", "sub") and ABSENT in flow.nodes[node].edges
+    if not (meets_a_constant or flow.ops[node] == "expand") or math.prod(given) * spread[0] != math.prod(spread):
         return False
     return given[-1] == spread[-1] and all(flow.from_data[child] for child in flow.children(node))
 

@@ -48,9 +48,10 @@ class BatchStatistics(Probe):
             return
         for tensor in operation.outputs:
             self._pooled.set(tensor, rows)
-        # A whole number is more likely a count, and may equal a constant by chance.
-        if type(operation.result) is float and not operation.result.is_integer() and len(self._numbers) < MOST_NUMBERS:
-            self._numbers[operation.result] = rows
+        number = operation.result
+        # A round one, such as a count or an accuracy of 0.5, may equal a constant by chance.
+        if type(number) is float and number != round(number, 4) and len(self._numbers) < MOST_NUMBERS:
+            self._numbers[number] = rows
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
         for _, node in nodes if operation.name == "batch_norm" else ():
