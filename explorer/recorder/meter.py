@@ -123,7 +123,7 @@ class Meter:
         """The step usually comes next, and can use the same reading."""
         grad = leaf.grad
         assert grad is not None
-        reading = self._read(grad, None, self._timeline.most_values, None, True)
+        reading = self.leaf(grad, sketch=True)
         self.just_clipped[id(leaf)] = internals.identity(grad), reading
         return reading
 

@@ -24,12 +24,15 @@ class Round(Struct, eq=False):
     graph: Graph
     changes: list[Change] = field(default_factory=list)
     keys: list[int] = field(default_factory=list)  # Of its rows among the events.
-    steps: int = 0  # Among its changes.
     since_step: int = 0  # Passes since the last step, counting this one.
     worth: Worth = Worth.ORDINARY
     keep: bool = False
     size: int = 0  # Its share of the budget, in bytes.
     values: int = 0  # Of that, the bytes of its different values, or more until they are counted.
+
+    @property
+    def steps(self) -> int:
+        return [change.kind for change in self.changes].count("step")
 
     @property
     def events(self) -> list[Pass | Change]:

@@ -41,8 +41,6 @@ class Timeline:
         self._uncounted: set[Round] = set()
         self._leaves_counted = 0
         self._leaf_value_bytes = 0
-        self._sources_counted = 0
-        self._source_bytes = 0
 
     def start_round(self, event: Pass | None, graph: Graph) -> Round | None:
         """None if it would not fit even alone."""
@@ -63,7 +61,6 @@ class Timeline:
 
     def add_change(self, latest: Round, change: Change) -> None:
         latest.changes.append(change)
-        latest.steps += change.kind == "step"
         self._put(latest, change, _size(change, latest.graph))
         if self._bytes() > MOST_BYTES:
             self.fit()
@@ -133,10 +130,8 @@ class Timeline:
         while self._leaves_counted < len(leaves):
             self._leaf_value_bytes += len(leaves[self._leaves_counted].value.data)
             self._leaves_counted += 1
-        while self._sources_counted < len(sources):
-            self._source_bytes += len(sources[self._sources_counted].text)
-            self._sources_counted += 1
-        return BYTES_PER_LEAF * len(leaves) + self._leaf_value_bytes + self._source_bytes
+        text = sum(len(source.text) for source in sources.values())
+        return BYTES_PER_LEAF * len(leaves) + self._leaf_value_bytes + text
 
     def _put(self, into: Round, event: Pass | Change, size: int) -> None:
         into.keys.append(next(self._keys))

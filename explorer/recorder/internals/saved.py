@@ -39,14 +39,6 @@ def saved_tensors(node: Node, may_unpack: bool) -> list[tuple[str, torch.Tensor 
     return found
 
 
-def saved_tensor(node: Node, name: str, may_unpack: bool) -> torch.Tensor | None:
-    """One of `saved_tensors`, which its kind of node is known to save."""
-    if not _READS_RAW_SAVED:
-        return dict(_unpacked(node)).get(name) if may_unpack else None
-    slot = getattr(node, f"_raw_saved_{name}")
-    return slot.data if slot.unpack_hook is None else None
-
-
 @cached_by_kind
 def can_save(kind: type) -> bool:
     """False for the many kinds of node that never hold a tensor."""

@@ -26,7 +26,7 @@ class Reductions(Probe):
 
     def nodes_found(self, backward: Backward, nodes: Found) -> None:
         for live in nodes.like(_counts_items):
-            count = internals.saved_tensor(live.node, "total_weight", live.origin.may_unpack)
+            count = dict(live.saved_tensors()).get("total_weight")
             if count is not None:
                 self._counts[live] = self._meter.leaf(count)
 
