@@ -12,7 +12,9 @@ const MOST_BARS = 64;
 const MOST_CROSSES = 150;
 const MOST_TINTED = 64;
 const MOST_SPACED_CELLS = 256;
-const PANEL_CHARACTERS = 24;
+const PANEL_CHARACTERS = 21;
+const MOST_ROOMY_COLUMNS = 2;
+const CROWDED_FONT_SIZE = 10;
 
 /** @param {Store} store @param {Leaf} leaf @param {Panels} panels @param {Tensor} grid */
 export function equationFigure({ page, colours }, leaf, panels, { rows, columns }) {
@@ -49,10 +51,17 @@ export function equationFigure({ page, colours }, leaf, panels, { rows, columns 
   return { data, layout };
 }
 
-/** With as many digits as fit; none if too few do. @param {number[]} values @param {number} columns */
+/** With as many digits as fit beside a sign; none if one does not. @param {number[]} values @param {number} columns */
 function cellTexts(values, columns) {
+  const fits = (/** @type {string} */ text) => text.replace(/^-?/, "-").length * columns <= PANEL_CHARACTERS;
   const wordings = [columns === 1 ? 4 : 3, 2].map((digits) => values.map((value) => number(value, digits)));
-  return wordings.find((texts) => texts.every((text) => text.length * columns <= PANEL_CHARACTERS)) ?? [];
+  wordings.push(values.map((value) => [2, 1].map((digits) => terse(value, digits)).find(fits) ?? number(value)));
+  return wordings.find((texts) => texts.every(fits)) ?? [];
+}
+
+/** -.035 for -0.0351. @param {number} value @param {number} digits */
+function terse(value, digits) {
+  return number(Number(value.toPrecision(digits))).replace(/^(-?)0\./, "$1.");
 }
 
 /** Plotly leaves a gap for null. @param {number[]} values */
@@ -80,6 +89,7 @@ function fillHeatmap(trace, values, texts, peak, columns) {
   trace.colorbar.dtick = firstDigitOf(peak); // Left to itself, Plotly often labels nothing but 0.
   if (texts.length) {
     Object.assign(trace, { text: inRows(finiteTexts(texts, values), columns), texttemplate: "%{text}" });
+    if (columns > MOST_ROOMY_COLUMNS) trace.textfont.size = CROWDED_FONT_SIZE;
   }
 }
 

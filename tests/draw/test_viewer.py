@@ -13,7 +13,7 @@ from explorer.draw import page as documents
 from explorer.draw.data.page_data import page_data
 from scripts import site
 from scripts.serving import serving
-from tests.support import ROOT, preset_trace, trace_of
+from tests.support import ROOT, plain, preset_trace, program, trace_of
 
 MARKUP = """<img src=x onerror=alert(1)></script><a href="http://x.invalid">&amp;\\N]]>"""
 
@@ -233,6 +233,25 @@ def test_a_heatmap_s_scale_has_a_number_on_each_side_of_zero(view, peak, label):
     expect(page.locator(".equation .colorbar text")).to_have_text([f"−{label}", "0", label])
     scale, panel = (page.locator(f".equation {part}").first.bounding_box() for part in (".cbaxis", ".blank"))
     assert round(scale["x"] + scale["width"]) <= panel["x"]
+
+
+@pytest.mark.parametrize(("columns", "scale"), [(2, 0.03), (3, 0.03), (4, 1e-4), (4, 0.1), (4, 3000)])
+def test_the_numbers_of_a_small_heatmap_stand_apart(view, columns, scale):
+    body = f"""
+        w = torch.ones(8, {columns}, requires_grad=True)
+        (w * torch.randn_like(w) * {scale}).sum().backward()
+    """
+    page = view(trace_of(body))
+    page.set_viewport_size({"width": 1040, "height": 800})  # What the app's sidebar leaves of 1280.
+    labels = page.locator(".equation .heatmap-label text")
+    expect(labels).to_have_count(2 * 8 * columns)
+    gradient = plain(program(body))["w"].grad.flatten().tolist()
+    assert [float(text) for text in labels.all_text_contents()] == pytest.approx(2 * gradient, rel=0.34)
+    page.wait_for_function("""() => {
+        const boxes = [...document.querySelectorAll(".equation .heatmap-label text")].map((text) => text.getBBox());
+        const apart = (left, right) => left.y !== right.y || left.x + left.width + 1 < right.x;
+        return boxes.slice(1).every((box, at) => apart(boxes[at], box));
+    }""")
 
 
 @pytest.mark.parametrize(("loss", "last"), [("x.sum()", "1 in the last"), ("x", "2 in repeat 59")])
