@@ -281,6 +281,13 @@ LONG_LOOP = """
 """
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="Without it, an LSTM is not fused.")
+def test_an_lstms_workspace_brings_no_stale_memory_into_the_trace():
+    [event] = trace_of("nn.LSTM(3, 4)(torch.randn(5, 2, 3))[0].sum().backward()").passes
+    saved = [event.tensors[saved.tensor] for saved in event.saved]
+    assert {(summary.dtype, bool(summary.data)) for summary in saved} == {("float32", True), ("uint8", False)}
+
+
 @pytest.mark.parametrize(("cell", "scale"), [("RNNCell", "1"), ("LSTMCell", "1"), ("GRUCell", "float('nan')")])
 def test_a_long_loops_gradients_are_pytorchs_though_they_are_measured_late(cell, scale, monkeypatch):
     measured_together = []

@@ -45,6 +45,11 @@ def can_save(kind: type) -> bool:
     return bool(_saved_names(kind)) or kind.__name__ in ("CopySlices", "CppFunction")
 
 
+def is_workspace(node: Node, saved: torch.Tensor) -> bool:
+    """A fused RNN's scratch bytes. Some were never written, and hold whatever the process had there before."""
+    return saved.dtype is torch.uint8 and "Rnn" in type(node).__name__
+
+
 def hides_saved_tensors(node: Node, may_unpack: bool) -> bool:
     """Where `saved_tensors` found none: whether a hook has packed some, or that kind of node does not show them."""
     return unpacks_by_hook(node, may_unpack) if _saved_names(node.__class__) else can_save(node.__class__)

@@ -64,7 +64,7 @@ class SavedTensors(Probe):
                     self._scene.log.notice("Before torch 2.10, the line that overwrote a saved tensor cannot be seen.")
                     continue
                 address = inventory.add(live, tensor)
-                if with_values and address:
+                if with_values and address and not internals.is_workspace(live.node, tensor):
                     most = WHOLE if tensor.numel() <= WHOLE else SAMPLE
                     position = backward.keep(self._scene.meter.edge(tensor, most))
                 else:
