@@ -366,6 +366,12 @@ ATTENTION = "nn.MultiheadAttention(3, 1).requires_grad_(False)"
             f"F.cross_entropy(model(a) / model(a).abs().{statistic}, b)"
             for statistic in ("max().detach()", "data.norm(2, 0)", "data.quantile(0.5)", "max().item()")
         ),
+        "F.cross_entropy(model(a) / (model(a).max().item() + 1), b)",
+        *(
+            f"(model(a) * model(a).{across}).mean()"
+            for across in ("roll(1, 0)", "roll(1)", "flip(0)", "data.roll(1, dims=0)", "data.flip(0)")
+        ),
+        *(f"(model(a) * {running}(model(a).detach(), 0)).mean()" for running in ("F.softmax", "torch.cumsum")),
         "(model(a) - model(a).mean().detach()).square().mean()",
         "F.cross_entropy(model(a) / (model(a).var(0) + 1e-5).sqrt().data, b)",
         "(model(a) * F.one_hot(b, 3).float().mean(dim=0)).mean()",
@@ -389,6 +395,11 @@ def test_what_may_mix_the_examples_is_never_equal(loss):
         "(model(a) - model(a).mean(1, keepdim=True).detach()).square().mean()",
         "F.cross_entropy(model(a) / torch.linalg.vector_norm(model(a), 2, 1, True).detach(), b)",
         "F.cross_entropy(model(a) + torch.max(a, -a), b)",
+        *(
+            f"(model(a) * model(a).{within}).mean()"
+            for within in ("roll(1, 1)", "flip(-1)", "data.roll(1, dims=1)", "data.flip(dims=[1])", "data.softmax(1)")
+        ),
+        "F.cross_entropy(model(a) + torch.ones(8, 1).long().cumsum(0) * 0, b)",
         "F.cross_entropy(model(a) + torch.ones(8, b.max() + 1).mean(1, True), b)",
         "F.cross_entropy(model(a) * 0.5 if (torch.arange(len(a)) % 2.0).mean().item() else None, b)",
         "F.cross_entropy((model(a)[:, None].sigmoid() * model(a[:, None].expand(8, 8, 3))).mean(1), b)",
@@ -401,6 +412,13 @@ def test_what_may_mix_the_examples_is_never_equal(loss):
 def test_independent_examples_are_equal(loss):
     [verdict], _ = judge(source([8, 8], loss))
     assert verdict.answer == "equal"
+
+
+@pytest.mark.parametrize(("divisor", "answer"), [("spread + 1e-8", "cannot tell"), ("3**0.5", "equal")])
+def test_a_statistic_that_became_a_float_is_known_again_on_another_line(divisor, answer):
+    body = source([8, 8], f"F.cross_entropy(model(a) / ({divisor}), b)")
+    [verdict], _ = judge(body.replace("sizes)):\n", "sizes)):\n        spread = model(a).std().item()\n"))
+    assert verdict.answer == answer
 
 
 def test_a_mean_inside_a_derivative_in_forward_mode_is_never_equal():

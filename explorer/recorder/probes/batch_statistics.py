@@ -1,7 +1,7 @@
 """Which operations may mix the examples of a batch."""
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -11,30 +11,42 @@ from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.scene import Scene
 from explorer.recorder.tags import Tags
 from explorer.recorder.walk import Found
+from explorer.trace.model import PlaceId
 
-# Nodes that combine values along their `dim`. Those that only select or rearrange along it are left out.
+# Nodes that combine values along their `dim`. Those that only select along it are left out.
 _COMBINING = {
     *("Sum", "Nansum", "Mean", "Prod", "Std", "Var", "StdMean", "VarMean", "Norm", "LinalgVectorNorm", "Logsumexp"),
     *("Max", "Min", "Amax", "Amin", "Median", "Nanmedian", "Mode", "Kthvalue", "Topk", "Sort"),
     *("Cumsum", "Cumprod", "Cummax", "Cummin", "Logcumsumexp", "Softmax", "LogSoftmax"),
 }
+_SHIFTING = {"RollBackward0", "FlipBackward0"}  # Along their `dims`, to pair each row with another.
 _TOTALS = ("mean", "nanmean", "sum", "nansum", "prod", "std", "var", "std_mean", "var_mean", "logsumexp", "batch_norm")
 _EXTREMES = ("max", "min", "amax", "amin", "aminmax", "median", "nanmedian")
-_WITH_A_SETTING = ("norm", "linalg_norm", "linalg_vector_norm", "quantile", "nanquantile")  # It comes before `dim`.
-_STATISTICS = {*_TOTALS, *_EXTREMES, *_WITH_A_SETTING}
+_ACROSS = ("softmax", "log_softmax", "cumsum", "cumprod", "logcumsumexp", "flip")
+_WITH_A_SETTING = ("norm", "linalg_norm", "linalg_vector_norm", "quantile", "nanquantile", "roll")  # It precedes `dim`.
+_STATISTICS = {*_TOTALS, *_EXTREMES, *_ACROSS, *_WITH_A_SETTING}
 MOST_SEARCHED = 16  # Nodes behind a detached tensor. A statistic is used soon after it is taken.
 MOST_NUMBERS = 256
+EPSILON = 2e-5  # More than is usually added to a divisor.
+
+
+class _Number(NamedTuple):
+    """A statistic that became a float."""
+
+    rows: int
+    place: PlaceId
 
 
 class BatchStatistics(Probe):
     def __init__(self, scene: Scene) -> None:
+        self._scene = scene
         self._key = object()
         self._pooled: Tags[int] = scene.tags()  # For a constant that came from a statistic: the rows it was over.
         self._any_marked = False
         self._batch_norm_key = object()
         self._statistic_key = object()  # On a statistic in the graph, which may yet be detached: its rows.
         self._any_in_graph = False
-        self._numbers: dict[float, int] = {}  # The rows of each statistic that became a float since the last pass.
+        self._numbers: dict[float, _Number] = {}  # Since the last pass.
 
     def made_constants(self, operation: Operation) -> None:
         is_statistic = operation.name in _STATISTICS
@@ -48,10 +60,8 @@ class BatchStatistics(Probe):
             return
         for tensor in operation.outputs:
             self._pooled.set(tensor, rows)
-        number = operation.result
-        # A round one, such as a count or an accuracy of 0.5, may equal a constant by chance.
-        if type(number) is float and number != round(number, 4) and len(self._numbers) < MOST_NUMBERS:
-            self._numbers[number] = rows
+        if _is_telling(operation.result) and len(self._numbers) < MOST_NUMBERS:
+            self._numbers[operation.result] = _Number(rows, self._scene.here())
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
         for _, node in nodes if operation.name == "batch_norm" else ():
@@ -70,6 +80,8 @@ class BatchStatistics(Probe):
                 backward.node_facts[live]["pooled_rows"] = live.metadata[self._key]
         for live in nodes.like(_combines):
             backward.node_facts[live]["along"] = _dimensions(internals.saved_setting(live.node, "dim"))
+        for live in nodes.like(_shifts):
+            backward.node_facts[live]["along"] = _dimensions(internals.saved_setting(live.node, "dims"))
         for live in nodes.like(_is_batch_norm):
             if internals.saved_setting(live.node, "training"):
                 # Instance norm runs as batch norm over a batch of one, and does not mix examples.
@@ -91,8 +103,21 @@ class BatchStatistics(Probe):
     def _inherited(self, operation: Operation) -> int:
         found = [self._pooled.get(tensor) for tensor in operation.inputs if not tensor.requires_grad]
         if self._numbers:
-            found += [self._numbers.get(argument) for argument in operation.args if type(argument) is float]
+            found += [self._computed_from(argument) for argument in operation.args if _is_telling(argument)]
         return min(filter(None, found), default=0)
+
+    def _computed_from(self, argument: float) -> int:
+        """The rows of a statistic that Python may have made this float of, or 0."""
+        here, same_line = self._scene.here(), self._scene.places.same_line
+        for value, number in self._numbers.items():
+            if abs(argument - value) < min(EPSILON, abs(value) / 100) or same_line(number.place, here):
+                return number.rows
+        return 0
+
+
+def _is_telling(value: object) -> bool:
+    """A round number, such as a count or an accuracy of 0.5, may equal a constant by chance."""
+    return type(value) is float and value != round(value, 4)
 
 
 def _may_hold_examples(operation: Operation) -> bool:
@@ -104,6 +129,11 @@ def _may_hold_examples(operation: Operation) -> bool:
 @internals.cached_by_kind
 def _combines(kind: type) -> bool:
     return kind.__name__.partition("Backward")[0] in _COMBINING
+
+
+@internals.cached_by_kind
+def _shifts(kind: type) -> bool:
+    return kind.__name__ in _SHIFTING
 
 
 @internals.cached_by_kind
@@ -126,15 +156,17 @@ def _rows_pooled(operation: Operation) -> int:
         return 0
     if operation.name == "batch_norm":
         return given[0] if operation.kwargs.get("training") else 0
-    if operation.name in _EXTREMES and (len(operation.inputs) > 1 or not operation.inputs[0].is_floating_point()):
-        return 0  # It compares two tensors value by value, or finds a size such as the longest sequence's.
+    if operation.name in _EXTREMES and len(operation.inputs) > 1:
+        return 0  # It compares two tensors value by value.
+    if operation.name in _EXTREMES + _ACROSS and not operation.inputs[0].is_floating_point():
+        return 0  # It finds sizes or offsets, such as the longest sequence's length.
     return given[0] if _is_along_the_rows(operation, len(given)) else 0
 
 
 def _is_along_the_rows(operation: Operation, dimensions: int) -> bool:
     """The result's shape cannot tell, for a single row or a square. A bool in the place of `dim` is `unbiased`."""
     position = 2 if operation.name in _WITH_A_SETTING else 1
-    named = operation.kwargs.get("dim", operation.kwargs.get("axis"))
+    named = next((operation.kwargs[name] for name in ("dim", "dims", "axis") if name in operation.kwargs), None)
     dim = operation.args[position] if len(operation.args) > position else named
     dims = dim if isinstance(dim, tuple | list) else (dim,)
     return not dims or any(isinstance(one, bool) or one in (None, 0, -dimensions) for one in dims)
