@@ -47,7 +47,9 @@ from explorer.recorder.probes.values import ForwardValues
 from explorer.recorder.probes.writes import Writes
 from explorer.recorder.scene import Scene
 from explorer.recorder.walk import Walk
-from explorer.trace.model import ABSENT, Pass
+from explorer.trace import checks
+from explorer.trace.model import ABSENT, Graph, Pass
+from explorer.trace.records import fold
 
 _requires_grad = operator.attrgetter("requires_grad")
 
@@ -201,10 +203,17 @@ class Dispatcher:
         scene.meter.fetch()
         scene.leaves.file_values()
         scene.changes.file(self._changes_before)
-        scene.retention.add_pass(replace(graph, **backward.graph_facts), self._record_of(backward))
+        self._file(replace(graph, **backward.graph_facts), self._record_of(backward))
         scene.changes.file()  # From hooks, as when an optimizer steps inside backward.
         self.tell("pass_filed", backward)
         backward.walk.release()
+
+    def _file(self, graph: Graph, event: Pass) -> None:
+        if self._scene.faulted:  # Its facts may then disagree with each other, and no reader would open the file.
+            so_far = fold(self._scene.log.rows)
+            checks.check_graph(so_far, graph)
+            checks.check_pass(so_far, graph, event)
+        self._scene.retention.add_pass(graph, event)
 
     def _record_of(self, backward: Backward) -> Pass:
         call, facts = backward.call, backward.facts

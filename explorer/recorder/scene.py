@@ -42,6 +42,7 @@ class Scene:
         self.module_call: CodeType | None = None  # Each frame of it on the stack is one module that is running.
         self.pass_place: PlaceId = NOWHERE
         self.stepped_compiled = False
+        self.faulted = False
         self.python_nodes: dict[int, list[LiveNode]] = {}  # By thread: those whose Python backward is running.
         self._all_tags: list[Tags[Any]] = []
         self.meter = Meter(retention.timeline, self.fault)
@@ -64,6 +65,7 @@ class Scene:
     def fault(self, error: Exception) -> None:
         if os.environ.get(RAISE_FAULTS):
             raise error
+        self.faulted = True
         what = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
         self.log.notice(f"The recorder could not follow part of this program ({what}).")
 

@@ -175,6 +175,7 @@ class Watcher:
             finally:
                 scene.places.waiting = None
                 scene.guarded(self._end_pass, call)
+                scene.guarded(scene.retention.count_if_lost, call.number)
                 self._running, scene.pass_place = None, NOWHERE
                 self.switch()
 

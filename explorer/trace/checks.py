@@ -72,10 +72,11 @@ def check(trace: Trace) -> None:
         _refer([*light.norms, *light.stale], trace.leaves, "leaf")
     _check_summaries(leaf.value for leaf in trace.leaves)
     for graph in trace.graphs:
-        _check_graph(trace, graph)
+        check_graph(trace, graph)
     for event in trace.events:
         if isinstance(event, Pass):
-            _check_pass(trace, event)
+            _refer([event.graph], trace.graphs, "graph")
+            check_pass(trace, trace.graphs[event.graph], event)
         elif isinstance(event, Change):
             _refer([event.place, *event.other_places.values()], trace.places, "place")
             _refer((leaf for leaf, _ in event.grads), trace.leaves, "leaf")
@@ -119,7 +120,7 @@ def _check_gap(trace: Trace, gap: Gap) -> None:
     _require(all(repeated.times > 0 for repeated in gap.pending or ()), "a gap repeats a pass no times")
 
 
-def _check_graph(trace: Trace, graph: Graph) -> None:
+def check_graph(trace: Trace, graph: Graph) -> None:
     _refer(graph.roots, graph.nodes, "node")
     _refer((node.place for node in graph.nodes), trace.places, "place")
     _refer((node.scope for node in graph.nodes), graph.scopes, "module", ABSENT)
@@ -143,9 +144,8 @@ def _check_graph(trace: Trace, graph: Graph) -> None:
         raise TraceFileError(f"The trace nests modules deeper than the limit of {MOST_NESTING}.")
 
 
-def _check_pass(trace: Trace, event: Pass) -> None:
-    _refer([event.graph], trace.graphs, "graph")
-    nodes = trace.graphs[event.graph].nodes
+def check_pass(trace: Trace, graph: Graph, event: Pass) -> None:
+    nodes = graph.nodes
     at_nodes: tuple[Any, ...] = (*event.loss_terms, *event.saved, *event.terms, *event.bad_values, *event.reentries)
     _refer((item.node for item in at_nodes), nodes, "node")
     _refer([event.place, *(reentry.place for reentry in event.reentries)], trace.places, "place")
@@ -160,11 +160,11 @@ def _check_pass(trace: Trace, event: Pass) -> None:
     _require(all(set(results.tensors) - {ABSENT} for results in event.results), "a node's results are missing")
     _refer(event.constants, event.tensors, "tensor")
     _require(len(event.values) in (0, len(nodes)), "values do not match nodes")
-    _require(len(event.constants) == len(trace.graphs[event.graph].constants), "values do not match constants")
+    _require(len(event.constants) == len(graph.constants), "values do not match constants")
     _refer((gradient.leaf for gradient in event.leaves), trace.leaves, "leaf")
     _refer((bad.leaf for bad in event.bad_leaves), trace.leaves, "leaf")
     _refer((bad.written for bad in event.bad_leaves), trace.places, "place", ABSENT)
-    _check_terms(trace, event)
+    _check_terms(trace, nodes, event)
     if event.memory:
         _check_memory(event.memory, nodes)
     _check_summaries(event.tensors)
@@ -177,12 +177,12 @@ def _check_firings(firings: tuple[Firing, ...], nodes: tuple[Node, ...], event: 
     _require(all(len(f.outgoing) == len(nodes[f.node].edges) for f in firings), "gradients do not match edges")
 
 
-def _check_terms(trace: Trace, event: Pass) -> None:
+def _check_terms(trace: Trace, nodes: tuple[Node, ...], event: Pass) -> None:
     count = len(event.loss_terms)
     _refer((term.place for term in event.loss_terms), trace.places, "place")
     _require(len(event.term_gradients) in (0, count), "gradients do not match terms")
     for position, gradient in enumerate(event.term_gradients):
-        _check_firings(gradient.firings, trace.graphs[event.graph].nodes, event)
+        _check_firings(gradient.firings, nodes, event)
         _refer(gradient.products, trace.leaves, "leaf")
         _require(all(len(row) == count for row in gradient.products.values()), "products do not match terms")
         _require(not any(row[position] < 0 for row in gradient.products.values()), "a norm is negative")

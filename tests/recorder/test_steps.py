@@ -15,7 +15,10 @@ from explorer.draw.data.page_data import page_data
 from explorer.recorder import strips
 from explorer.recorder.meter import Meter
 from explorer.recorder.scene import RAISE_FAULTS
+from explorer.recorder.schedule import Schedule
+from explorer.recorder.walk import Walk
 from explorer.trace import sampling
+from explorer.trace.retention import Retention
 from tests.support import plain, program, trace_of
 
 LOOP = """
@@ -274,6 +277,35 @@ def test_the_file_opens_whichever_measurement_fails(monkeypatch, tmp_path, faili
     monkeypatch.setattr(Meter, failing, out_of_memory)
     explorer.save(trace_of(LOOP.format(optimizer="SGD", width=2, scaled=False, limit=1)), tmp_path / "run.gradtrace")
     assert any("no room" in notice for notice in explorer.load(tmp_path / "run.gradtrace").notices)
+
+
+@pytest.mark.parametrize(
+    ("owner", "failing"),
+    [
+        (Walk, "__init__"),
+        (Walk, "numbered"),
+        (Schedule, "pass_ended"),
+        (Retention, "add_pass"),
+    ],
+)
+def test_a_pass_that_a_fault_damages_counts_as_left_out(monkeypatch, tmp_path, owner, failing):
+    working = getattr(owner, failing)
+
+    def fail_once(*_):
+        monkeypatch.setattr(owner, failing, working)
+        raise MemoryError("no room")
+
+    monkeypatch.delenv(RAISE_FAULTS)
+    monkeypatch.setattr(owner, failing, fail_once)
+    body = """
+        layer = nn.Linear(3, 2); optimizer = torch.optim.SGD(layer.parameters(), 0.1)
+        for _ in range(4):
+            optimizer.zero_grad(); layer(torch.randn(5, 3)).square().mean().backward(); optimizer.step()
+    """
+    explorer.save(trace_of(body), tmp_path / "run.gradtrace")
+    trace = explorer.load(tmp_path / "run.gradtrace")
+    assert trace.pass_count == len(trace.steps) == 4 and [event.number for event in trace.passes[-2:]] == [3, 4]
+    assert "no room" in trace.notices[0] and not explorer.diagnose(trace)
 
 
 def test_an_update_written_row_by_row_reads_few_strips(monkeypatch):

@@ -1,7 +1,5 @@
 """The tensors that enter the graph and need no gradient, such as inputs and targets."""
 
-from typing import Any
-
 import torch
 from msgspec import Struct
 
@@ -39,7 +37,6 @@ class Constants(Probe):
         self._names: dict[tuple[object, ...], str | None] = {}
         self._passes = 0
         self._users: dict[_Given, list[LiveNode]] = {}
-        self._positions: list[int] = []
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
         if len(operation.sources) == len(operation.inputs):
@@ -73,11 +70,9 @@ class Constants(Probe):
         ordered = sorted(users, key=users.__getitem__)
         constants = tuple([Constant(given.name, given.place, users[given]) for given in ordered])
         self._passes += 1
-        self._positions = [backward.keep(self._scene.meter.claim(given.value)) for given in ordered]
+        positions = [backward.keep(self._scene.meter.claim(given.value)) for given in ordered]
+        backward.facts["constants"] = tuple(positions)
         backward.graph_facts["constants"] = constants
-
-    def pass_facts(self, backward: Backward) -> dict[str, Any]:
-        return {"constants": tuple(self._positions) if "constants" in backward.graph_facts else ()}
 
     def _constant(self, tensor: torch.Tensor, name: str, place: PlaceId, result: torch.Tensor) -> _Given:
         state = (self._passes, *internals.identity(tensor))
