@@ -49,12 +49,10 @@ class BatchStatistics(Probe):
         self._numbers: dict[float, _Number] = {}  # Since the last pass.
 
     def made_constants(self, operation: Operation) -> None:
-        is_statistic = operation.name in _STATISTICS
-        may_detach_one = self._any_in_graph and operation.sources
-        if not (is_statistic or may_detach_one or self._pooled.by_id or self._numbers):
-            return
-        rows = (is_statistic and _rows_pooled(operation)) or self._inherited(operation)
-        if may_detach_one and not rows:
+        rows = operation.name in _STATISTICS and _rows_pooled(operation)
+        if not rows and (self._pooled.by_id or self._numbers):
+            rows = self._inherited(operation)
+        if not rows and self._any_in_graph and operation.sources:
             rows = self._behind(operation.sources)
         if not rows:
             return
@@ -149,24 +147,31 @@ def _dimensions(saved: Any) -> tuple[int, ...]:
 
 def _rows_pooled(operation: Operation) -> int:
     """How many rows an operation outside the graph took a statistic over, or 0."""
+    name, dim = operation.name, _dim_given(operation)
+    if name in _ACROSS and dim == -1 and not torch.is_grad_enabled():
+        return 0  # Even a vector is then taken for one example's, such as a policy's odds in a rollout.
     if not operation.inputs or not operation.outputs or operation.inputs[0].is_nested:
         return 0
     given = operation.inputs[0].shape
     if not given:
         return 0
-    if operation.name == "batch_norm":
+    if name == "batch_norm":
         return given[0] if operation.kwargs.get("training") else 0
-    if operation.name in _EXTREMES and len(operation.inputs) > 1:
+    if name in _EXTREMES and len(operation.inputs) > 1:
         return 0  # It compares two tensors value by value.
-    if operation.name in _EXTREMES + _ACROSS and not operation.inputs[0].is_floating_point():
+    if name in _EXTREMES + _ACROSS and not operation.inputs[0].is_floating_point():
         return 0  # It finds sizes or offsets, such as the longest sequence's length.
-    return given[0] if _is_along_the_rows(operation, len(given)) else 0
+    return given[0] if _is_along_the_rows(dim, len(given)) else 0
 
 
-def _is_along_the_rows(operation: Operation, dimensions: int) -> bool:
-    """The result's shape cannot tell, for a single row or a square. A bool in the place of `dim` is `unbiased`."""
+def _dim_given(operation: Operation) -> Any:
     position = 2 if operation.name in _WITH_A_SETTING else 1
-    named = next((operation.kwargs[name] for name in ("dim", "dims", "axis") if name in operation.kwargs), None)
-    dim = operation.args[position] if len(operation.args) > position else named
+    if len(operation.args) > position:
+        return operation.args[position]
+    return next((operation.kwargs[name] for name in ("dim", "dims", "axis") if name in operation.kwargs), None)
+
+
+def _is_along_the_rows(dim: Any, dimensions: int) -> bool:
+    """The result's shape cannot tell, for a single row or a square. A bool in the place of `dim` is `unbiased`."""
     dims = dim if isinstance(dim, tuple | list) else (dim,)
     return not dims or any(isinstance(one, bool) or one in (None, 0, -dimensions) for one in dims)
