@@ -34,7 +34,6 @@ def installed(watcher: Watcher, wrap_spawn: Callable[[Wrapper], Wrapper]) -> Ite
     watcher.scene.module_call = call_module.__code__
     # A function with two names is replaced under both, or pickle would refuse it.
     start_processes = wrap_spawn(torch.multiprocessing.start_processes)
-    clip_norm = _unwatched(watcher, nn.utils.clip_grad_norm_)  # For speed. Its halves also catch an earlier import.
     total_norm = _unwatched(watcher, getattr(*internals.TOTAL_NORM))
     clip_by_norm = _clip_by_norm(watcher, getattr(*internals.CLIP_BY_NORM))
     replacements: dict[tuple[Any, str], object] = {
@@ -46,8 +45,6 @@ def installed(watcher: Watcher, wrap_spawn: Callable[[Wrapper], Wrapper]) -> Ite
         (nn.Parameter, "__new__"): staticmethod(_new_parameter(watcher, nn.Parameter.__new__)),
         (torch.optim.Optimizer, "add_param_group"): _add_param_group(watcher, torch.optim.Optimizer.add_param_group),
         (torch.optim.Optimizer, "zero_grad"): _zero_grad(watcher, torch.optim.Optimizer.zero_grad),
-        (nn.utils.clip_grad, "clip_grad_norm_"): clip_norm,
-        (nn.utils, "clip_grad_norm_"): clip_norm,
         internals.TOTAL_NORM: total_norm,
         (nn.utils, "get_total_norm"): total_norm,
         internals.CLIP_BY_NORM: clip_by_norm,
