@@ -82,6 +82,12 @@ export class Camera {
     this.moveTo(x, y, scale, true);
   }
 
+  /** Pans so that a box's top edge is where it was in the picture before. @param {Area} before @param {Area} after */
+  keepInPlace(before, after) {
+    const drop = before.y - before.height / 2 - (after.y - after.height / 2);
+    this.moveTo(this.x + (before.x - after.x) * this.scale, this.y + drop * this.scale);
+  }
+
   /** Where the whole picture has room at this scale, it pans just enough to show all of it. */
   keepWhole() {
     const { scale, size, bounds } = this;

@@ -1,6 +1,7 @@
 // The graph panel: which groups are open, what is lit, and what a click or a key does.
 import { BoxView } from "./boxes.js";
 import { Camera } from "./camera.js";
+import { carryOver } from "./carrying.js";
 import { button, h, icon, show, svg } from "./dom.js";
 import { downloadMenu, graphDrawings } from "./download.js";
 import { arrowheads, EdgeView } from "./edges.js";
@@ -25,6 +26,8 @@ export class GraphPanel {
     this.opened = new Map();
     /** @type {Picture} */
     this.picture = { size: [1, 1], boxes: [], edges: [] };
+    /** The groups that the user has opened or closed in that picture. @type {Map<number, boolean>} */
+    this.toggled = new Map();
     /** @type {BoxView[]} */
     this.boxes = [];
     /** @type {EdgeView[]} */
@@ -44,9 +47,10 @@ export class GraphPanel {
     this.legend = h("div.legend");
     this.caption = lensCaption(store);
     this.closeAll = button("Close the groups again", () => this.closeGroups(), icon("M3 4h10v3H3zM3 9h10v3H3z"));
-    store.watch(() => [store.view], () => this.place());
+    store.watch(() => [store.view], () => (store.carried ? carryOver(this, store.carried) : this.place()));
     store.watch(() => [store.view, store.pass, store.lensPass], () => this.paint());
-    store.watch(() => [store.viewKey, Boolean(store.lens)], () => this.home()); // A lens's caption takes room.
+    const hasCaption = () => Boolean(store.lens); // That takes room.
+    store.watch(() => [store.viewKey, hasCaption()], () => store.carried || this.home());
     store.watch(() => [store.reveals], () => this.reveal());
     store.watch(
       () => [store.view, store.pass, store.lensPass, store.computed, store.fired, store.active, store.selected],
@@ -115,6 +119,8 @@ export class GraphPanel {
     const { store } = this;
     if (!store.view) return;
     this.picture = assemble(store.page, store.view, this.open);
+    const states = store.view.groups.map((_, id) => /** @type {const} */ ([id, this.open.has(id)]));
+    this.toggled = new Map(states.filter(([id, isOpen]) => isOpen !== store.view?.groups[id].open));
     const spots = labelSpots(this.picture);
     this.edges = this.picture.edges.map((edge, index) => new EdgeView(store, edge, spots[index]));
     const crosses = this.edges.flatMap(({ cross }) => (cross ? [cross] : []));
@@ -196,8 +202,7 @@ export class GraphPanel {
     if (!this.open.delete(~part)) this.open.add(~part);
     this.draw();
     const after = find();
-    const drop = before.y - before.height / 2 - (after.y - after.height / 2);
-    camera.moveTo(camera.x + (before.x - after.x) * camera.scale, camera.y + drop * camera.scale);
+    camera.keepInPlace(before, after);
     camera.reveal(after, 20);
     camera.keepWhole();
     this.store.select(part);

@@ -15,8 +15,10 @@ function passStops({ stops }) {
 
 /** Where graphs take turns, as in a GAN, the newest pass over this one. @param {Page} page @param {string} [key] */
 function newestPass(page, key) {
-  const recent = passStops(page).slice(-LONGEST_CYCLE);
-  return recent.findLast((stop) => page.graphs[passAt(page, stop)?.graph ?? -1].key === key) ?? recent.at(-1) ?? 0;
+  const isOver = (/** @type {number} */ stop) => page.graphs[passAt(page, stop)?.graph ?? -1].key === key;
+  const recent = passStops(page).slice(-2 * LONGEST_CYCLE);
+  const takesTurns = recent.filter(isOver).length > 1;
+  return (takesTurns ? recent.slice(-LONGEST_CYCLE).findLast(isOver) : undefined) ?? recent.at(-1) ?? 0;
 }
 
 /** @param {Page} page @param {number} number */

@@ -1,5 +1,6 @@
 // The one timeline and the one selection that every panel shows.
 import { Clock } from "./clock.js";
+import { counterparts } from "./counterparts.js";
 import { clamp } from "./dom.js";
 import { LENS_TAB, openingLens, PLAIN_LENS, rowsAt, withGradients } from "./lenses.js";
 import { tensor } from "./tensors.js";
@@ -30,6 +31,8 @@ export class Store extends Clock {
     this.remark = "";
     /** Counts requests to bring the selection into view. */
     this.reveals = 0;
+    /** While a live run moves on to another graph: what each part has become. @type {?Map<number, number>} */
+    this.carried = null;
     /** @type {Object<string, string>} */
     this.colours = {};
     /** @type {(() => void)[]} */
@@ -38,12 +41,15 @@ export class Store extends Clock {
 
   /** @param {Partial<Store>} changes */
   set(changes) {
-    const graph = this.graph;
+    const { graph, view, page } = this;
     const leaf = this.selected !== null && this.selected >= 0 ? this.fact(this.selected).leaf : -1;
     if ("finding" in changes) this.litPlace = null;
     Object.assign(this, changes);
-    if (this.graph?.key !== graph?.key && !("selected" in changes)) {
-      this.selected = leaf < 0 ? null : this.nodeOfLeaf(leaf);
+    const isAnother = this.graph?.key !== graph?.key;
+    const movesOn = isAnother && this.page !== page && view && this.view;
+    this.carried = movesOn ? counterparts({ graph, view }, this) : null;
+    if (isAnother && !("selected" in changes)) {
+      this.selected = leaf < 0 ? this.carried?.get(this.selected) ?? null : this.nodeOfLeaf(leaf);
     }
     if (this.selected !== null && !this.has(this.selected)) this.selected = null;
     if (!this.lens) this.lensKey = PLAIN_LENS;

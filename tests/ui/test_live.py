@@ -5,6 +5,7 @@ import sys
 import time
 
 import msgspec
+import pytest
 from playwright.sync_api import expect
 
 from explorer.trace import file as trace_file
@@ -120,6 +121,40 @@ def test_new_passes_and_findings_leave_the_selection_and_the_camera(tmp_path, vi
         press(page, "Stop")
         expect(page.locator(".state")).to_have_text("stopped")
         expect(page.locator(".inspector h2")).to_have_text("model.3.0.bias")
+
+
+GROWING = """
+    import pathlib, time
+    gate = pathlib.Path(__file__).with_name("gate")
+    cell, head = nn.RNNCell(4, 4), nn.Linear(4, 1)
+    for step in range(1, 1000):
+        while step > int(gate.read_text() or 0):
+            time.sleep(0.05)
+        state = None
+        for item in torch.randn(step, 2, 4):
+            state = cell(item, state)
+        score = head(state)
+        score.sum().backward()
+"""
+
+
+@pytest.mark.parametrize("opened", [False, True])
+def test_a_graph_that_changes_leaves_the_selection_and_the_camera(tmp_path, visit, opened):
+    with viewing(write_script(tmp_path, GROWING)) as server:
+        page = visit(server.url)
+        expect(page.locator(".caption")).to_contain_text("Pass 3:")
+        selected = page.locator(".box.selected")
+        page.locator(".box", has_text="head").first.click(position={"x": 20, "y": 12})
+        if opened:
+            page.keyboard.press("Enter")
+        page.get_by_label("Zoom in").click()
+        title, place = page.locator(".inspector h2").text_content(), selected.bounding_box()
+        for passes in (5, 12):
+            allow(tmp_path, passes)
+            expect(page.locator(".caption")).to_contain_text(f"Pass {passes}:")
+            expect(page.locator(".inspector h2")).to_have_text(title)
+            assert ("open" in selected.get_attribute("class")) == opened
+            assert selected.bounding_box() == pytest.approx(place, abs=12)
 
 
 def test_end_follows_again_after_a_finding_was_chosen(tmp_path, visit):
