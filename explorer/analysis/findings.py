@@ -94,7 +94,8 @@ def diagnose_together(runs: list[Run]) -> list[list[Finding]]:
 
 @collector_paused()
 def diagnose_run(run: Run, known: Sequence[Finding] = ()) -> list[Finding]:
-    found = [finding for rule in RULES for finder in rule.finders for finding in finder(run)]
+    rules = [rule for rule in RULES if not (rule.needs_whole_loop and run.trace.captured)]
+    found = [finding for rule in rules for finder in rule.finders for finding in finder(run)]
     found = light.with_light_passes(run, [*found, *known])
     by_cause: dict[tuple[object, ...], Finding] = {}
     for finding in sorted(found, key=lambda finding: SEVERITIES.index(finding.severity)):

@@ -21,3 +21,4 @@ class Rule:
     outline: Mark | None = None
     detail: Mark | None = None  # This may also vary harmlessly, so it has a smaller allowance.
     harm: Mark | None = None  # This is kept whatever the allowance.
+    needs_whole_loop: bool = False  # It draws conclusions from a pass, a clearing or a step that did not happen.

@@ -39,11 +39,12 @@ class Movement:
     def move(self, leaf: LeafId, most_values: int) -> Move | None:
         """Only after a fetch, and with NumPy's warnings off. The update's norm is taken before any thinning."""
         before = self._before.summary
-        if self._after is None or not before.data or before.shape != self._after.summary.shape:
+        after = self._after and self._after.summary
+        if not after or not before.data or not after.data or before.shape != after.shape:
             return None
         stored = _BY_WIDTH[len(before.data) // (before.rows * before.columns)]
         weights = np.frombuffer(before.data, stored)
-        values = weights - np.frombuffer(self._after.summary.data, stored)
+        values = weights - np.frombuffer(after.data, stored)
         size = before.size
         figures, count = self._measured_part(values, size)
         if count < size:

@@ -27,6 +27,7 @@ MOST_DEPTH = 32
 PROMPT_STEPS = 2
 IDLE_SECONDS = 0.4
 _CAPTURE = "A CUDA graph was captured. The recorder stood aside for that, and does not see the graph's replays."
+_LOOP_CAPTURED = "Part of the loop is in a CUDA graph, so the order of clearing, clipping and stepping was not checked."
 
 
 class Watcher:
@@ -135,7 +136,7 @@ class Watcher:
             if self._thread is not None:
                 scene.guarded(scene.log.notice, "Passes that ran on other threads were not recorded.")
         elif internals.is_capturing():
-            scene.guarded(scene.log.notice, _CAPTURE)
+            scene.guarded(self._stand_aside, kwargs["accumulate_grad"])
         elif not internals.is_tracing():
             with self._around_pass(self.passes + 1):
                 return self._watch_pass(engine, outputs, args, kwargs)
@@ -199,7 +200,7 @@ class Watcher:
 
     def step_began(self, optimizer: torch.optim.Optimizer, place: PlaceId) -> None:
         if internals.is_capturing():
-            return self.scene.log.notice(_CAPTURE)
+            return self._stand_aside(changes_leaves=True)
         parameters = [tensor for group in optimizer.param_groups for tensor in group["params"] if tensor.is_leaf]
         present = itertools.filterfalse(nn.parameter.is_lazy, parameters)
         leaves = [p for p in present if p.requires_grad or p.grad is not None]  # An optimizer goes by .grad alone.
@@ -231,6 +232,12 @@ class Watcher:
         if self._may_wait() or not self.scene.meter.needs_device:
             self.scene.settle()
         self.schedule.stepped(place)
+
+    def _stand_aside(self, changes_leaves: bool) -> None:
+        self.scene.log.notice(_CAPTURE)
+        if changes_leaves:  # Not so for make_graphed_callables, whose replays are nodes of ordinary passes.
+            self.scene.log.notice(_LOOP_CAPTURED)
+            self.scene.log.set("captured", True)
 
     def _may_wait(self) -> bool:
         """With an optimizer for each parameter, the later ones' figures come with the next pass's."""

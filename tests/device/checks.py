@@ -297,6 +297,36 @@ def test_it_stands_aside_while_a_graph_is_captured(monkeypatch):
     assert explorer.diagnose(recording.trace) == []
 
 
+@pytest.mark.parametrize(
+    ("warm_up", "captured", "afterwards"),
+    [
+        ("clear backward step", "backward", "clip step"),
+        ("clear backward", "backward step", ""),
+        ("clear backward update", "clear backward update", ""),
+    ],
+)
+def test_a_loop_that_is_partly_captured_gets_no_false_warning(monkeypatch, warm_up, captured, afterwards):
+    model, capturing = nn.Linear(96, 96).to("sim"), [False]
+    actions = {
+        "clear": model.zero_grad,
+        "backward": lambda: model(torch.ones(96, device="sim")).square().sum().backward(),
+        "clip": lambda: nn.utils.clip_grad_norm_(model.parameters(), 0.1),
+        "step": lambda: optimizer.step(),
+        "update": lambda: [leaf.data.sub_(1e-3 * leaf.grad) for leaf in model.parameters()],
+    }
+    monkeypatch.setattr(torch.sim, "is_current_stream_capturing", lambda: capturing[0], raising=False)
+    with explorer.record() as recording:
+        optimizer = torch.optim.SGD(model.parameters(), 1e-3, foreach=False)
+        for names, capturing[0] in (
+            (4 * warm_up.split(), False),
+            (captured.split(), True),
+            (4 * afterwards.split(), False),
+        ):
+            for name in names:
+                actions[name]()
+    assert explorer.diagnose(recording.trace) == [] and "was not checked" in recording.trace.notices[1]
+
+
 def test_each_terms_own_gradient():
     def run(device, **options):
         torch.manual_seed(0)

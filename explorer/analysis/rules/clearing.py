@@ -274,7 +274,12 @@ STALE_GRADIENT = Rule(
     (stale_gradient, stuck_non_finite, stale_from_light_step, spilled_probe),
     outline=_started_empty,
     detail=_which_started_empty,
+    needs_whole_loop=True,
 )
 CLEARED_BEFORE_STEP = Rule(
-    "cleared-before-step", "discarded gradients", (cleared_before_step,), outline=_order_of_changes
+    "cleared-before-step",
+    "discarded gradients",
+    (cleared_before_step,),
+    outline=_order_of_changes,
+    needs_whole_loop=True,
 )

@@ -97,4 +97,4 @@ def too_late_or_empty(run: Run) -> Iterator[Finding]:
         yield run.finding("misplaced-clip", "warning", place, message, fix, events[-1])
 
 
-MISPLACED_CLIP = Rule("misplaced-clip", "misplaced clips", (before_unscaling, too_late_or_empty))
+MISPLACED_CLIP = Rule("misplaced-clip", "misplaced clips", (before_unscaling, too_late_or_empty), needs_whole_loop=True)

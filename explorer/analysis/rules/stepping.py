@@ -203,11 +203,12 @@ def _any_still(event: Pass, marked: Round) -> Hashable:
     return any(move.update.norm == 0 for change in marked.changes for move in change.moves)
 
 
-MISSING_STEP = Rule("missing-step", "optimizers that never step", (missing_step,))
+MISSING_STEP = Rule("missing-step", "optimizers that never step", (missing_step,), needs_whole_loop=True)
 NO_UPDATE = Rule(
     "no-update",
     "steps that move nothing",
     (collapsed_rate, unmoved_weights, steps_without_backward, only_frozen_weights),
     detail=_any_still,
+    needs_whole_loop=True,
 )
 OPTIMIZER_RECREATED = Rule("optimizer-recreated", "lost optimizer state", (optimizer_recreated,))
