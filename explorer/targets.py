@@ -20,6 +20,7 @@ from explorer.presets import PRESETS
 from explorer.presets.examples import EXAMPLES, FIRST_EXAMPLE, PLAYGROUND, PLAYGROUND_TITLE, lesson_of
 from explorer.presets.preset import ASK, SEED, Preset, Settings
 from explorer.recorder.options import Options
+from explorer.runners import hard_exit
 from explorer.runners.child import Child
 from explorer.runners.progress import Progress
 from explorer.trace import file
@@ -190,7 +191,7 @@ def traces_of(target: Target, arguments: Sequence[str] = (), options: Options = 
             return [run_preset(target.preset, target.settings or {}, options)]
         if target.path and not target.program:
             return load_all(target.path)
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, hard_exit.told_as_failure():
             base = Path(folder, "run.gradtrace")
             options = dataclasses.replace(options, workers_output=base)
             trace = record(target, arguments, options, KeyboardInterrupt).trace

@@ -8,9 +8,9 @@ import signal
 import sys
 import traceback
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 
 from explorer.recorder.places import Places
 from explorer.trace.model import NOWHERE, Failure
@@ -58,12 +58,35 @@ class Insisting:
 
 
 def _jumps_back(frame: FrameType) -> set[int]:
-    """The offsets of the instructions that lead back to where the frame is now."""
-    offsets = set()
-    for previous, step in itertools.pairwise(dis.get_instructions(frame.f_code)):
+    """The offsets of the instructions that lead back to where the frame is now.
+
+    From Python 3.12 on, no `finally` covers a conditional jump back, so the end of its condition stands in.
+    """
+    offsets, condition_end = set(), 0
+    for (previous_start, previous), (start, step) in itertools.pairwise(_instructions(frame.f_code)):
+        conditional = previous.opname.startswith("POP_JUMP_IF")
         if "JUMP_BACKWARD" in step.opname and step.argval <= frame.f_lasti < step.offset:
-            offsets.add(previous.offset if previous.opname == "EXTENDED_ARG" else step.offset)
+            offsets.add(condition_end if conditional else start)
+        condition_end = previous_start
     return offsets
+
+
+def _instructions(code: CodeType) -> Iterator[tuple[int, dis.Instruction]]:
+    """Each with the offset at which a tracer sees it, which is that of any prefix."""
+    start = None
+    for step in dis.get_instructions(code):
+        start = step.offset if start is None else start
+        if step.opname != "EXTENDED_ARG":
+            yield start, step
+            start = None
+
+
+def is_cleaning_up() -> bool:
+    """Whether the program is dealing with a stop, or with an error that arose from that, or is closing a generator."""
+    error = sys.exception()
+    while error and not isinstance(error, Stop | GeneratorExit):
+        error = error.__context__
+    return error is not None
 
 
 def answers_stop(error: BaseException, places: Places) -> bool:

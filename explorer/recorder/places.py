@@ -12,6 +12,7 @@ import re
 import sys
 import sysconfig
 import threading
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FrameType
@@ -104,6 +105,11 @@ class Places:
                 if self.is_users(frame.f_code.co_filename):
                     yield frame
                 frame = frame.f_back
+
+    def program_frames(self) -> list[FrameType]:
+        """The user's, and those of installed libraries, such as a trainer."""
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        return [frame for frame in frames if self._role(frame.f_code.co_filename) is not _PLUMBING]
 
     def here(self) -> PlaceId:
         return self.site()[0].place

@@ -174,7 +174,7 @@ class Recording:
         if may_wait:
             return
         if self._interrupted:
-            self._undo.callback(Insisting(error, self.places.user_frames()).end)
+            self._undo.callback(Insisting(error, self.places.program_frames()).end)
         self._interrupted = True
         raise error
 

@@ -4,11 +4,10 @@ import _thread
 import contextlib
 import os
 import signal
-import sys
 import time
 from collections.abc import Iterator
 
-from explorer.recorder.ending import Stop, stop_request
+from explorer.recorder.ending import Stop, is_cleaning_up, stop_request
 from explorer.recorder.recording import Recording
 
 SECONDS_BETWEEN_TRIES = 0.5
@@ -31,8 +30,7 @@ def ending_on_signal(recording: Recording, error: type[BaseException] | None) ->
         if error is Stop and not insisting:
             insisting = True
             _thread.start_new_thread(_insist, (recording, number, _thread.get_ident()))
-        cleaning_up = isinstance(sys.exception(), Stop)
-        if recording.running and not cleaning_up:
+        if recording.running and not (error is Stop and is_cleaning_up()):
             recording.interrupt(error)
 
     for number in _SIGNALS:

@@ -154,6 +154,46 @@ def test_stop_after_gets_through_any_number_of_bare_excepts_and_skips_no_cleanup
     assert done.stdout.count("opened") == done.stdout.count("closed") > 0 and "saved b" in done.stdout
 
 
+@pytest.mark.parametrize("loop", ["for turn in range(50):", "while (turn := turn + 1) < 50:"])
+@pytest.mark.parametrize("last_line", ["if turn > 40: break", "if turn > 40: print(turn)"])
+def test_a_loop_that_ends_in_a_condition_skips_no_cleanup(capsys, loop, last_line):
+    source = f"""
+        turn = 0
+        try:
+            {loop}
+                try: torch.ones(1, requires_grad=True).backward()
+                except: pass
+                {last_line}
+        finally:
+            print("saved")
+    """
+    assert run_source(program(source), Options(title="train.py", stop_after=3)).ending == "stopped"
+    assert capsys.readouterr().out == "saved\n"
+
+
+def test_stop_after_ends_a_librarys_loop_with_a_bare_except(tmp_path):
+    library = tmp_path / "site-packages"
+    library.mkdir()
+    (library / "trainer.py").write_text(
+        "def fit(step):\n    for _ in range(50):\n        try: step()\n        except: print('.')"
+    )
+    source = f"""
+        import sys; sys.path.append({str(library)!r}); import trainer
+        trainer.fit(torch.ones(1, requires_grad=True).backward)
+    """
+    (tmp_path / "train.py").write_text(program(source))
+    done = command("record", "train.py", "-o", "run.gradtrace", "--stop-after", "3", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, ".\n.\n")
+
+
+@pytest.mark.parametrize("line", [["report"], ["export", "-o", "graph.dot"]])
+def test_a_command_that_the_script_takes_with_it_does_not_pass_in_silence(tmp_path, line):
+    forking = "child = os.fork() or os._exit(0)\nprint(os.waitpid(child, 0)[1], flush=True)\n"
+    (tmp_path / "train.py").write_text(program(THREE_STEPS) + forking + "os._exit(0)")
+    done = command(*line, "train.py", cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr.count("called os._exit")) == (1, "0\n", 1)
+
+
 def test_stop_is_a_stop_for_spawned_workers_too(tmp_path):
     source = """
         import time
@@ -173,8 +213,20 @@ def test_stop_is_a_stop_for_spawned_workers_too(tmp_path):
     child.close()
 
 
-def test_stop_lets_a_slow_cleanup_finish(tmp_path):
-    ending = "try:\n    print('looping'); time.sleep(600)\nfinally:\n    time.sleep(1.5)\n    print('saved')"
+WAITING = "print('looping'); time.sleep(600)"
+SAVING = "time.sleep(1.5); print('saved')"
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        f"try: {WAITING}\nfinally: {SAVING}",
+        f"try: {WAITING}\nfinally:\n    try: open('')\n    except OSError: {SAVING}",
+        f"def batches():\n    try: yield\n    finally: {SAVING}\nfor _ in batches(): {WAITING}",
+    ],
+    ids=["plain", "with an error of its own", "of a generator"],
+)
+def test_stop_lets_a_slow_cleanup_finish(tmp_path, ending):
     (tmp_path / "train.py").write_text(program(THREE_STEPS) + ending)
     child = Child(str(tmp_path / "train.py"), [], Options(), keep_output=True)
     wait_until(lambda: "looping" in child.output)
