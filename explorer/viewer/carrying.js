@@ -1,9 +1,10 @@
 // Keeps the open groups and the camera when a live run moves on to another graph.
 
+/** @import { Counterparts } from "./counterparts.js" */
 /** @import { Box } from "./geometry.js" */
 /** @import { GraphPanel } from "./graph.js" */
 
-/** Places the new picture. @param {GraphPanel} panel @param {Map<number, number>} carried What each part has become. */
+/** Places the new picture. @param {GraphPanel} panel @param {Counterparts} carried */
 export function carryOver(panel, carried) {
   const { camera, store } = panel;
   const landmarks = camera.refit ? [] : fromTheMiddle(panel);
@@ -21,8 +22,11 @@ export function carryOver(panel, carried) {
   const selected = landmarks.find(({ part }) => carried.get(part) === store.selected);
   const before = [...(selected ? [selected] : []), ...landmarks].find(moved);
   const after = before && moved(before);
-  if (before && after) camera.keepInPlace(before, after);
-  else panel.home();
+  if (!before || !after) return panel.home();
+  camera.keepInPlace(before, after);
+  if (before === selected) return;
+  if (selected) panel.reveal(); // The new graph has folded it away.
+  camera.keepWhole();
 }
 
 /** The boxes, by their distance from the middle of the frame. @param {GraphPanel} panel */

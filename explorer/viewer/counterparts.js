@@ -2,7 +2,8 @@
 
 /** @import { Graph, View } from "./types.js" */
 
-/** @typedef {{graph: Graph, view: View}} Shown */
+/** @typedef {{graph?: Graph, view?: View}} Shown */
+/** @typedef {Map<?number, number>} Counterparts What each node or group has become. */
 
 /** @param {Graph} graph @param {number} node */
 function nodeKey(graph, node) {
@@ -15,6 +16,7 @@ function nodeKey(graph, node) {
 function partsByKey({ graph, view }) {
   /** @type {Map<string, number[]>} */
   const parts = new Map();
+  if (!graph || !view) return parts;
   const add = (/** @type {string} */ key, /** @type {number} */ part) => {
     if (!parts.has(key)) parts.set(key, []);
     parts.get(key)?.push(part);
@@ -24,14 +26,14 @@ function partsByKey({ graph, view }) {
   return parts;
 }
 
-/** A round that the other graph lacks gets its last. @param {Shown} from @param {Shown} to */
+/** Rounds are counted from the loss, and one too many gets the first. @param {Shown} from @param {Shown} to */
 export function counterparts(from, to) {
   const others = partsByKey(to);
-  /** @type {Map<number, number>} */
+  /** @type {Counterparts} */
   const found = new Map();
   for (const [key, parts] of partsByKey(from)) {
     const alike = others.get(key);
-    if (alike) parts.forEach((part, rank) => found.set(part, alike[Math.min(rank, alike.length - 1)]));
+    if (alike) parts.forEach((part, at) => found.set(part, alike.at(at - parts.length) ?? alike[0]));
   }
   return found;
 }

@@ -12,7 +12,8 @@ const MOST_BARS = 64;
 const MOST_CROSSES = 150;
 const MOST_TINTED = 64;
 const MOST_SPACED_CELLS = 256;
-const PANEL_CHARACTERS = 21;
+const BAR_CHARACTERS = 24; // Across a panel.
+const HEATMAP_CHARACTERS = 21;
 const MOST_ROOMY_COLUMNS = 2;
 const CROWDED_FONT_SIZE = 10;
 
@@ -28,7 +29,7 @@ export function equationFigure({ page, colours }, leaf, panels, { rows, columns 
     const peak = Math.max(-ends[0], ends[1]) || 1;
     const summary = tensor(page, id);
     const values = summary ? valuesOf(page, summary) : [];
-    const texts = labelled ? cellTexts(values, columns) : [];
+    const texts = labelled ? cellTexts(values, columns, asBars) : [];
     if (asBars) fillBars(data[2 * panel], values, texts, colours);
     else fillHeatmap(data[2 * panel], values, texts, peak, columns);
 
@@ -51,9 +52,14 @@ export function equationFigure({ page, colours }, leaf, panels, { rows, columns 
   return { data, layout };
 }
 
-/** With as many digits as fit beside a sign; none if one does not. @param {number[]} values @param {number} columns */
-function cellTexts(values, columns) {
-  const fits = (/** @type {string} */ text) => text.replace(/^-?/, "-").length * columns <= PANEL_CHARACTERS;
+/**
+ * With as many digits as fit; none if one does not. Bars differ in height, so their labels have more room.
+ * @param {number[]} values @param {number} columns @param {boolean} asBars
+ */
+function cellTexts(values, columns, asBars) {
+  const signed = (/** @type {string} */ text) => text.replace(/^-?/, "-");
+  const fits = (/** @type {string} */ text) =>
+    asBars ? text.length * columns <= BAR_CHARACTERS : signed(text).length * columns <= HEATMAP_CHARACTERS;
   const wordings = [columns === 1 ? 4 : 3, 2].map((digits) => values.map((value) => number(value, digits)));
   wordings.push(values.map((value) => [2, 1].map((digits) => terse(value, digits)).find(fits) ?? number(value)));
   return wordings.find((texts) => texts.every(fits)) ?? [];

@@ -17,8 +17,8 @@ function passStops({ stops }) {
 function newestPass(page, key) {
   const isOver = (/** @type {number} */ stop) => page.graphs[passAt(page, stop)?.graph ?? -1].key === key;
   const recent = passStops(page).slice(-2 * LONGEST_CYCLE);
-  const takesTurns = recent.filter(isOver).length > 1;
-  return (takesTurns ? recent.slice(-LONGEST_CYCLE).findLast(isOver) : undefined) ?? recent.at(-1) ?? 0;
+  const turns = recent.filter((stop, at) => isOver(stop) && !(at && isOver(recent[at - 1])));
+  return (turns.length > 1 ? recent.slice(-LONGEST_CYCLE).findLast(isOver) : undefined) ?? recent.at(-1) ?? 0;
 }
 
 /** @param {Page} page @param {number} number */

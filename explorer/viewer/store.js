@@ -5,6 +5,7 @@ import { clamp } from "./dom.js";
 import { LENS_TAB, openingLens, PLAIN_LENS, rowsAt, withGradients } from "./lenses.js";
 import { tensor } from "./tensors.js";
 
+/** @import { Counterparts } from "./counterparts.js" */
 /** @import { Finding, Graph, Jump, Page } from "./types.js" */
 
 export class Store extends Clock {
@@ -31,7 +32,7 @@ export class Store extends Clock {
     this.remark = "";
     /** Counts requests to bring the selection into view. */
     this.reveals = 0;
-    /** While a live run moves on to another graph: what each part has become. @type {?Map<number, number>} */
+    /** While a live run moves on to another graph: what each part has become. @type {?Counterparts} */
     this.carried = null;
     /** @type {Object<string, string>} */
     this.colours = {};
@@ -46,8 +47,7 @@ export class Store extends Clock {
     if ("finding" in changes) this.litPlace = null;
     Object.assign(this, changes);
     const isAnother = this.graph?.key !== graph?.key;
-    const movesOn = isAnother && this.page !== page && view && this.view;
-    this.carried = movesOn ? counterparts({ graph, view }, this) : null;
+    this.carried = isAnother && this.page !== page ? counterparts({ graph, view }, this) : null;
     if (isAnother && !("selected" in changes)) {
       this.selected = leaf < 0 ? this.carried?.get(this.selected) ?? null : this.nodeOfLeaf(leaf);
     }
