@@ -58,7 +58,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
     lifetime, writes = Lifetime(scene), Writes(scene)
     values = ForwardValues(scene, writes)
     inner_values = InnerValues(scene, values)
-    scaling = LossScaling()
+    scaling, cuts = LossScaling(), Cuts(scene, lifetime.has_run)
     return [
         Origins(scene),
         PythonNodes(scene, watch_this_thread),
@@ -79,7 +79,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         Models(scene),
         NonFiniteValues(scene, values),
         Broadcasts(scene),
-        BatchStatistics(scene),
+        BatchStatistics(scene, cuts.is_from_graph),
         Divergences(),
         Optimizers(scene),
         Steps(scene),
@@ -90,7 +90,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         Changes(scene),
         NonLeaves(scene),
         lifetime,
-        Cuts(scene, lifetime.has_run),
+        cuts,
     ]
 
 

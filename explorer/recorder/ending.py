@@ -58,17 +58,28 @@ class Insisting:
 
 
 def _jumps_back(frame: FrameType) -> set[int]:
-    """The offsets of the instructions that lead back to where the frame is now.
+    """The offsets of the instructions at which a loop around the frame's present point goes on.
 
-    From Python 3.12 on, no `finally` covers a conditional jump back, so the end of its condition stands in.
+    From Python 3.12 on, no `finally` covers a conditional jump back. So a `for` is stopped as it asks for its next
+    item, and a `while` at the end of its condition.
     """
+    steps = dict(_instructions(frame.f_code))
     offsets, condition_end = set(), 0
-    for (previous_start, previous), (start, step) in itertools.pairwise(_instructions(frame.f_code)):
-        conditional = previous.opname.startswith("POP_JUMP_IF")
+    for (previous_start, previous), (start, step) in itertools.pairwise(steps.items()):
         if "JUMP_BACKWARD" in step.opname and step.argval <= frame.f_lasti < step.offset:
-            offsets.add(condition_end if conditional else start)
+            target = steps[step.argval]
+            if target.opname == "FOR_ITER":
+                offsets.add(step.argval)
+            elif previous.opname.startswith("POP_JUMP_IF") and _line(step) <= _line(target):
+                offsets.add(condition_end)
+            else:
+                offsets.add(start)
         condition_end = previous_start
     return offsets
+
+
+def _line(step: dis.Instruction) -> int:
+    return (step.positions and step.positions.lineno) or 0
 
 
 def _instructions(code: CodeType) -> Iterator[tuple[int, dis.Instruction]]:

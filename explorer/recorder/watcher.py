@@ -176,7 +176,7 @@ class Watcher:
             finally:
                 scene.places.waiting = None
                 scene.guarded(self._end_pass, call)
-                scene.guarded(scene.retention.count_if_lost, call.number)
+                scene.guarded(self._count_if_lost, call.number)
                 self._running, scene.pass_place = None, NOWHERE
                 self.switch()
 
@@ -197,6 +197,12 @@ class Watcher:
             self.dispatcher.end_pass()
         else:
             self._light.pass_ended(call)
+
+    def _count_if_lost(self, number: int) -> None:
+        """A fault of the recorder's may have kept the pass from being filed."""
+        if self.scene.retention.last_pass != number:
+            self.scene.settle()
+            self.scene.retention.add_lost_pass(number)
 
     def step_began(self, optimizer: torch.optim.Optimizer, place: PlaceId) -> None:
         if internals.is_capturing():

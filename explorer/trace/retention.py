@@ -35,13 +35,13 @@ class Retention:
     def __init__(self, log: Log, marks: Marks) -> None:
         self.timeline = Timeline(log)
         self.steps = Steps(log)
+        self.last_pass = 0
         self._log = log
         self._marks = marks
         self._history = History(log)
         self._latest: deque[Round] = deque()
         self._latest_passes = 0  # Among those.
         self._open: Round | None = None  # The round that further changes belong to.
-        self._last_pass = 0
         self._full_passes = 0
         self._last_step = 0  # The number of the pass before it.
         self._seen: dict[str, set[int]] = {kind: set() for kind in Marks._fields}
@@ -52,7 +52,7 @@ class Retention:
     def add_pass(self, graph: Graph, event: Pass) -> None:
         norms = {g.leaf: g.added.norm for g in event.leaves if g.added and g.added.measured}
         self._history.add(Span(event.number, 1, event.loss, norms))
-        self._last_pass = event.number
+        self.last_pass = event.number
         self.steps.passed(event.number, event.loss)
         if not self._start_round(event, graph):
             self._log.notice("Passes too large for a trace are kept as norms only: a fault may be missed.")
@@ -65,18 +65,16 @@ class Retention:
         assert self._open
         self.timeline.add_change(self._open, change)
 
-    def count_if_lost(self, number: int) -> None:
-        """A pass has ended. If a fault of the recorder's kept it from being added, it counts as left out."""
-        if number != self._last_pass:
-            self._close_round()
-            self._history.add(Span(number, 1, None, {}))
-            self.steps.passed(number, None)
-            self.timeline.add_gap(_LEFT_OUT_PASS)
+    def add_lost_pass(self, number: int) -> None:
+        self._close_round()
+        self._history.add(Span(number, 1, None, {}))
+        self.steps.passed(number, None)
+        self.timeline.add_gap(_LEFT_OUT_PASS)
 
     def add_light_pass(self, event: LightPass) -> None:
         self._close_round()
         self._history.add(Span(event.number, 1, event.loss, event.norms, light=True))
-        self._last_pass = event.number
+        self.last_pass = event.number
         self.steps.passed(event.number, event.loss)
         self.timeline.add_gap(Gap(passes=1, steps=0, rounds=0, cleared=False, pending=None, light=1))
         self._keep_if_new(event)

@@ -367,9 +367,10 @@ ATTENTION = "nn.MultiheadAttention(3, 1).requires_grad_(False)"
             for statistic in ("max().detach()", "data.norm(2, 0)", "data.quantile(0.5)", "max().item()")
         ),
         "F.cross_entropy(model(a) / (model(a).max().item() + 1), b)",
+        "F.cross_entropy(model(a).div(other=model(a).max().item() + 1), b)",
         *(
             f"(model(a) * model(a).{across}).mean()"
-            for across in ("roll(1, 0)", "roll(1)", "flip(0)", "data.roll(1, dims=0)", "data.flip(0)")
+            for across in ("roll(1, 0)", "roll(1)", "flip(0)", "data.roll(1, dims=0)", "data.flipud()")
         ),
         *(f"(model(a) * {running}(model(a).detach(), 0)).mean()" for running in ("F.softmax", "torch.cumsum")),
         "(model(a) - model(a).mean().detach()).square().mean()",
@@ -399,7 +400,8 @@ def test_what_may_mix_the_examples_is_never_equal(loss):
             f"(model(a) * model(a).{within}).mean()"
             for within in ("roll(1, 1)", "flip(-1)", "data.roll(1, dims=1)", "data.flip(dims=[1])", "data.softmax(1)")
         ),
-        "F.cross_entropy(model(a) + torch.ones(8, 1).long().cumsum(0) * 0, b)",
+        "F.cross_entropy(model(a) * torch.linspace(0.9, 1, 4).cumprod(0)[b, None], b)",
+        "F.cross_entropy(model(a) * torch.ones(2).softmax(0)[0], b)",
         "F.cross_entropy(model(a) + torch.ones(8, b.max() + 1).mean(1, True), b)",
         "F.cross_entropy(model(a) * 0.5 if (torch.arange(len(a)) % 2.0).mean().item() else None, b)",
         "F.cross_entropy((model(a)[:, None].sigmoid() * model(a[:, None].expand(8, 8, 3))).mean(1), b)",
@@ -419,6 +421,17 @@ def test_a_statistic_that_became_a_float_is_known_again_on_another_line(divisor,
     body = source([8, 8], f"F.cross_entropy(model(a) / ({divisor}), b)")
     [verdict], _ = judge(body.replace("sizes)):\n", "sizes)):\n        spread = model(a).std().item()\n"))
     assert verdict.answer == answer
+
+
+def test_what_a_trainer_logs_is_not_taken_for_its_models_scale(tmp_path, monkeypatch):
+    library = tmp_path / "site-packages"
+    library.mkdir()
+    (library / "logging_trainer.py").write_text(
+        "def loss(scores):\n    scores.mean().item()\n    return (scores / 3**0.5).square().mean()"
+    )
+    monkeypatch.syspath_prepend(library)
+    [verdict], _ = judge(source([8, 8], "__import__('logging_trainer').loss(model(a))"))
+    assert verdict.answer == "equal"
 
 
 def test_a_mean_inside_a_derivative_in_forward_mode_is_never_equal():

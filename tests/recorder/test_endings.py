@@ -171,6 +171,20 @@ def test_a_loop_that_ends_in_a_condition_skips_no_cleanup(capsys, loop, last_lin
     assert capsys.readouterr().out == "saved\n"
 
 
+@pytest.mark.parametrize("loop", ["for _ in range(50):", "while True:", "while torch:"])
+def test_a_conditional_cleanup_at_the_end_of_a_loop_runs(capsys, loop):
+    source = f"""
+        {loop}
+            print("opened")
+            try: torch.ones(1, requires_grad=True).backward()
+            except: pass
+            finally:
+                if torch: print("closed")
+    """
+    run_source(program(source), Options(title="train.py", stop_after=2))
+    assert capsys.readouterr().out == 4 * "opened\nclosed\n"
+
+
 def test_stop_after_ends_a_librarys_loop_with_a_bare_except(tmp_path):
     library = tmp_path / "site-packages"
     library.mkdir()

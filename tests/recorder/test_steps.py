@@ -289,22 +289,27 @@ def test_the_file_opens_whichever_measurement_fails(monkeypatch, tmp_path, faili
     ],
 )
 def test_a_pass_that_a_fault_damages_counts_as_left_out(monkeypatch, tmp_path, owner, failing):
-    working = getattr(owner, failing)
+    working, calls = getattr(owner, failing), []
 
-    def fail_once(*_):
-        monkeypatch.setattr(owner, failing, working)
-        raise MemoryError("no room")
+    def fail_once(*arguments):
+        calls.append(None)
+        if len(calls) == 3:
+            raise MemoryError("no room")
+        return working(*arguments)
 
     monkeypatch.delenv(RAISE_FAULTS)
     monkeypatch.setattr(owner, failing, fail_once)
     body = """
         layer = nn.Linear(3, 2); optimizer = torch.optim.SGD(layer.parameters(), 0.1)
         for _ in range(4):
-            optimizer.zero_grad(); layer(torch.randn(5, 3)).square().mean().backward(); optimizer.step()
+            optimizer.zero_grad()
+            for _ in range(2):
+                (layer(torch.randn(5, 3)).square().mean() / 2).backward()
+            optimizer.step()
     """
     explorer.save(trace_of(body), tmp_path / "run.gradtrace")
     trace = explorer.load(tmp_path / "run.gradtrace")
-    assert trace.pass_count == len(trace.steps) == 4 and [event.number for event in trace.passes[-2:]] == [3, 4]
+    assert (trace.pass_count, len(trace.steps)) == (8, 4) and [event.number for event in trace.passes[-2:]] == [7, 8]
     assert "no room" in trace.notices[0] and not explorer.diagnose(trace)
 
 

@@ -1,6 +1,7 @@
 """Which operations may mix the examples of a batch."""
 
 import itertools
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +12,6 @@ from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.scene import Scene
 from explorer.recorder.tags import Tags
 from explorer.recorder.walk import Found
-from explorer.trace.model import PlaceId
 
 # Nodes that combine values along their `dim`. Those that only select along it are left out.
 _COMBINING = {
@@ -22,7 +22,7 @@ _COMBINING = {
 _SHIFTING = {"RollBackward0", "FlipBackward0"}  # Along their `dims`, to pair each row with another.
 _TOTALS = ("mean", "nanmean", "sum", "nansum", "prod", "std", "var", "std_mean", "var_mean", "logsumexp", "batch_norm")
 _EXTREMES = ("max", "min", "amax", "amin", "aminmax", "median", "nanmedian")
-_ACROSS = ("softmax", "log_softmax", "cumsum", "cumprod", "logcumsumexp", "flip")
+_ACROSS = ("softmax", "log_softmax", "cumsum", "cumprod", "logcumsumexp", "flip", "flipud", "roll")
 _WITH_A_SETTING = ("norm", "linalg_norm", "linalg_vector_norm", "quantile", "nanquantile", "roll")  # It precedes `dim`.
 _STATISTICS = {*_TOTALS, *_EXTREMES, *_ACROSS, *_WITH_A_SETTING}
 MOST_SEARCHED = 16  # Nodes behind a detached tensor. A statistic is used soon after it is taken.
@@ -34,11 +34,12 @@ class _Number(NamedTuple):
     """A statistic that became a float."""
 
     rows: int
-    place: PlaceId
+    line: Hashable
 
 
 class BatchStatistics(Probe):
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, is_from_graph: Callable[[torch.Tensor], bool]) -> None:
+        self._is_from_graph = is_from_graph
         self._scene = scene
         self._key = object()
         self._pooled: Tags[int] = scene.tags()  # For a constant that came from a statistic: the rows it was over.
@@ -50,6 +51,8 @@ class BatchStatistics(Probe):
 
     def made_constants(self, operation: Operation) -> None:
         rows = operation.name in _STATISTICS and _rows_pooled(operation)
+        if rows and operation.name in _ACROSS and not self._is_from_graph(operation.inputs[0]):
+            rows = 0  # A fixed table, such as a schedule or a prior, or an image that is augmented.
         if not rows and (self._pooled.by_id or self._numbers):
             rows = self._inherited(operation)
         if not rows and self._any_in_graph and operation.sources:
@@ -59,7 +62,7 @@ class BatchStatistics(Probe):
         for tensor in operation.outputs:
             self._pooled.set(tensor, rows)
         if _is_telling(operation.result) and len(self._numbers) < MOST_NUMBERS:
-            self._numbers[operation.result] = _Number(rows, self._scene.here())
+            self._numbers[operation.result] = _Number(rows, self._line())
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
         for _, node in nodes if operation.name == "batch_norm" else ():
@@ -101,16 +104,21 @@ class BatchStatistics(Probe):
     def _inherited(self, operation: Operation) -> int:
         found = [self._pooled.get(tensor) for tensor in operation.inputs if not tensor.requires_grad]
         if self._numbers:
-            found += [self._computed_from(argument) for argument in operation.args if _is_telling(argument)]
+            found += map(self._computed_from, filter(_is_telling, (*operation.args, *operation.kwargs.values())))
         return min(filter(None, found), default=0)
 
     def _computed_from(self, argument: float) -> int:
         """The rows of a statistic that Python may have made this float of, or 0."""
-        here, same_line = self._scene.here(), self._scene.places.same_line
+        line = self._line()
         for value, number in self._numbers.items():
-            if abs(argument - value) < min(EPSILON, abs(value) / 100) or same_line(number.place, here):
+            if abs(argument - value) < min(EPSILON, abs(value) / 100) or number.line == line:
                 return number.rows
         return 0
+
+    def _line(self) -> Hashable:
+        """With the library's own, since all that a trainer does is on one line of the user's."""
+        place = self._scene.places.places[self._scene.here()]
+        return place.source, place.line, place.library
 
 
 def _is_telling(value: object) -> bool:

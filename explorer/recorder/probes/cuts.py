@@ -48,6 +48,9 @@ class Cuts(Probe):
         self._since_step = 0  # The cuts that have run since an optimizer last stepped their leaves.
         self._lasting = 0
 
+    def is_from_graph(self, tensor: torch.Tensor) -> bool:
+        return tensor.requires_grad or bool(self._carried.get(tensor))
+
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
         cuts = self._carried_by(operation)
         if self._escapes.recent:
