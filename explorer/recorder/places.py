@@ -108,8 +108,8 @@ class Places:
 
     def program_frames(self) -> list[FrameType]:
         """The user's, and those of installed libraries, such as a trainer."""
-        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
-        return [frame for frame in frames if self._role(frame.f_code.co_filename) is not _PLUMBING]
+        files = {frame: frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())}
+        return [frame for frame, file in files.items() if (self._roles.get(file) or self._role(file)) is not _PLUMBING]
 
     def here(self) -> PlaceId:
         return self.site()[0].place
