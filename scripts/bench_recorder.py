@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import resource
 import statistics
 import subprocess
@@ -30,6 +31,8 @@ LOOP_TARGETS = {  # By the workload and its `every`: the most time, as a ratio t
     ("data_loader", 1): 3,
 }
 OTHER_TARGETS = "Targets: gpt2 1.25x, 1.2x memory, 3 MB; rnn 4x; ten times the steps 12x time, 1.5x memory and file"
+# For glibc. Otherwise each pass faults its gradients' pages in again, at a cost that swings more than a tool's.
+KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
 def plain(workload: Workload) -> None:
@@ -104,7 +107,7 @@ def measure(name: str, tool: str, rounds: int) -> tuple[float, float, float]:
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """A whole new interpreter: TorchLens refuses to run in a multiprocessing child."""
     code = f"import json, {__spec__.name} as bench; print(json.dumps(bench.{function.__name__}(*{arguments!r})))"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | KEEP_PAGES)
     if done.returncode:
         raise ChildProcessError(done.stderr.strip().rpartition("\n")[2])
     return json.loads(done.stdout.splitlines()[-1])
