@@ -94,6 +94,8 @@ def test_a_full_disk_is_told_at_once_and_training_goes_on(tmp_path):
         while not os.path.exists("enough"):
             (w * torch.randn(64, 64)).sum().backward()
             time.sleep(0.05)
+        for _ in range(10):  # The finished file is packed better than the growing one, and must not fit either.
+            (w * torch.randn(64, 64)).sum().backward()
         print("trained")
     """)
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))  # noqa: E731
