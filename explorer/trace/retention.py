@@ -51,9 +51,7 @@ class Retention:
 
     def add_pass(self, graph: Graph, event: Pass) -> None:
         norms = {g.leaf: g.added.norm for g in event.leaves if g.added and g.added.measured}
-        self._history.add(Span(event.number, 1, event.loss, norms))
-        self.last_pass = event.number
-        self.steps.passed(event.number, event.loss)
+        self._count(Span(event.number, 1, event.loss, norms))
         if not self._start_round(event, graph):
             self._log.notice("Passes too large for a trace are kept as norms only: a fault may be missed.")
             self.timeline.add_gap(_LEFT_OUT_PASS)
@@ -67,15 +65,12 @@ class Retention:
 
     def add_lost_pass(self, number: int) -> None:
         self._close_round()
-        self._history.add(Span(number, 1, None, {}))
-        self.steps.passed(number, None)
+        self._count(Span(number, 1, None, {}))
         self.timeline.add_gap(_LEFT_OUT_PASS)
 
     def add_light_pass(self, event: LightPass) -> None:
         self._close_round()
-        self._history.add(Span(event.number, 1, event.loss, event.norms, light=True))
-        self.last_pass = event.number
-        self.steps.passed(event.number, event.loss)
+        self._count(Span(event.number, 1, event.loss, event.norms, light=True))
         self.timeline.add_gap(Gap(passes=1, steps=0, rounds=0, cleared=False, pending=None, light=1))
         self._keep_if_new(event)
 
@@ -89,6 +84,11 @@ class Retention:
 
     def finish(self) -> None:
         self._close_round()
+
+    def _count(self, one_pass: Span) -> None:
+        self._history.add(one_pass)
+        self.last_pass = one_pass.first
+        self.steps.passed(one_pass.first, one_pass.loss)
 
     def _keep_if_new(self, event: LightPass) -> None:
         kept = self._log.rows["light_passes"]
