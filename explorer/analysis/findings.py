@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 
 from explorer.analysis.ignoring import without_ignored
+from explorer.analysis.rule import Rule
 from explorer.analysis.rules import (
     accumulation,
     clearing,
@@ -58,7 +59,6 @@ RULES = (
     shapes.BROADCAST_LOSS,
     accumulation.ACCUMULATION_MISMATCH,
 )
-CHECKED = ", ".join(rule.checks for rule in RULES[:-1]) + f", and {RULES[-1].checks}"
 SEVERITIES = ("error", "warning", "note")
 
 
@@ -80,6 +80,16 @@ MARKS = Marks(
 )
 
 
+def _rules_for(trace: Trace) -> list[Rule]:
+    return [rule for rule in RULES if not (rule.needs_whole_loop and trace.loop_unseen)]
+
+
+def checked(traces: Sequence[Trace]) -> str:
+    """What was looked for in all of them, in words."""
+    *others, last = [rule.checks for rule in min(map(_rules_for, traces), key=len)]
+    return f"{', '.join(others)}, and {last}"
+
+
 def diagnose(trace: Trace) -> list[Finding]:
     """What is wrong with the gradients in a trace, the most severe first."""
     require_trace(trace, "diagnose")
@@ -94,8 +104,7 @@ def diagnose_together(runs: list[Run]) -> list[list[Finding]]:
 
 @collector_paused()
 def diagnose_run(run: Run, known: Sequence[Finding] = ()) -> list[Finding]:
-    rules = [rule for rule in RULES if not (rule.needs_whole_loop and run.trace.captured)]
-    found = [finding for rule in rules for finder in rule.finders for finding in finder(run)]
+    found = [finding for rule in _rules_for(run.trace) for finder in rule.finders for finding in finder(run)]
     found = light.with_light_passes(run, [*found, *known])
     by_cause: dict[tuple[object, ...], Finding] = {}
     for finding in sorted(found, key=lambda finding: SEVERITIES.index(finding.severity)):

@@ -22,6 +22,7 @@ from explorer.trace.records import Log
 from explorer.trace.retention import Retention
 
 RAISE_FAULTS = "AUTOGRAD_EXPLORER_RAISE"  # Set in the environment, it lets the recorder's own errors through.
+_LOOP_UNSEEN = "Part of the loop may be missing, so clearing, clipping, stepping and accumulation were not checked."
 
 
 class ThreadState(threading.local):
@@ -67,7 +68,12 @@ class Scene:
             raise error
         self.faulted = True
         what = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
-        self.log.notice(f"The recorder could not follow part of this program ({what}).")
+        self.miss_part_of_loop(f"The recorder could not follow part of this program ({what}).")
+
+    def miss_part_of_loop(self, why: str) -> None:
+        self.log.notice(why)
+        self.log.notice(_LOOP_UNSEEN)
+        self.log.set("loop_unseen", True)
 
     def tags(self) -> Tags[Any]:
         self._all_tags.append(Tags())

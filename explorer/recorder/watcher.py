@@ -27,7 +27,6 @@ MOST_DEPTH = 32
 PROMPT_STEPS = 2
 IDLE_SECONDS = 0.4
 _CAPTURE = "A CUDA graph was captured. The recorder stood aside for that, and does not see the graph's replays."
-_LOOP_CAPTURED = "Part of the loop is in a CUDA graph, so the order of clearing, clipping and stepping was not checked."
 
 
 class Watcher:
@@ -240,10 +239,10 @@ class Watcher:
         self.schedule.stepped(place)
 
     def _stand_aside(self, changes_leaves: bool) -> None:
-        self.scene.log.notice(_CAPTURE)
-        if changes_leaves:  # Not so for make_graphed_callables, whose replays are nodes of ordinary passes.
-            self.scene.log.notice(_LOOP_CAPTURED)
-            self.scene.log.set("captured", True)
+        if changes_leaves:
+            self.scene.miss_part_of_loop(_CAPTURE)
+        else:  # As for make_graphed_callables, whose replays are nodes of ordinary passes.
+            self.scene.log.notice(_CAPTURE)
 
     def _may_wait(self) -> bool:
         """With an optimizer for each parameter, the later ones' figures come with the next pass's."""

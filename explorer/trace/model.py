@@ -605,8 +605,7 @@ class Trace(Data, frozen=True):
     term_history: tuple[TermSample, ...] = ()
     terms_asked: bool = False  # Their own gradients were to be measured.
     custom_backwards: tuple[CustomBackward, ...] = ()
-    compiled_steps: bool = False  # Some steps ran under torch.compile, and were not seen.
-    captured: bool = False  # A backward() or a step went into a CUDA graph, whose replays were not seen.
+    loop_unseen: bool = False  # A pass, a clearing or a step may be missing from the events. A notice says why.
 
     def __repr__(self) -> str:
         return f"<Trace of {self.title}: {self.pass_count} passes, {len(self.leaves)} leaves>"

@@ -324,7 +324,7 @@ def test_a_loop_that_is_partly_captured_gets_no_false_warning(monkeypatch, warm_
         ):
             for name in names:
                 actions[name]()
-    assert explorer.diagnose(recording.trace) == [] and "was not checked" in recording.trace.notices[1]
+    assert explorer.diagnose(recording.trace) == [] and "were not checked" in recording.trace.notices[1]
 
 
 def test_each_terms_own_gradient():

@@ -127,6 +127,22 @@ def test_a_whole_compiled_step_trains_as_it_does_alone(every):
     assert recording.trace.pass_count == 8 and explorer.diagnose(recording.trace) == []
 
 
+def test_a_loop_whose_last_step_alone_is_uncompiled_gets_no_false_warning():
+    trace = run_both_ways("""
+        torch.compiler.reset()
+        model = nn.Linear(4, 1)
+        opt = torch.optim.Adam(model.parameters())
+        @torch.compile(backend="eager")
+        def compiled_step():
+            opt.step()
+        for step in (compiled_step, compiled_step, compiled_step, opt.step):
+            opt.zero_grad()
+            model(torch.randn(5, 4)).pow(2).mean().backward()
+            step()
+    """)
+    assert trace.pass_count == 4 and explorer.diagnose(trace) == []
+
+
 @pytest.mark.parametrize("other_step", ["pass", "plain_opt.step()"])
 def test_a_compiled_optimizer_step_is_seen_or_said_to_be_unseen(other_step):
     trace = run_both_ways(f"""

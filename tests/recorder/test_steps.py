@@ -8,15 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import explorer
+from explorer.analysis.accumulating.verdicts import verdicts
 from explorer.analysis.run import Run
 from explorer.analysis.stops import stops
 from explorer.analysis.training import by_optimizer
 from explorer.draw.data.page_data import page_data
+from explorer.draw.report.reports import Reports
 from explorer.recorder import strips
 from explorer.recorder.meter import Meter
 from explorer.recorder.scene import RAISE_FAULTS
 from explorer.recorder.schedule import Schedule
 from explorer.recorder.walk import Walk
+from explorer.recorder.watcher import Watcher
 from explorer.trace import sampling
 from explorer.trace.retention import Retention
 from tests.support import plain, program, trace_of
@@ -279,6 +282,19 @@ def test_the_file_opens_whichever_measurement_fails(monkeypatch, tmp_path, faili
     assert any("no room" in notice for notice in explorer.load(tmp_path / "run.gradtrace").notices)
 
 
+def fail_call(monkeypatch, owner, name, number):
+    working, calls = getattr(owner, name), []
+
+    def fail_once(*arguments):
+        calls.append(None)
+        if len(calls) == number:
+            raise MemoryError("no room")
+        return working(*arguments)
+
+    monkeypatch.setattr(owner, name, fail_once)
+    return calls
+
+
 @pytest.mark.parametrize(
     ("owner", "failing"),
     [
@@ -289,16 +305,8 @@ def test_the_file_opens_whichever_measurement_fails(monkeypatch, tmp_path, faili
     ],
 )
 def test_a_pass_that_a_fault_damages_counts_as_left_out(monkeypatch, tmp_path, owner, failing):
-    working, calls = getattr(owner, failing), []
-
-    def fail_once(*arguments):
-        calls.append(None)
-        if len(calls) == 3:
-            raise MemoryError("no room")
-        return working(*arguments)
-
     monkeypatch.delenv(RAISE_FAULTS)
-    monkeypatch.setattr(owner, failing, fail_once)
+    fail_call(monkeypatch, owner, failing, 3)
     body = """
         layer = nn.Linear(3, 2); optimizer = torch.optim.SGD(layer.parameters(), 0.1)
         for _ in range(4):
@@ -311,6 +319,28 @@ def test_a_pass_that_a_fault_damages_counts_as_left_out(monkeypatch, tmp_path, o
     trace = explorer.load(tmp_path / "run.gradtrace")
     assert (trace.pass_count, len(trace.steps)) == (8, 4) and [event.number for event in trace.passes[-2:]] == [7, 8]
     assert "no room" in trace.notices[0] and not explorer.diagnose(trace)
+
+
+@pytest.mark.parametrize(("owner", "failing"), [(Walk, "extend"), (Retention, "add_change"), (Watcher, "step_began")])
+def test_an_event_that_a_fault_loses_causes_no_finding(monkeypatch, owner, failing):
+    body = """
+        layer = nn.Linear(3, 2); optimizer = torch.optim.SGD(layer.parameters(), 0.1)
+        for _ in range(4):
+            for _ in range(2):
+                (layer(torch.randn(5, 3)).square().mean() / 2).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    """
+    monkeypatch.delenv(RAISE_FAULTS)
+    calls = fail_call(monkeypatch, owner, failing, None)
+    assert "discarded gradients" in Reports([trace_of(body)]).as_text(everything=True)
+    for number in range(1, len(calls) + 1):
+        fail_call(monkeypatch, owner, failing, number)
+        trace = trace_of(body)
+        text = Reports([trace]).as_text(everything=True)
+        assert explorer.diagnose(trace) == []
+        assert "were not checked" in text and "discarded gradients" not in text
+        assert {verdict.answer for verdict in verdicts(Run(trace))} == {"cannot tell"}
 
 
 def test_an_update_written_row_by_row_reads_few_strips(monkeypatch):

@@ -85,6 +85,8 @@ def _ever_clears(run: Run) -> bool:
 
 
 def _obstacle(run: Run, window: Window) -> str:
+    if run.trace.loop_unseen:
+        return "Part of the loop may be missing, as the notices say."
     passes = window.passes
     flows = [run.flow(event) for event in passes]
     losses = {tuple(flow.nodes[term.node].place for term in flow.event.terms) for flow in flows}

@@ -40,4 +40,5 @@ ACCUMULATION_MISMATCH = Rule(
     (accumulation_mismatch,),
     outline=_window,
     detail=_weights,
+    needs_whole_loop=True,
 )

@@ -33,8 +33,6 @@ def never_stepped(run: Run) -> dict[Optimizer, list[LeafId]]:
 
 def missing_step(run: Run) -> Iterator[Finding]:
     trace = run.trace
-    if trace.compiled_steps:
-        return
     for optimizer, leaves in never_stepped(run).items():
         feeding = [flow.event for flow in run.backwards if additions(flow.event).keys() & leaves]
         restarts = sum(any(g.leaf in leaves and not (g.before and g.before.norm) for g in e.leaves) for e in feeding)
@@ -169,7 +167,7 @@ def steps_without_backward(run: Run) -> Iterator[Finding]:
 def only_frozen_weights(run: Run) -> Iterator[Finding]:
     """Only after the last step that trained. Until then, this optimizer's part may be frozen on purpose."""
     trace = run.trace
-    if trace.compiled_steps or never_stepped(run):
+    if never_stepped(run):
         return
     *_, step_before, trained_until = [0, 0, *sorted({step.after_pass for step in trace.steps})]
     if run.last_backward is None or run.last_backward.number <= trained_until:

@@ -2,7 +2,7 @@
 
 from explorer.analysis import words
 from explorer.analysis.coverage import unseen
-from explorer.analysis.findings import CHECKED
+from explorer.analysis.findings import checked
 from explorer.analysis.run import Run
 from explorer.analysis.stops import Stop, stops
 from explorer.draw.data.schema import Shown
@@ -40,12 +40,12 @@ def crash(trace: Trace) -> Crash | None:
 def all_clear(trace: Trace) -> AllClear | None:
     if not trace.passes:
         return None
-    checked = f"Checked for {CHECKED}."
+    looked_for = f"Checked for {checked([trace])}."
     missed = unseen(trace)
     if not missed:
-        return AllClear("✓ No faults found", whole=True, texts=[checked])
+        return AllClear("✓ No faults found", whole=True, texts=[looked_for])
     label = "No faults seen before the error" if trace.error else "No faults in what was seen"
-    return AllClear(label, whole=False, texts=[f"Not seen: {'; '.join(missed)}.", checked])
+    return AllClear(label, whole=False, texts=[f"Not seen: {'; '.join(missed)}.", looked_for])
 
 
 def gradient_stops(run: Run) -> GradientStops:

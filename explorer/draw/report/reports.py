@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from explorer.analysis.findings import CHECKED, SEVERITIES, diagnose_together
+from explorer.analysis.findings import SEVERITIES, checked, diagnose_together
 from explorer.analysis.run import Run, Severity
 from explorer.draw.report.answer import Diagnosed, answer, process_name
 from explorer.draw.report.data import report_json
@@ -84,7 +84,7 @@ class Reports:
     def _footer(self, everything: bool) -> list[Line]:
         traces = [process.trace for process in self._processes if process.trace.passes]
         if traces and everything:
-            return [f"Checked: {CHECKED}."]
+            return [f"Checked: {checked(traces)}."]
         if any(len(trace.passes) > 1 or len(trace.leaves) > MOST_ROWS for trace in traces):
             return [Toned("--all lists each pass, step and leaf, and what was checked.", "faint")]
         return []

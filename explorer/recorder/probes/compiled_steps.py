@@ -21,5 +21,4 @@ class CompiledSteps(Probe):
     def _file(self) -> None:
         if self._scene.stepped_compiled and not self._filed:
             self._filed = True
-            self._scene.log.set("compiled_steps", True)
-            self._scene.log.notice(_NOTICE)
+            self._scene.miss_part_of_loop(_NOTICE)
