@@ -79,7 +79,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         Models(scene),
         NonFiniteValues(scene, values),
         Broadcasts(scene),
-        BatchStatistics(scene, cuts.is_from_graph),
+        BatchStatistics(scene, cuts),
         Divergences(),
         Optimizers(scene),
         Steps(scene),

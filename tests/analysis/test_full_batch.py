@@ -373,6 +373,11 @@ ATTENTION = "nn.MultiheadAttention(3, 1).requires_grad_(False)"
             for across in ("roll(1, 0)", "roll(1)", "flip(0)", "data.roll(1, dims=0)", "data.flipud()")
         ),
         *(f"(model(a) * {running}(model(a).detach(), 0)).mean()" for running in ("F.softmax", "torch.cumsum")),
+        "(model(a) * model(a).data.flip(1, 0)).mean()",
+        *(
+            f"({EACH} * torch.no_grad()(lambda each: {weights}.softmax(dim=-1))({EACH})).mean()"
+            for weights in ("each", "each.detach()", "(each / 2)")
+        ),
         "(model(a) - model(a).mean().detach()).square().mean()",
         "F.cross_entropy(model(a) / (model(a).var(0) + 1e-5).sqrt().data, b)",
         "(model(a) * F.one_hot(b, 3).float().mean(dim=0)).mean()",
@@ -402,6 +407,8 @@ def test_what_may_mix_the_examples_is_never_equal(loss):
         ),
         "F.cross_entropy(model(a) * torch.linspace(0.9, 1, 4).cumprod(0)[b, None], b)",
         "F.cross_entropy(model(a) * torch.ones(2).softmax(0)[0], b)",
+        "(model(a) * torch.no_grad()(lambda scores: scores.softmax(-1))(model(a))).mean()",
+        "(model(a) * torch.stack([torch.no_grad()(lambda row: model(row).softmax(-1))(row) for row in a])).mean()",
         "F.cross_entropy(model(a) + torch.ones(8, b.max() + 1).mean(1, True), b)",
         "F.cross_entropy(model(a) * 0.5 if (torch.arange(len(a)) % 2.0).mean().item() else None, b)",
         "F.cross_entropy((model(a)[:, None].sigmoid() * model(a[:, None].expand(8, 8, 3))).mean(1), b)",

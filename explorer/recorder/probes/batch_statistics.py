@@ -1,7 +1,7 @@
 """Which operations may mix the examples of a batch."""
 
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +9,7 @@ import torch
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward
 from explorer.recorder.probe import NewNodes, Operation, Probe
+from explorer.recorder.probes.cuts import Cuts
 from explorer.recorder.scene import Scene
 from explorer.recorder.tags import Tags
 from explorer.recorder.walk import Found
@@ -38,8 +39,8 @@ class _Number(NamedTuple):
 
 
 class BatchStatistics(Probe):
-    def __init__(self, scene: Scene, is_from_graph: Callable[[torch.Tensor], bool]) -> None:
-        self._is_from_graph = is_from_graph
+    def __init__(self, scene: Scene, cuts: Cuts) -> None:
+        self._cuts = cuts
         self._scene = scene
         self._key = object()
         self._pooled: Tags[int] = scene.tags()  # For a constant that came from a statistic: the rows it was over.
@@ -50,9 +51,7 @@ class BatchStatistics(Probe):
         self._numbers: dict[float, _Number] = {}  # Since the last pass.
 
     def made_constants(self, operation: Operation) -> None:
-        rows = operation.name in _STATISTICS and _rows_pooled(operation)
-        if rows and operation.name in _ACROSS and not self._is_from_graph(operation.inputs[0]):
-            rows = 0  # A fixed table, such as a schedule or a prior, or an image that is augmented.
+        rows = operation.name in _STATISTICS and self._may_mix(operation) and _rows_pooled(operation)
         if not rows and (self._pooled.by_id or self._numbers):
             rows = self._inherited(operation)
         if not rows and self._any_in_graph and operation.sources:
@@ -91,6 +90,14 @@ class BatchStatistics(Probe):
 
     def pass_filed(self, backward: Backward) -> None:
         self._numbers.clear()
+
+    def _may_mix(self, operation: Operation) -> bool:
+        """A softmax or a flip may also be of a fixed table, of an image, or of a policy's odds in a rollout."""
+        if operation.name not in _ACROSS or not operation.inputs:
+            return True
+        if not torch.is_grad_enabled() and _dim_given(operation) == -1:
+            return self._cuts.is_from_node(operation.inputs[0])
+        return self._cuts.is_from_graph(operation.inputs[0])
 
     def _behind(self, tensors: list[torch.Tensor]) -> int:
         """The rows of a statistic that they were just computed from, or 0."""
@@ -155,9 +162,7 @@ def _dimensions(saved: Any) -> tuple[int, ...]:
 
 def _rows_pooled(operation: Operation) -> int:
     """How many rows an operation outside the graph took a statistic over, or 0."""
-    name, dim = operation.name, _dim_given(operation)
-    if name in _ACROSS and dim == -1 and not torch.is_grad_enabled():
-        return 0  # Even a vector is then taken for one example's, such as a policy's odds in a rollout.
+    name = operation.name
     if not operation.inputs or not operation.outputs or operation.inputs[0].is_nested:
         return 0
     given = operation.inputs[0].shape
@@ -169,10 +174,12 @@ def _rows_pooled(operation: Operation) -> int:
         return 0  # It compares two tensors value by value.
     if name in _EXTREMES + _ACROSS and not operation.inputs[0].is_floating_point():
         return 0  # It finds sizes or offsets, such as the longest sequence's length.
-    return given[0] if _is_along_the_rows(dim, len(given)) else 0
+    return given[0] if _is_along_the_rows(_dim_given(operation), len(given)) else 0
 
 
 def _dim_given(operation: Operation) -> Any:
+    if operation.name == "flip" and len(operation.args) > 2:
+        return operation.args[1:]
     position = 2 if operation.name in _WITH_A_SETTING else 1
     if len(operation.args) > position:
         return operation.args[position]

@@ -44,12 +44,18 @@ class Cuts(Probe):
         self._escapes = Escapes(scene.places)
         self._of_gradients = 0
         self._of_indices = 0
+        self._of_nodes = 0  # Not only of leaves, as when a whole model runs under no_grad.
         self._root_cuts = 0
         self._since_step = 0  # The cuts that have run since an optimizer last stepped their leaves.
         self._lasting = 0
 
     def is_from_graph(self, tensor: torch.Tensor) -> bool:
         return tensor.requires_grad or bool(self._carried.get(tensor))
+
+    def is_from_node(self, tensor: torch.Tensor) -> bool:
+        if tensor.requires_grad:
+            return not tensor.is_leaf
+        return bool(self._of_nodes and self._of_nodes & (self._carried.get(tensor) or 0))
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
         cuts = self._carried_by(operation)
@@ -198,6 +204,8 @@ class Cuts(Probe):
         how = EXPLICIT_CUTS.get(name) or (f"{name.strip('_')}()" if torch.is_grad_enabled() else "no_grad")
         site, _ = self._scene.places.site(start=caller)
         cut = self._running(site.place, how)
+        if nodes:
+            self._of_nodes |= 1 << cut.index
         while nodes:
             node = nodes.pop()
             if isinstance(node, internals.LeafNode):
