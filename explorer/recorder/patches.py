@@ -57,6 +57,7 @@ def installed(watcher: Watcher, wrap_spawn: Callable[[Wrapper], Wrapper]) -> Ite
     }
     if not watcher.schedule.always_full:
         replacements[torch.Tensor, "backward"] = _tensor_backward(watcher, torch.Tensor.backward)
+        replacements[torch, "compile"] = _compile(watcher, torch.compile)
     steps = StepHooks(watcher)
     with contextlib.ExitStack() as undo:
         for (owner, name), replacement in replacements.items():
@@ -84,6 +85,9 @@ def _module_call(watcher: Watcher, original: Wrapper) -> Wrapper:
             return original(self, *args, **kwargs)
         watcher.before_module()
         compiled = internals.is_compiled(self)
+        if compiled and not watcher.full:
+            with internals.mode_lifted(watcher.mode):
+                return original(self, *args, **kwargs)
         if not watcher.full or not (compiled or torch.is_grad_enabled()):
             return original(self, *args, **kwargs)
         outer, first = watcher.enter_module(self), internals.next_sequence_number()
@@ -272,6 +276,21 @@ def _tensor_backward(watcher: Watcher, original: Wrapper) -> Wrapper:
     return backward
 
 
+def _compile(watcher: Watcher, original: Wrapper) -> Wrapper:
+    """A function is compiled anew for each stack of modes, and past a limit it runs eagerly, with other results.
+
+    A compiled module never meets our mode, since that is lifted for its call.
+    """
+
+    @functools.wraps(original)
+    def compile(model: Any = None, **kwargs: Any) -> Any:
+        if not is_dynamo_compiling() and not isinstance(model, nn.Module | None):
+            watcher.keep_mode()
+        return original(model, **kwargs)
+
+    return compile
+
+
 def _overrides_hiding(mode: object) -> type:
     """Attention layers give up their fused inference path under any function mode, and that changes their results.
 
@@ -292,4 +311,4 @@ def _overrides_hiding(mode: object) -> type:
     return Overrides
 
 
-internals.never_compile(internals.compiler_is_watching, callees_too=True)
+internals.never_compile(internals.compiler_is_watching, callees_too=False)  # Or it would find none.

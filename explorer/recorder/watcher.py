@@ -45,6 +45,7 @@ class Watcher:
         self.tell = scene.hook(self.dispatcher.tell)
         self.mode: Mode = Mode(scene, self.dispatcher.operation, self._forward_began, self.tell)
         self._mode_is_on = False
+        self._keeps_mode = False
         self.full = schedule.full
         self.resting = False  # The pass to come is a light one, and the function mode is off.
 
@@ -64,12 +65,18 @@ class Watcher:
         self.full |= scheduled
         self.mode.on = self.full
         self.mode.closing = self.full and not scheduled
-        wanted = self.full and not self.scene.thread.stepping  # An optimizer's own arithmetic tells nothing.
+        needed = self.full or self._keeps_mode
+        wanted = needed and not self.scene.thread.stepping  # An optimizer's own arithmetic tells nothing.
         if wanted and not self._mode_is_on:
             self._mode_is_on = internals.add_mode(self.mode)
         elif self._mode_is_on and not wanted:
             self._mode_is_on = not internals.remove_mode(self.mode)
-        self.resting = not self.full and not self._mode_is_on
+        self.resting = not needed and not self._mode_is_on
+
+    def keep_mode(self) -> None:
+        """From now on it stays on the stack in light passes too, where it does nothing."""
+        self._keeps_mode, self.resting = True, False
+        self.switch()
 
     def set_stepping(self, optimizer: torch.optim.Optimizer | None) -> None:
         self.scene.thread.stepping = optimizer

@@ -107,6 +107,47 @@ def test_compiled_code_runs_and_is_said_to_be_hidden(compiled):
     assert {leaf.name for leaf in trace.leaves} == {f"model.{i}.{name}" for i in (0, 2) for name in ("weight", "bias")}
 
 
+@pytest.mark.parametrize("options", [{}, {"every": 100}, {"start_at": 5}], ids=str)
+@pytest.mark.parametrize(
+    "compiling",
+    [
+        "fast = compiled(model, fullgraph=True)",
+        "fast = compiled(lambda x: model(x), fullgraph=True)",
+        "fast = model; model.compile(backend=counting, dynamic=False)",
+        "net, last = compiled(model), compiled(lambda x: x.sin()); fast = lambda x: last(net(x))",
+        "model.breaks = True; fast = compiled(model)",
+        "model.breaks = True; fast = compiled(lambda x: model(x))",
+    ],
+)
+def test_the_compiler_makes_the_graphs_that_it_makes_alone(compiling, options):
+    source = program(f"""
+        import functools
+        torch.compiler.reset()
+        graphs = []
+        def counting(graph, inputs):
+            graphs.append(len(graph.graph.nodes))
+            return graph
+        class Net(nn.Module):
+            breaks = False
+            def __init__(self):
+                super().__init__(); self.first, self.last = nn.Linear(4, 4), nn.Linear(4, 1)
+            def forward(self, x):
+                hidden = self.first(x).tanh()
+                if self.breaks: torch._dynamo.graph_break()
+                return self.last(hidden)
+        model, compiled = Net(), functools.partial(torch.compile, backend=counting, dynamic=False)
+        {compiling}
+        opt = torch.optim.SGD(model.parameters(), 0.1)
+        for step in range(10):
+            opt.zero_grad(); fast(torch.randn(2 + step % 2, 4)).pow(2).mean().backward(); opt.step()
+    """)
+    expected = plain(source)
+    with explorer.record(**options) as recording:
+        got = plain(source)
+    assert got["graphs"] == expected["graphs"] and torch.equal(got["model"].last.bias, expected["model"].last.bias)
+    assert recording.trace.pass_count == 10 and explorer.diagnose(recording.trace) == []
+
+
 @pytest.mark.parametrize("every", [1, 2])
 def test_a_whole_compiled_step_trains_as_it_does_alone(every):
     body = """
