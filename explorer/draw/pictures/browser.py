@@ -130,8 +130,9 @@ def _palette(frames: list["Image"]) -> "Image":
     for row, frame in enumerate(samples):
         sheet.paste(frame, (0, row * frame.height))
     exact = [bytes.fromhex(colour[1:]) for theme in PALETTES.values() for colour in theme.values()]
-    palette = sheet.quantize(255 - len(exact), Image.Quantize.MAXCOVERAGE, kmeans=3)
-    found = bytes(palette.getpalette() or [])
+    room = 255 - len(exact)
+    palette = sheet.quantize(room, Image.Quantize.MAXCOVERAGE, kmeans=3)
+    found = bytes(palette.getpalette() or [])[: 3 * room]  # Older versions of Pillow pad it.
     colours = [found[start : start + 3] for start in range(0, len(found), 3)]
     # Pillow matches colours coarsely, so a near neighbour would win over the exact one.
     distinct = [colour for colour in colours if all(math.dist(colour, other) > 7 for other in exact)]
