@@ -19,6 +19,12 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{rounded:.15g}"  # Rounding 99.96 to two digits would leave "1e+02".
 
 
+def apart(one: float | None, other: float | None) -> tuple[str, str]:
+    """Two numbers that differ, with enough digits to show that."""
+    pairs = [(number(one, digits), number(other, digits)) for digits in range(4, 10)]
+    return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])
+
+
 def byte_size(amount: int) -> str:
     """In powers of 1,000."""
     power = sum(amount >= 999.5 * 1000**step for step in range(4))

@@ -121,6 +121,16 @@ def test_steps_that_were_not_kept_are_still_compared_by_their_norms(every):
     assert not result.match and "At step 151" in result.problems[0]
 
 
+def test_norms_that_differ_little_are_given_with_enough_digits():
+    body = """
+        w = torch.ones(1, requires_grad=True); opt = torch.optim.SGD([w], 0.0)
+        for i in range(9):
+            opt.zero_grad(); (w.sum() * ({} if i == 7 else 1)).backward(); opt.step()
+    """
+    result = compare(trace_of(body.format(1), every=100), trace_of(body.format(1.0003), every=100))
+    assert "norm 1 in the first run, and 1.0003 in the second" in result.problems[0]
+
+
 @pytest.mark.parametrize(
     "body",
     [

@@ -106,7 +106,7 @@ def _unequal_norms(first: Trace, second: Trace, tolerance: float) -> list[str]:
         if own is None or other is None or (math.isnan(own) and math.isnan(other)):
             continue
         if not math.isclose(own, other, rel_tol=max(tolerance, 1e-5)):
-            norms = f"{words.number(own)} in the first run, and {words.number(other)} in the second"
+            norms = "{} in the first run, and {} in the second".format(*words.apart(own, other))
             return [f"At step {step.number:,} the whole gradient has norm {norms}."]
     return []
 
