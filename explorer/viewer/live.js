@@ -38,7 +38,8 @@ export function isFollowing(store) {
 function momentIn(store, page) {
   const { pass } = store;
   if (!pass) return { stop: 0, tick: 0 };
-  const following = isFollowing(store);
+  const findingWent = store.finding && !findingIn(store, page); // As one about the first pass alone may.
+  const following = findingWent || isFollowing(store);
   const anchor = following ? newestPass(page, store.graph?.key) : nearestPass(page, pass.number);
   // The user may be at a step or a clearing beside the pass.
   const beside = clamp(anchor + store.stop - store.passStop, 0, page.stops.length - 1);

@@ -172,6 +172,17 @@ def test_end_follows_again_after_a_finding_was_chosen(tmp_path, visit):
         expect(page.locator(".caption")).to_contain_text("step 120")
 
 
+def test_the_run_is_followed_once_the_finding_that_it_opened_on_has_gone(tmp_path, visit):
+    script = write_script(tmp_path, GATED.replace("model(torch", "(model if step > 3 else model[:4])(torch"))
+    with viewing(script) as server:
+        page = visit(server.url)
+        expect(page.locator("h1")).to_contain_text("3 backward calls")
+        page.reload()
+        expect(page.locator(".finding[aria-pressed=true]")).to_contain_text("unused-parameter")
+        allow(tmp_path, 9)
+        expect(page.locator(".caption")).to_contain_text("Pass 9")
+
+
 def test_a_file_is_followed_while_another_process_writes_it(tmp_path, visit):
     output = tmp_path / "run.gradtrace"
     with recording(write_script(tmp_path, GATED), output) as writer, viewing(output) as server:
