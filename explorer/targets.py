@@ -19,6 +19,7 @@ from explorer.playground.refusal import Refusal
 from explorer.presets import PRESETS
 from explorer.presets.examples import EXAMPLES, FIRST_EXAMPLE, PLAYGROUND, PLAYGROUND_TITLE, lesson_of
 from explorer.presets.preset import ASK, SEED, Preset, Settings
+from explorer.recorder.ending import Terminated
 from explorer.recorder.options import Options
 from explorer.runners import hard_exit
 from explorer.runners.child import Child
@@ -194,7 +195,7 @@ def traces_of(target: Target, arguments: Sequence[str] = (), options: Options = 
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, hard_exit.told_as_failure():
             base = Path(folder, "run.gradtrace")
             options = dataclasses.replace(options, workers_output=base)
-            trace = record(target, arguments, options, KeyboardInterrupt).trace
+            trace = record(target, arguments, options, Terminated).trace
             return [trace, *map(file.load, worker_files(base, trace))]
 
 
@@ -206,11 +207,14 @@ def trace_in_child(target: Target, arguments: Sequence[str], options: Options) -
     """A program gets a process of its own, so that it cannot leave seeds or modules behind for the next."""
     if not target.program:
         return trace_of(target, (), options)
-    with contextlib.closing(Child(target.text, arguments, options, keep_output=False)) as child:
+    child = Child(target.text, arguments, options, keep_output=False)
+    try:
         status = child.wait()
         if not child.path.exists():
             raise TargetError(f"{target.name} ended with status {status} and left no trace.")
         return one_of(load_all(child.path))
+    finally:
+        child.end()
 
 
 def load_all(path: Path) -> list[Trace]:

@@ -141,8 +141,8 @@ def test_stop_after(script, source):
     assert (len(got["passes"]), got["error"]) == (3, None)
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_is_saved(script, tmp_path, how):
+@pytest.mark.parametrize(("how", "raised"), [(signal.SIGINT, "KeyboardInterrupt"), (signal.SIGTERM, "Terminated")])
+def test_an_interrupted_run_is_saved(script, tmp_path, how, raised):
     line = [sys.executable, "-m", "explorer", "record", script(ENDLESS), "-o", tmp_path / "run.gradtrace"]
     with subprocess.Popen(
         line, stdout=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -151,7 +151,7 @@ def test_an_interrupted_run_is_saved(script, tmp_path, how):
         process.send_signal(how)
         process.communicate(timeout=60)
     trace = explorer.load(tmp_path / "run.gradtrace")
-    assert (process.returncode, trace.error.type) == (1, "KeyboardInterrupt") and trace.passes
+    assert (process.returncode, trace.error.type) == (1, raised) and trace.passes
 
 
 CELLS = [

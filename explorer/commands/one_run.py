@@ -14,7 +14,7 @@ from explorer import exports, kinds, targets, terminal
 from explorer.analysis import words
 from explorer.commands.shared import BadCall, command, destination, json_flag, output_option, script_arguments, write
 from explorer.draw.graph.framing import DIRECTIONS, FITTED, Framing
-from explorer.recorder.ending import Stop
+from explorer.recorder.ending import Stop, Terminated
 from explorer.recorder.options import Options
 from explorer.trace import file
 from explorer.trace.model import Trace
@@ -49,7 +49,7 @@ def record(target: str, output: Path, as_child: bool, options: Options) -> None:
     output = destination(output, parsed)
     if parsed.program:
         options = dataclasses.replace(options, output=output, workers_output=output)
-        on_signal = Stop if as_child else KeyboardInterrupt
+        on_signal = Stop if as_child else Terminated
         recording = targets.record(parsed, script_arguments(), options, on_signal, quiet=as_child)
         trace = recording.trace
         if recording.write_error:

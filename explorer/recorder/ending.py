@@ -22,6 +22,10 @@ class Stop(BaseException):
     """Ends a recorded program early, and is not its error."""
 
 
+class Terminated(BaseException):
+    """SIGTERM. It is no KeyboardInterrupt, which many a loop catches in order to go on with what follows it."""
+
+
 def stop_request(trace: Path) -> Path:
     """The page makes this file as it signals, since the program may have replaced the signal's handler."""
     return trace.with_name("stop")
@@ -93,9 +97,9 @@ def _instructions(code: CodeType) -> Iterator[tuple[int, dis.Instruction]]:
 
 
 def is_cleaning_up() -> bool:
-    """Whether the program is dealing with a stop, or with an error that arose from that, or is closing a generator."""
+    """Whether the program is dealing with a stop, a Ctrl-C or an error that arose from one, or closes a generator."""
     error = sys.exception()
-    while error and not isinstance(error, Stop | GeneratorExit):
+    while error and not isinstance(error, Stop | KeyboardInterrupt | GeneratorExit):
         error = error.__context__
     return error is not None
 
@@ -146,6 +150,8 @@ def failure_of(error: BaseException | None, places: Places) -> Failure | None:
 def _message(error: BaseException) -> str:
     if isinstance(error, SyntaxError) and error.filename:
         return str(error.msg)
+    if isinstance(error, Terminated):
+        return "the process got SIGTERM"
     if isinstance(error, SystemExit) and isinstance(error.code, int):
         return f"exit status {error.code}"
     try:

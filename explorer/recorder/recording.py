@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import TYPE_CHECKING
 
-from explorer.recorder.ending import Insisting, Stop, answers_stop, failure_of
+from explorer.recorder.ending import Insisting, Stop, Terminated, answers_stop, failure_of
 from explorer.recorder.options import Options
 from explorer.recorder.places import Places
 from explorer.recorder.schedule import Schedule
@@ -142,7 +142,10 @@ class Recording:
         names = (source.name for source in self.places.sources.values() if not source.cell)
         self.log.set("title", self.options.title or next(names, "recording"))
         stopped = isinstance(error, Stop) or self._interruption is Stop or self.stop_was_asked()
-        self.log.set("error", None if error is None else self._crash(error))
+        failure = None if error is None else self._crash(error)
+        if failure is None and self._interruption is Terminated:  # The script swallowed it.
+            failure = failure_of(Terminated(), self.places)
+        self.log.set("error", failure)
         self.log.set("ending", "stopped" if stopped else "finished")
 
     def _crash(self, error: BaseException) -> Failure | None:

@@ -1,6 +1,7 @@
 """Records a program in a process of its own, so that nothing it does can reach the caller."""
 
 import atexit
+import contextlib
 import os
 import re
 import signal
@@ -16,6 +17,7 @@ from explorer.recorder.ending import stop_request
 from explorer.recorder.options import Options
 
 MOST_LINES, MOST_BYTES = 300, 100_000
+SECONDS_TO_CLEAN_UP = 20
 _ESCAPE_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -40,7 +42,7 @@ class Child:
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0) if keep_output else 0,
         )
         threading.Thread(target=self._read, daemon=True).start()
-        atexit.register(self.close)
+        atexit.register(self.end)
 
     @property
     def status(self) -> int | None:
@@ -64,8 +66,18 @@ class Child:
             self._process.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGTERM))
         self.stopping = True
 
+    def end(self) -> None:
+        """Close, but let the program finish a cleanup first, such as saving a checkpoint. Ctrl-C cuts that short."""
+        if self.status is None:
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # The server had a handler of its own.
+            with contextlib.suppress(KeyboardInterrupt, subprocess.TimeoutExpired):
+                if not self.stopping:
+                    self.stop()
+                self._process.wait(SECONDS_TO_CLEAN_UP)
+        self.close()
+
     def close(self) -> None:
-        atexit.unregister(self.close)
+        atexit.unregister(self.end)
         self._process.kill()
         self._process.wait()
         self._folder.cleanup()

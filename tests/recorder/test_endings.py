@@ -60,6 +60,15 @@ def test_a_killed_run_keeps_all_that_it_did_and_says_that_it_was_cut_short(tmp_p
     assert (report["pass_count"], report["ending"]) == (3, "cut short") and "cut short" in report["notices"][0]
 
 
+@pytest.mark.parametrize(("caught", "printed"), [("(KeyboardInterrupt, Exception)", ""), ("BaseException", "on\n")])
+def test_a_terminated_run_is_never_a_success(tmp_path, caught, printed):
+    ending = f"try: os.kill(os.getpid(), 15); time.sleep(600)\nexcept {caught}: pass\nprint('on')"
+    process = start(tmp_path, program(THREE_STEPS) + ending)
+    assert (process.communicate()[0], process.returncode) == (printed, 1)
+    trace = explorer.load(tmp_path / "run.gradtrace")
+    assert trace.pass_count == 3 and "SIGTERM" in trace.error.text
+
+
 def test_an_exit_without_cleanup_leaves_a_trace(tmp_path):
     start(tmp_path, program(THREE_STEPS) + "os._exit(0)").communicate()
     trace = explorer.load(tmp_path / "run.gradtrace")

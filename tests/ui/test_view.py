@@ -1,3 +1,6 @@
+import os
+import re
+import signal
 import site
 import subprocess
 import sys
@@ -5,6 +8,7 @@ import venv
 from pathlib import Path
 from shutil import copy, copytree, ignore_patterns
 
+import pytest
 from playwright.sync_api import expect
 
 from scripts.serving import serving
@@ -31,6 +35,23 @@ def test_a_script_is_stopped_edited_killed_and_recorded_again(tmp_path, visit):
         script.write_text(program(START + "(w * 4).backward()"))
         page.get_by_role("button", name="Record again").click()
         expect(page.locator("h1")).to_contain_text("w.grad = 7")
+
+
+@pytest.mark.parametrize("ctrl_c", [True, False])
+def test_ending_the_command_lets_the_script_save_its_work(tmp_path, visit, ctrl_c):
+    script, saved = tmp_path / "train.py", tmp_path / "saved"
+    ending = f"""
+import os, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try: print(f"pid {{os.getpid()}}"); time.sleep(600)
+finally: time.sleep(2); open({str(saved)!r}, "w").close()
+"""
+    script.write_text(program(START + ending))
+    with serving([sys.executable, "-m", "explorer", *VIEW, script, "--", "3"]) as server:
+        printed = visit(server.url).get_by_test_id("stSidebar").get_by_text(re.compile(r"pid \d+")).inner_text()
+        if ctrl_c:  # A terminal sends it to the script too.
+            os.kill(int(printed.split()[-1]), signal.SIGINT)
+    assert saved.exists()
 
 
 def test_the_wheel_works_outside_the_checkout(tmp_path, visit):
