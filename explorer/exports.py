@@ -7,7 +7,6 @@ from explorer.trace.model import Pass, Trace
 
 GRAPH_FORMATS = ("svg", "png", "pdf", "dot")
 FORMATS = (*GRAPH_FORMATS, "html", "gif")
-_NO_PASS = "There is nothing to draw: the program never called backward() or autograd.grad()."
 
 
 class ExportError(ValueError):
@@ -39,13 +38,14 @@ def export(
 
     With a `reference`, the viewer shows how `trace` differs from that.
     """
+    from explorer.analysis.coverage import never_called
     from explorer.draw import page
     from explorer.draw.comparing.compared_page import page_against
 
     event = _chosen_pass(trace, pass_number)
     shows_source = file_format == "html" or (file_format, part) == ("png", "viewer")
     if not trace.passes and not shows_source:
-        raise ExportError(_NO_PASS)
+        raise ExportError(f"There is nothing to draw: the program {never_called(trace)}.")
     if is_graph(file_format, part):
         return _graph(trace, event, file_format, theme or "light", framing)
     data = page_against(reference, trace, title, lesson)

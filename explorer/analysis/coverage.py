@@ -19,10 +19,17 @@ def unseen(trace: Trace) -> list[str]:
         found.append("hand-written steps in lightly watched passes")
     if left_out:
         found.append(f"the inside of {words.count(left_out, 'pass')} kept as norms")
+    if trace.group_size > 1 and trace.rank is None:
+        found.append(f"{words.count(trace.group_size - 1, 'other rank')} of its process group")
     found += unchecked(trace)
     if trace.notices:
         found.append("what the notices name")
     return found
+
+
+def never_called(trace: Trace) -> str:
+    """For a program that has no pass. It may have had some on other threads, or in other processes."""
+    return "never called backward() or autograd.grad()" + (" where it was recorded" if trace.notices else "")
 
 
 def never_in_full(trace: Trace) -> list[LightPass]:

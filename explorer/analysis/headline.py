@@ -2,6 +2,7 @@
 
 from explorer.analysis import words
 from explorer.analysis.accumulating.verdicts import Verdict
+from explorer.analysis.coverage import never_called
 from explorer.analysis.flow import additions
 from explorer.analysis.run import Finding, Run
 from explorer.analysis.tracks import Frame
@@ -90,7 +91,7 @@ def _why_no_pass(trace: Trace) -> str:
         return "no call of backward() or autograd.grad() so far"
     if trace.ending == "stopped":
         return "stopped before it had called backward() or autograd.grad()"
-    return "this program never called backward() or autograd.grad(), so there are no gradients to show"
+    return f"this program {never_called(trace)}, so there are no gradients to show"
 
 
 def _outcome(run: Run, findings: list[Finding], verdicts: list[Verdict]) -> str:

@@ -32,7 +32,9 @@ def _say_written(output: Path, trace: Trace) -> None:
     if trace.workers:
         holds += f", and a file beside it for each of {words.count(trace.workers, 'worker')}"
     elif not trace.pass_count and not trace.error:
-        holds += ": the script never called backward() or autograd.grad()"
+        from explorer.analysis.coverage import never_called  # It imports NumPy, which a script must get to first.
+
+        holds += f": the script {never_called(trace)}"
     click.echo(f"Wrote {output} ({holds})", err=True)
 
 
@@ -43,8 +45,9 @@ def _say_written(output: Path, trace: Trace) -> None:
 def record(target: str, output: Path, as_child: bool, options: Options) -> None:
     """Run TARGET and save its trace as it goes. Each rank of torchrun, and each spawned worker, saves its own."""
     parsed = targets.parse(target)
-    if int(os.environ.get("WORLD_SIZE") or 1) > 1 and os.environ.get("RANK", "").isdecimal():
-        options = dataclasses.replace(options, rank=int(os.environ["RANK"]))
+    launched = int(os.environ.get("WORLD_SIZE") or 1)
+    if launched > 1 and os.environ.get("RANK", "").isdecimal():
+        options = dataclasses.replace(options, rank=int(os.environ["RANK"]), launched=launched)
         output = file.rank_path(output, int(os.environ["RANK"]))
     output = destination(output, parsed)
     if parsed.program:

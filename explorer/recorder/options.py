@@ -16,6 +16,8 @@ class Options:
     workers_output: Path | None = None  # Spawned workers add their rank to this name.
     command: tuple[str, ...] = ()
     rank: int | None = None
+    first_rank: int = 0  # Of the workers that are spawned together.
+    launched: int = 0  # How many processes torchrun started.
 
     def __post_init__(self) -> None:
         for name in ("every", "start_at"):

@@ -5,6 +5,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator
+from multiprocessing.process import BaseProcess
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +20,7 @@ from explorer.recorder.operations import Function, tensors_in
 from explorer.recorder.step_hooks import StepHooks
 from explorer.recorder.tags import Tags
 from explorer.recorder.watcher import Watcher
+from explorer.recorder.workers import Workers
 
 Wrapper = Callable[..., Any]
 WATCHED_BATCHES = 2
@@ -29,11 +31,11 @@ _FUSED_FORWARDS = {
 
 
 @contextlib.contextmanager
-def installed(watcher: Watcher, wrap_spawn: Callable[[Wrapper], Wrapper]) -> Iterator[None]:
+def installed(watcher: Watcher, workers: Workers) -> Iterator[None]:
     call_module = _module_call(watcher, nn.Module.__call__)
     watcher.scene.module_call = call_module.__code__
     # A function with two names is replaced under both, or pickle would refuse it.
-    start_processes = wrap_spawn(torch.multiprocessing.start_processes)
+    start_processes = workers.wrap_spawn(torch.multiprocessing.start_processes)
     total_norm = _unwatched(watcher, getattr(*internals.TOTAL_NORM))
     clip_by_norm = _clip_by_norm(watcher, getattr(*internals.CLIP_BY_NORM))
     replacements: dict[tuple[Any, str], object] = {
@@ -41,6 +43,7 @@ def installed(watcher: Watcher, wrap_spawn: Callable[[Wrapper], Wrapper]) -> Ite
         internals.FUNCTION_APPLY: classmethod(_function_apply(watcher)),
         (internals.SPAWN_MODULE, "start_processes"): start_processes,
         (torch.multiprocessing, "start_processes"): start_processes,
+        (BaseProcess, "start"): workers.wrap_start(BaseProcess.start),
         (nn.Module, "__call__"): call_module,
         (nn.Parameter, "__new__"): staticmethod(_new_parameter(watcher, nn.Parameter.__new__)),
         (torch.optim.Optimizer, "add_param_group"): _add_param_group(watcher, torch.optim.Optimizer.add_param_group),

@@ -88,6 +88,8 @@ class Recording:
         for part in options.command:
             self.log.append("command", part.encode(errors="replace").decode())
         self.log.set("rank", options.rank)
+        self.log.set("first_rank", options.first_rank)
+        self.log.set("launched", options.launched)
         if options.output:
             self._reserve = mmap.mmap(-1, RESERVE_BYTES)
             self._journal = Journal(options.output, self.log, _tell, self._before_write)
@@ -109,7 +111,7 @@ class Recording:
         self._watcher = Watcher(scene, schedule, self._thread, self._around_pass)
         with self.log.lock:
             self.log.set("torch_version", str(torch.__version__))
-        self._undo.enter_context(patches.installed(self._watcher, self.workers.wrap))
+        self._undo.enter_context(patches.installed(self._watcher, self.workers))
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
         if _active is not self:  # This is a fork of the process that is recording.

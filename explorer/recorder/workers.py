@@ -1,4 +1,4 @@
-"""Gives each worker of torch.multiprocessing.spawn a recording and a trace file of its own."""
+"""Gives each worker of torch.multiprocessing.spawn a recording and a file of its own, and tells of other processes."""
 
 import contextlib
 import dataclasses
@@ -17,6 +17,9 @@ from explorer.trace.checks import TraceFileError
 from explorer.trace.records import Log
 
 SECONDS_TO_END = 5
+_OTHER_PROCESSES = "The program started processes that were not recorded. Only torch.multiprocessing.spawn's are."
+# These have traces or notices of their own, or only fetch and serve data.
+_KNOWN_PROCESSES = ("torch.multiprocessing.spawn", "torch.utils.data.", "multiprocessing.managers")
 Function = Callable[..., Any]
 Recorded = Callable[[Options, Function], None]  # Runs a function under a recording. It must pickle.
 
@@ -29,7 +32,7 @@ class Workers:
         self._count = 0
         self._older: dict[Path, int | None] = {}  # When each worker's file was written, before this run.
 
-    def wrap(self, original: Function) -> Function:
+    def wrap_spawn(self, original: Function) -> Function:
         signature = inspect.signature(original)
 
         @functools.wraps(original)
@@ -40,6 +43,17 @@ class Workers:
             return original(*call.args, **call.kwargs)
 
         return start_processes
+
+    def wrap_start(self, original: Function) -> Function:
+        @functools.wraps(original)
+        def start(process: multiprocessing.Process) -> None:
+            home = getattr(getattr(process, "_target", None), "__module__", None) or ""  # Starting deletes it.
+            original(process)
+            if not home.startswith(_KNOWN_PROCESSES):
+                with self._log.lock:
+                    self._log.notice(_OTHER_PROCESSES)
+
+        return start
 
     def any_recorded(self) -> bool:
         for path, written in list(self._older.items()):
@@ -87,5 +101,6 @@ def _run_worker(
     recorded: Recorded, options: Options, base: Path, first: int, function: Function, index: int, *args: Any
 ) -> None:
     rank = first + index
-    own = dataclasses.replace(options, rank=rank, output=file.rank_path(base, rank), workers_output=None)
+    output = file.rank_path(base, rank)
+    own = dataclasses.replace(options, rank=rank, first_rank=first, output=output, workers_output=None)
     recorded(own, functools.partial(function, index, *args))

@@ -466,6 +466,10 @@ class LightPass(Data, frozen=True):
     def norm(self) -> float:
         return math.hypot(*self.norms.values())
 
+    @property
+    def finite(self) -> bool:
+        return self.finite_loss and math.isfinite(self.norm)
+
 
 class NonLeafUse(Data, frozen=True):
     how: Literal["read", "optimizer"]
@@ -606,6 +610,9 @@ class Trace(Data, frozen=True):
     terms_asked: bool = False  # Their own gradients were to be measured.
     custom_backwards: tuple[CustomBackward, ...] = ()
     loop_unseen: bool = False  # A pass, a clearing or a step may be missing from the events. A notice says why.
+    stalled: LightPass | None = None  # From this pass on, no loss was finite.
+    first_rank: int = 0  # Of the workers that were spawned together with this one.
+    launched: int = 0  # Processes that torchrun started, if this is one of them.
 
     def __repr__(self) -> str:
         return f"<Trace of {self.title}: {self.pass_count} passes, {len(self.leaves)} leaves>"

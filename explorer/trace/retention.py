@@ -1,5 +1,6 @@
 """Decides what a run of any length keeps in full: its first passes, its latest, and each that a rule has not seen."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
@@ -43,6 +44,7 @@ class Retention:
         self._latest_passes = 0  # Among those.
         self._open: Round | None = None  # The round that further changes belong to.
         self._full_passes = 0
+        self._stalled = False  # The latest loss was not finite.
         self._last_step = 0  # The number of the pass before it.
         self._seen: dict[str, set[int]] = {kind: set() for kind in Marks._fields}
         self._used: Counter[str] = Counter()
@@ -70,6 +72,8 @@ class Retention:
 
     def add_light_pass(self, event: LightPass) -> None:
         self._close_round()
+        if not (self._stalled or event.finite_loss):
+            self._log.set("stalled", event)
         self._count(Span(event.number, 1, event.loss, event.norms, light=True))
         self.timeline.add_gap(Gap(passes=1, steps=0, rounds=0, cleared=False, pending=None, light=1))
         self._keep_if_new(event)
@@ -89,6 +93,11 @@ class Retention:
         self._history.add(one_pass)
         self.last_pass = one_pass.first
         self.steps.passed(one_pass.first, one_pass.loss)
+        if one_pass.loss is None:
+            return
+        was_stalled, self._stalled = self._stalled, not math.isfinite(one_pass.loss)
+        if was_stalled and not self._stalled:
+            self._log.set("stalled", None)
 
     def _keep_if_new(self, event: LightPass) -> None:
         kept = self._log.rows["light_passes"]

@@ -115,6 +115,21 @@ def test_the_command_in_a_light_finding_records_the_fault_in_full(tmp_path, sour
     assert [(found["kind"], found["line"]) for found in full["findings"]] == [(kind, line)]
 
 
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        ("i == 20 or i >= 40", ("error", 41)),
+        ("20 <= i < 30 or i >= 40", ("error", 41)),
+        ("i in (20, 59)", ("note", 21)),
+    ],
+)
+def test_a_skipped_overflow_is_not_blamed_for_a_later_one_that_lasts(fault, expected):
+    body = loop(fault=f"if {fault}: loss = loss * torch.inf").replace("opt.step()", "loss.isfinite() and opt.step()")
+    for options in ({}, {"every": 100}):
+        [finding] = explorer.diagnose(trace_of(body, **options))
+        assert finding.severity == expected[0] and f"In pass {expected[1]}," in finding.message
+
+
 def test_any_error_in_a_light_pass_says_how_to_record_it(tmp_path):
     source = """
         w = torch.ones(3, requires_grad=True)

@@ -1,15 +1,18 @@
 """Runs with several processes, on loopback."""
 
 import json
+import re
+import shlex
 import subprocess
 import sys
 
 import pytest
 
 import explorer
+from explorer.draw.report.reports import Reports
 from explorer.trace.model import Change
 from scripts.serving import free_port
-from tests.support import ROOT, command, program
+from tests.support import ROOT, command, program, trace_of
 
 # Gloo's threads outlive destroy_process_group() while a mesh or a model holds the group. One that frees a tensor
 # as Python shuts down aborts the process, recorded or not. So a rank that reaches its last line skips that shutdown.
@@ -26,9 +29,9 @@ def two_ranks():
     return ["-m", "torch.distributed.run", "--nproc-per-node", "2", *address]
 
 
-def torchrun(folder, body):
+def torchrun(folder, body, *flags):
     (folder / "train.py").write_text(program(body) + SKIP_SHUTDOWN)
-    done = command("record", "train.py", "-o", "run.gradtrace", launcher=two_ranks(), cwd=folder)
+    done = command("record", "train.py", "-o", "run.gradtrace", *flags, launcher=two_ranks(), cwd=folder)
     assert done.returncode == 0, done.stderr
     traces = [explorer.load(folder / f"run.rank{rank}.gradtrace") for rank in (0, 1)]
     assert [(trace.ending, trace.error) for trace in traces] == [("finished", None)] * 2
@@ -148,3 +151,77 @@ def test_ranks_that_step_on_their_own_gradients(tmp_path, call, expected):
     torchrun(tmp_path, body)
     report = json.loads(command("report", "run.gradtrace", "--json", cwd=tmp_path).stdout)  # Not the older file.
     assert [(f["kind"], f["severity"], f["line"]) for f in report["findings"]] == expected
+
+
+LATE_FAULT = """
+    torch.distributed.init_process_group("gloo")
+    model = nn.parallel.DistributedDataParallel(nn.Linear(2, 1))
+    opt = torch.optim.SGD(model.parameters(), 0.1)
+    rank = torch.distributed.get_rank()
+    torch.manual_seed(rank)
+    for i, x in enumerate(torch.randn(20, 8, 2)):
+        opt.zero_grad()
+        {output}.pow(2).mean().backward()
+        opt.step()
+    torch.distributed.destroy_process_group()
+"""
+
+
+def recorded_as_told(folder, fix):
+    recording, report = (shlex.split(part) for part in fix.partition(": ")[2].split("; "))
+    assert recording[:3] == ["torchrun", "--nproc-per-node", "2"]
+    subprocess.run([sys.executable, *two_ranks(), *recording[3:]], cwd=folder, capture_output=True)
+    return command(*report[1:], cwd=folder).stdout
+
+
+def test_a_nan_is_traced_to_the_rank_that_had_it_first(tmp_path):
+    torchrun(tmp_path, LATE_FAULT.format(output="model(x / (i != 10 or not rank))"), "--every", "100", "--", "a b")
+    light = command("report", "run.gradtrace", cwd=tmp_path).stdout
+    assert "(as seen in rank 1)" in light and "In pass 11, the loss was NaN" in light
+    full = recorded_as_told(tmp_path, re.search("Fix: (.*)", light)[1])
+    assert 0 < full.index("already held NaN") < full.index("finite on this rank until the all-reduce")
+
+
+def test_ranks_that_part_in_light_steps(tmp_path):
+    torchrun(tmp_path, LATE_FAULT.format(output="(model if i < 10 else model.module)(x)"), "--every", "100")
+    [finding] = json.loads(command("report", "run.gradtrace", "--json", cwd=tmp_path).stdout)["findings"]
+    assert (finding["kind"], finding["severity"]) == ("ranks-diverge", "note") and "Step 11 " in finding["message"]
+    assert "warning: ranks-diverge" in recorded_as_told(tmp_path, finding["fix"])
+
+
+def test_workers_of_separate_spawns_are_not_one_group(tmp_path):
+    body = """
+        import pathlib
+        def work(rank, rate):
+            torch.distributed.init_process_group("gloo", pathlib.Path(f"meet{rate}").absolute().as_uri(), rank=rank, world_size=2)
+            model = nn.parallel.DistributedDataParallel(nn.Linear(2, 1))
+            opt = torch.optim.SGD(model.parameters(), rate)
+            for x in torch.randn(3, 8, 2):
+                opt.zero_grad(); model(x + rank).pow(2).mean().backward(); opt.step()
+            torch.distributed.barrier()
+        for rate in (0.01, 0.1):
+            torch.multiprocessing.start_processes(work, (rate,), 2, start_method="fork")
+    """
+    (tmp_path / "train.py").write_text(program(body))
+    report = json.loads(command("report", "train.py", "--json", cwd=tmp_path).stdout)
+    assert [rank["pass_count"] for rank in report["ranks"]] == [3] * 4 and report["findings"] == []
+
+
+def test_ranks_that_were_not_recorded_are_said_to_be_unseen(tmp_path):
+    (tmp_path / "train.py").write_text(program(LATE_FAULT.format(output="model(x)")) + SKIP_SHUTDOWN)
+    done = command("report", "train.py", launcher=two_ranks(), cwd=tmp_path)
+    assert "Not seen: 1 other rank of its process group." in done.stdout and "No faults found" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("work", "told"),
+    [
+        ("worker = context.Process(target=abs, args=(1,)); worker.start(); worker.join()", True),
+        ("with context.Pool(1) as pool: pool.map(abs, [1])", True),
+        ("list(torch.utils.data.DataLoader(range(4), num_workers=1, multiprocessing_context=context))", False),
+        ("context.Manager().shutdown()", False),
+    ],
+)
+def test_processes_that_were_not_recorded_are_named(work, told):
+    text = Reports([trace_of(f"context = torch.multiprocessing.get_context('fork')\n{work}")]).as_text()
+    assert ("started processes that were not recorded" in text, "where it was recorded" in text) == (told, told)

@@ -5,11 +5,13 @@ import shlex
 from collections.abc import Hashable, Iterator
 
 from explorer.analysis import words
+from explorer.analysis.rule import LASTING
 from explorer.analysis.rules.sizes import RUNAWAY, magnitude
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT, LightPass, Trace
 
 AFTERWARDS = 3  # Passes to record after it, to see whether the fault lasts.
+_IN_FULL = "in-full.gradtrace"
 _RAISED = {"freed": "second-backward", "overwritten": "in-place", "no-graph": "cut-graph"}
 
 
@@ -33,12 +35,22 @@ def with_light_passes(run: Run, found: list[Finding]) -> list[Finding]:
 
 
 def how_to_record(trace: Trace, event: LightPass) -> str:
+    return how_to_record_passes(trace, event.replay_from, event.number)
+
+
+def how_to_record_passes(trace: Trace, first: int, last: int) -> str:
     if not trace.command:
-        return f"Record it in full with record(start_at={event.replay_from})."
+        return f"Record it in full with record(start_at={first})."
     split = trace.command.index("--") if "--" in trace.command else len(trace.command)
-    flags = ["--start-at", str(event.replay_from), "--stop-after", str(event.number + AFTERWARDS)]
-    command = ["autograd-explorer", "report", *trace.command[:split], *flags, *trace.command[split:]]
-    return f"Record it in full, with the same seed: {shlex.join(command)}"
+    target, arguments = trace.command[:split], trace.command[split:]
+    flags = ["--start-at", str(first), "--stop-after", str(last + AFTERWARDS)]
+    if trace.launched:
+        launcher = ["torchrun", "--nproc-per-node", str(trace.launched), "-m", "explorer"]
+        recording = shlex.join([*launcher, "record", *target, *flags, "-o", _IN_FULL, *arguments])
+        command = f"{recording}; autograd-explorer report {_IN_FULL}"
+    else:
+        command = shlex.join(["autograd-explorer", "report", *target, *flags, *arguments])
+    return f"Record it in full, with the same seed: {command}"
 
 
 def _finding(run: Run, event: LightPass, kind: str, severity: Severity, what: str) -> tuple[int, Finding]:
@@ -54,16 +66,14 @@ def _raised(run: Run) -> Iterator[tuple[int, Finding]]:
 
 
 def _non_finite(run: Run) -> Iterator[tuple[int, Finding]]:
-    bad = [event for event in run.trace.light_passes if not (event.finite_loss and math.isfinite(event.norm))]
+    bad = [event for event in run.trace.light_passes if not event.finite]
+    harmful = [event for event in bad if event.stepped_on_non_finite or not run.step_count]
+    stalled = run.trace.stalled
+    if stalled and run.trace.pass_count - stalled.number + 1 >= LASTING:
+        bad = sorted([*bad, stalled], key=lambda event: event.number)
+        harmful = sorted([*harmful, stalled], key=lambda event: event.number)
     if not bad:
         return
-    last = run.trace.history[-1].loss if run.trace.history else None
-    never_recovered = not math.isfinite(last or 0)
-    harmful = [
-        event
-        for event in bad
-        if event.stepped_on_non_finite or not run.step_count or (never_recovered and not event.finite_loss)
-    ]
     event = (harmful or bad)[0]
     # Within an accumulation window, the pass that went wrong comes before the one that the step follows.
     event = next(first for first in bad if first.replay_from == event.replay_from)

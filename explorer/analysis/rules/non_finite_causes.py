@@ -121,7 +121,11 @@ def _in_weight(run: Run, flow: Flow, bad: BadLeaf) -> Cause:
     if not steps or not math.isfinite(steps[-1].weight_norms.get(bad.leaf, 0)):
         return Cause(f"{held}, which no step wrote", leaf.place or flow.event.place, "Check how it was made or loaded.")
     step = steps[-1]
-    if edit := _spoiler(run, flow.event, bad.leaf):
+    edit = _spoiler(run, flow.event, bad.leaf)
+    if edit and edit.kind == "all-reduce":
+        what = f"{held}: its .grad was finite on this rank until the all-reduce here, and a step used the result"
+        return Cause(what, edit.place, "Look for the rank whose own gradient was not finite.")
+    if edit:
         what = f"{held}: this line left its .grad not finite, and the step at {run.trace.where(bad.written)} used that"
         return Cause(what, edit.place, "Check what this line writes to .grad, and what it divides by.")
     what = f"{held}, written by this step"

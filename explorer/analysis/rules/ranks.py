@@ -1,10 +1,12 @@
 """Data-parallel ranks that step on different gradients. It takes the traces of several ranks to see that."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 from explorer.analysis import words
 from explorer.analysis.rule import Rule
+from explorer.analysis.rules.light import how_to_record_passes
 from explorer.analysis.run import Finding, Run
 from explorer.trace.model import ABSENT, Step
 
@@ -24,35 +26,47 @@ def _layout(run: Run) -> list[tuple[str, tuple[int, ...]]]:
 
 
 def ranks_diverge(runs: list[Run]) -> Iterator[tuple[Run, Finding]]:
-    ranks = [run for run in runs if run.trace.group_size > 1 and run.trace.steps]
-    if len(ranks) < 2 or any(leaf.sharded for run in ranks for leaf in run.trace.leaves):
-        return
-    first = ranks[0]
-    for other in ranks[1:]:
-        theirs = {step.number: step for step in other.trace.steps if step.weight_norms}
-        pairs = [
-            (step, theirs[step.number]) for step in first.trace.steps if step.weight_norms and step.number in theirs
-        ]
-        unequal = [(own, their) for own, their in pairs if _differ(own.grad_norm, their.grad_norm)]
-        if not unequal or _layout(first) != _layout(other):
+    groups: dict[int, list[Run]] = defaultdict(list)
+    for run in runs:
+        if run.trace.group_size > 1 and run.trace.steps:
+            groups[run.trace.first_rank].append(run)
+    for first, *others in groups.values():
+        if any(leaf.sharded for run in (first, *others) for leaf in run.trace.leaves):
             continue
-        own, their = unequal[0]
-        message = (
-            f"Step {own.number:,} uses a gradient of norm {words.number(own.grad_norm)} on rank {first.trace.rank}, "
-            f"and of {words.number(their.grad_norm)} on rank {other.trace.rank}: they were not averaged."
-        )
-        # Ranks that never shared their weights, or that share them again later, may be meant to train apart.
-        same = [_weights(a) == _weights(b) for a, b in pairs if a.number >= own.number]
-        same_start = _weights(pairs[0][0]) == _weights(pairs[0][1])
-        meant = not same_start or any(same[1:])
-        place = own.place
-        fix = "Wrap the model in DistributedDataParallel, and leave no_sync() before the last backward."
-        if first.trace.unwrapping != ABSENT:
-            place = first.trace.unwrapping
-            fix = "Call the DistributedDataParallel model itself, not its .module."
-        event = first.pass_near(own.after_pass)
-        yield first, first.finding("ranks-diverge", "note" if meant else "warning", place, message, fix, event)
-        return
+        findings = (_divergence(first, other) for other in others if _layout(first) == _layout(other))
+        if finding := next(filter(None, findings), None):
+            yield first, finding
+
+
+def _divergence(first: Run, other: Run) -> Finding | None:
+    theirs = {step.number: step for step in other.trace.steps}
+    pairs = [(step, theirs[step.number]) for step in first.trace.steps if step.number in theirs]
+    in_full = [(own, their) for own, their in pairs if own.weight_norms and their.weight_norms]
+    unequal = [(own, their) for own, their in (*in_full, *pairs) if _differ(own.grad_norm, their.grad_norm)]
+    if not unequal:
+        return None
+    own, their = unequal[0]
+    own_norm, their_norm = words.apart(own.grad_norm, their.grad_norm)
+    message = (
+        f"Step {own.number:,} uses a gradient of norm {own_norm} on rank {first.trace.rank}, "
+        f"and of {their_norm} on rank {other.trace.rank}: they were not averaged."
+    )
+    if not (own.weight_norms and their.weight_norms):
+        message += " That step was only watched lightly, so whether the ranks' weights part was not seen."
+        start = max((step.after_pass for step, _ in pairs if step.after_pass < own.after_pass), default=0) + 1
+        fix = how_to_record_passes(first.trace, start, own.after_pass)
+        return first.finding("ranks-diverge", "note", own.place, message, fix)
+    # Ranks that never shared their weights, or that share them again later, may be meant to train apart.
+    same = [_weights(a) == _weights(b) for a, b in in_full if a.number >= own.number]
+    same_start = _weights(in_full[0][0]) == _weights(in_full[0][1])
+    meant = not same_start or any(same[1:])
+    place = own.place
+    fix = "Wrap the model in DistributedDataParallel, and leave no_sync() before the last backward."
+    if first.trace.unwrapping != ABSENT:
+        place = first.trace.unwrapping
+        fix = "Call the DistributedDataParallel model itself, not its .module."
+    event = first.pass_near(own.after_pass)
+    return first.finding("ranks-diverge", "note" if meant else "warning", place, message, fix, event)
 
 
 RANKS_DIVERGE = Rule("ranks-diverge", "ranks that diverge", ())

@@ -1,5 +1,6 @@
 """What the report leads with: the failure, the findings, and what was not seen."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -39,7 +40,8 @@ class _Said:
 
 def answer(processes: list[Diagnosed]) -> list[Line]:
     traces = [process.trace for process in processes]
-    said = _merged([(process.trace, process.findings) for process in processes])
+    source_first = sorted(processes, key=lambda process: _first_non_finite(process.trace))
+    said = _merged([(process.trace, process.findings) for process in source_first])
     hidden = _merged([(process.trace, process.ignored) for process in processes])
     comments = list(dict.fromkeys(comment for trace in traces for comment in _comments(trace)))
     missed = _unseen(traces)
@@ -61,6 +63,13 @@ def answer(processes: list[Diagnosed]) -> list[Line]:
 
 def process_name(trace: Trace) -> str:
     return "the main process" if trace.rank is None else f"rank {trace.rank}"
+
+
+def _first_non_finite(trace: Trace) -> tuple[float, bool]:
+    """An all-reduce brings a NaN to the other ranks later, or in a pass whose loss was finite."""
+    full = [(event.number, event.finite_loss) for event in trace.passes if not event.finite]
+    light = [(event.number, event.finite_loss) for event in trace.light_passes if not event.finite]
+    return min(full + light, default=(math.inf, True))
 
 
 def _all_clear(partly_seen: bool, some_ignored: bool) -> Line:

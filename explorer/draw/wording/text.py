@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from explorer.analysis import words
 from explorer.analysis.accumulating.verdicts import Verdict
-from explorer.analysis.coverage import never_in_full
+from explorer.analysis.coverage import never_called, never_in_full
 from explorer.analysis.flow import Flow
 from explorer.analysis.rules.light import how_to_record
 from explorer.analysis.tracks import CHANGE_VERBS
@@ -14,7 +14,6 @@ from explorer.trace.model import ABSENT, Change, Event, Gap, Pass, Summary, Trac
 
 MOST_INDENT = 24
 _UNDER = {"": "", "└ ": "  ", "├ ": "│ "}  # What continues each branch of the tree, on the lines below it.
-NO_PASSES = "This program never called backward() or autograd.grad(), so there are no gradients to show."
 CUT_SHORT = "This trace was cut short, or is still being written. It holds all but the last two seconds of the run."
 
 
@@ -112,7 +111,9 @@ def why_empty(trace: Trace) -> str:
         return ""
     if trace.pass_count:
         return f"None of its {words.count(trace.pass_count, 'pass')} was recorded in full: there is no graph to show."
-    return NO_PASSES if trace.ending == "finished" else "It had not yet called backward() or autograd.grad()."
+    if trace.ending == "finished":
+        return f"This program {never_called(trace)}, so there are no gradients to show."
+    return "It had not yet called backward() or autograd.grad()."
 
 
 def tree(flow: Flow) -> Iterator[tuple[str, int, bool]]:
