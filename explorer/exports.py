@@ -1,5 +1,6 @@
 """A trace as the bytes of a file, in any format that the product writes."""
 
+from explorer.analysis.coverage import never_called
 from explorer.draw.graph.framing import FITTED, Framing, TooDeep
 from explorer.draw.pictures import browser
 from explorer.draw.theme import Theme
@@ -38,7 +39,6 @@ def export(
 
     With a `reference`, the viewer shows how `trace` differs from that.
     """
-    from explorer.analysis.coverage import never_called
     from explorer.draw import page
     from explorer.draw.comparing.compared_page import page_against
 

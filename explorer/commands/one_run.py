@@ -12,6 +12,7 @@ import click
 
 from explorer import exports, kinds, targets, terminal
 from explorer.analysis import words
+from explorer.analysis.coverage import never_called
 from explorer.commands.shared import BadCall, command, destination, json_flag, output_option, script_arguments, write
 from explorer.draw.graph.framing import DIRECTIONS, FITTED, Framing
 from explorer.recorder.ending import Stop, Terminated
@@ -32,8 +33,6 @@ def _say_written(output: Path, trace: Trace) -> None:
     if trace.workers:
         holds += f", and a file beside it for each of {words.count(trace.workers, 'worker')}"
     elif not trace.pass_count and not trace.error:
-        from explorer.analysis.coverage import never_called  # It imports NumPy, which a script must get to first.
-
         holds += f": the script {never_called(trace)}"
     click.echo(f"Wrote {output} ({holds})", err=True)
 
