@@ -30,7 +30,8 @@ function nearestPass(page, number) {
 /** Whether the user rests at the end of the run. @param {Store} store */
 export function isFollowing(store) {
   const reading = store.finding || store.litPlace !== null;
-  const resting = !store.playing && !reading && store.tick >= store.ticks(store.stop);
+  const atRest = store.isAtRest || store.tick >= store.ticks(store.stop);
+  const resting = !store.playing && !reading && atRest;
   return resting && store.stop >= newestPass(store.page, store.graph?.key);
 }
 

@@ -183,6 +183,17 @@ def test_the_run_is_followed_once_the_finding_that_it_opened_on_has_gone(tmp_pat
         expect(page.locator(".caption")).to_contain_text("Pass 9")
 
 
+def test_the_run_is_followed_under_a_lens_that_rests_before_backward(tmp_path, visit):
+    with viewing(write_script(tmp_path, GATED)) as server:
+        page = visit(server.url)
+        expect(page.locator(".caption")).to_contain_text("Pass 3:")
+        page.get_by_label("Lens").select_option(label="Memory")
+        expect(page.locator(".caption")).to_contain_text("node 0 of")
+        allow(tmp_path, 9)
+        expect(page.locator(".caption")).to_contain_text(re.compile("Pass 9:.* node 0 of"))
+        expect(page.get_by_label("Lens")).to_have_value("memory")
+
+
 def test_a_file_is_followed_while_another_process_writes_it(tmp_path, visit):
     output = tmp_path / "run.gradtrace"
     with recording(write_script(tmp_path, GATED), output) as writer, viewing(output) as server:
