@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import importlib.machinery
-import itertools
 import os
 import sys
 import tempfile
@@ -74,7 +73,7 @@ def parse(text: str) -> Target:
     path = Path(text)
     if path.is_dir():
         raise TargetError(f"{text}: this is a folder.")
-    if not path.is_file() and (path.suffix.lower() in PROGRAMS or not path.name or not rank_files(path)):
+    if not path.is_file() and (path.suffix.lower() in PROGRAMS or not file.saved_ranks(path)):
         raise TargetError(f"{text}: no such file.")
     return Target(path=path)
 
@@ -219,12 +218,18 @@ def trace_in_child(target: Target, arguments: Sequence[str], options: Options) -
 
 def load_all(path: Path) -> list[Trace]:
     """A trace and its spawned workers', or those that torchrun's ranks have since written in its place."""
-    ranks = rank_files(path)
+    ranks = [file.rank_path(path, rank) for rank in file.saved_ranks(path)]
     trace = file.load(path) if path.exists() or not ranks else None
-    if trace is None or (ranks and not trace.workers and _written(ranks[0]) > _written(path)):
-        traces = [file.load(rank) for rank in ranks]
-        return traces[: max(trace.group_size for trace in traces)] if traces[0].group_size > 1 else traces
+    if trace is None or (ranks and not trace.workers and max(map(_written, ranks)) > _written(path)):
+        return _latest_launch(ranks)
     return [trace, *map(file.load, worker_files(path, trace))]
+
+
+def _latest_launch(paths: list[Path]) -> list[Trace]:
+    """An earlier run with more processes leaves the files of its further ranks behind."""
+    traces = {path: file.load(path) for path in paths}
+    launched = traces[max(paths, key=_written)].launched
+    return [trace for trace in traces.values() if trace.launched == launched]
 
 
 def _written(path: Path) -> int:
@@ -233,10 +238,6 @@ def _written(path: Path) -> int:
 
 def worker_files(path: Path, trace: Trace) -> list[Path]:
     return [worker for rank in range(trace.workers) if (worker := file.rank_path(path, rank)).exists()]
-
-
-def rank_files(path: Path) -> list[Path]:
-    return list(itertools.takewhile(Path.exists, (file.rank_path(path, rank) for rank in itertools.count())))
 
 
 def one_of(traces: list[Trace]) -> Trace:

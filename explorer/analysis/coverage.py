@@ -27,6 +27,17 @@ def unseen(trace: Trace) -> list[str]:
     return found
 
 
+def unseen_together(traces: list[Trace]) -> list[str]:
+    """For the processes of one run, of which some may have no trace here."""
+    found = list(dict.fromkeys(phrase for trace in traces for phrase in unseen(trace)))
+    ranks = [trace for trace in traces if trace.rank is not None]
+    spawned = sum(trace.workers for trace in traces)
+    expected = spawned or max((trace.launched or trace.group_size for trace in ranks), default=0)
+    if expected > len(ranks):
+        found.append(words.count(expected - len(ranks), "spawned worker" if spawned else "other rank"))
+    return found
+
+
 def never_called(trace: Trace) -> str:
     """For a program that has no pass. It may have had some on other threads, or in other processes."""
     return "never called backward() or autograd.grad()" + (" where it was recorded" if trace.notices else "")

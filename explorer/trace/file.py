@@ -1,6 +1,7 @@
 """The trace file: a header line, then frames of compressed records. See docs/trace-file.md."""
 
 import contextlib
+import glob
 import io
 import os
 import re
@@ -59,6 +60,13 @@ def write_atomically(path: Path, content: bytes) -> None:
 def rank_path(path: Path, rank: int) -> Path:
     """Where one process of several keeps its trace."""
     return path.with_suffix(f".rank{rank}{path.suffix}")
+
+
+def saved_ranks(path: Path) -> list[int]:
+    """Those that have a file beside `path`. A rank may have left none, or have run on another machine."""
+    name = re.compile(rf"{re.escape(path.stem)}\.rank(0|[1-9][0-9]*){re.escape(path.suffix)}")
+    matches = (name.fullmatch(other.name) for other in path.parent.glob(f"{glob.escape(path.stem)}.rank*"))
+    return sorted(int(match[1]) for match in matches if match)
 
 
 def pack(records: Iterable[Record]) -> bytes:

@@ -7,7 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from explorer import targets
 from explorer.draw.data.page_data import page_data
 from explorer.runners.child import Child
 from explorer.trace import file as trace_file
@@ -113,7 +112,7 @@ class RunFiles:
     def ranks(self) -> list[int | None]:
         """None stands for the main process."""
         if not self._path.exists() and None not in self._followers:
-            return list(range(len(targets.rank_files(self._path))))
+            return list(trace_file.saved_ranks(self._path))
         workers = range(self.reading(None).workers)
         return [None, *(rank for rank in workers if trace_file.rank_path(self._path, rank).exists())]
 

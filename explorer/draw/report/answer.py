@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from explorer.analysis import words
-from explorer.analysis.coverage import unseen
+from explorer.analysis.coverage import unseen_together
 from explorer.analysis.findings import SEVERITIES
 from explorer.analysis.ignoring import ignored_at
 from explorer.analysis.run import Finding, Run
@@ -44,7 +44,7 @@ def answer(processes: list[Diagnosed]) -> list[Line]:
     said = _merged([(process.trace, process.findings) for process in source_first])
     hidden = _merged([(process.trace, process.ignored) for process in processes])
     comments = list(dict.fromkeys(comment for trace in traces for comment in _comments(trace)))
-    missed = _unseen(traces)
+    missed = unseen_together(traces)
     lines = list(_failures(traces))
     lines += filter(None, dict.fromkeys(_why_empty(trace, traces) for trace in traces))
     if said:
@@ -82,14 +82,6 @@ def _all_clear(partly_seen: bool, some_ignored: bool) -> Line:
 def _why_empty(trace: Trace, traces: list[Trace]) -> str:
     why = text.why_empty(trace)
     return f"In {process_name(trace)}: {why}" if why and len(traces) > 1 else why
-
-
-def _unseen(traces: list[Trace]) -> list[str]:
-    missed = list(dict.fromkeys(phrase for trace in traces for phrase in unseen(trace)))
-    absent = sum(trace.workers for trace in traces) - (len(traces) - 1)
-    if absent > 0:
-        missed.append(words.count(absent, "spawned worker"))
-    return missed
 
 
 def _comments(trace: Trace) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from explorer.analysis.coverage import unseen_together
 from explorer.analysis.findings import SEVERITIES, checked, diagnose_together
 from explorer.analysis.run import Run, Severity
 from explorer.draw.report.answer import Diagnosed, answer, process_name
@@ -49,8 +50,9 @@ class Reports:
     def as_json(self, with_tree: bool = False) -> dict[str, Any]:
         """With several: the first process that ran a pass, but with all their findings, and each one under "ranks"."""
         reports = [report_json(process, with_tree) for process in self._processes]
+        unseen = unseen_together([process.trace for process in self._processes])
         if len(reports) == 1:
-            return reports[0]
+            return reports[0] | {"unseen": unseen}
         ranks = [process.trace.rank for process in self._processes]
         ranked: list[dict[str, Any]] = [{"rank": rank} | report for rank, report in zip(ranks, reports)]
         first = next((report for report in reports if report["pass_count"]), reports[0])
@@ -58,7 +60,7 @@ class Reports:
         return first | {
             "findings": [finding | {"rank": report["rank"]} for report in ranked for finding in report["findings"]],
             "ignored": sum(report["ignored"] for report in reports),
-            "unseen": list(dict.fromkeys(phrase for report in reports for phrase in report["unseen"])),
+            "unseen": unseen,
             "notices": list(dict.fromkeys(notice for report in reports for notice in report["notices"])),
             "error": errors[-1] if errors else None,  # A worker's own says more than its parent's.
             "ranks": [report for report in ranked if report["rank"] is not None or report["pass_count"]],
