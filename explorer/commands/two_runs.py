@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,7 @@ import click
 from explorer import targets, terminal
 from explorer.commands.shared import BadCall, command, destination, json_flag, output_option, script_arguments, write
 from explorer.recorder.options import Options
+from explorer.runners import ctrl_c
 
 
 class _Side(NamedTuple):
@@ -92,6 +94,7 @@ def view(
         check=options.check,
         terms=options.terms,
     )
+    ctrl_c.listen()
     server.serve(launch, host, port, not no_browser)
 
 
@@ -113,6 +116,8 @@ def compare(as_json: bool, output: Path | None, tolerance: float, options: Optio
         raise BadCall(f"{output.name} must end in .html.")
     for side in sides:
         output = output and destination(output, side.target)
+    ctrl_c.listen()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Or a script would be left running.
     with terminal.own_output(as_json) as stream:
         first, second = (targets.trace_in_child(side.target, side.arguments, options) for side in sides)
         result = comparing.compare(first, second, tolerance)

@@ -67,6 +67,10 @@ class Recording:
     def ended(self) -> bool:
         return self._trace is not None
 
+    @property
+    def terminated(self) -> bool:
+        return self._interruption is Terminated
+
     def __enter__(self) -> "Recording":
         global _active
         if _active and _active._thread == threading.get_ident():
@@ -145,7 +149,7 @@ class Recording:
         self.log.set("title", self.options.title or next(names, "recording"))
         stopped = isinstance(error, Stop) or self._interruption is Stop or self.stop_was_asked()
         failure = None if error is None else self._crash(error)
-        if failure is None and self._interruption is Terminated:  # The script swallowed it.
+        if failure is None and self.terminated:  # The script swallowed it.
             failure = failure_of(Terminated(), self.places)
         self.log.set("error", failure)
         self.log.set("ending", "stopped" if stopped else "finished")

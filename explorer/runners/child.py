@@ -15,6 +15,7 @@ from pathlib import Path
 
 from explorer.recorder.ending import stop_request
 from explorer.recorder.options import Options
+from explorer.runners import ctrl_c
 
 MOST_LINES, MOST_BYTES = 300, 100_000
 SECONDS_TO_CLEAN_UP = 20
@@ -70,10 +71,12 @@ class Child:
         """Close, but let the program finish a cleanup first, such as saving a checkpoint. Ctrl-C cuts that short."""
         if self.status is None:
             signal.signal(signal.SIGINT, signal.default_int_handler)  # The server had a handler of its own.
-            with contextlib.suppress(KeyboardInterrupt, subprocess.TimeoutExpired):
+            with contextlib.suppress(KeyboardInterrupt):
+                if ctrl_c.reached_children():
+                    self._wait_for_cleanup()
                 if not self.stopping:
                     self.stop()
-                self._process.wait(SECONDS_TO_CLEAN_UP)
+                self._wait_for_cleanup()
         self.close()
 
     def close(self) -> None:
@@ -81,6 +84,10 @@ class Child:
         self._process.kill()
         self._process.wait()
         self._folder.cleanup()
+
+    def _wait_for_cleanup(self) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(SECONDS_TO_CLEAN_UP)
 
     def _read(self) -> None:
         while self._process.stdout and (printed := self._process.stdout.read(MOST_BYTES)):

@@ -67,7 +67,7 @@ def run_program(
                 _print_error(error)
     if os.getpid() != process:  # A fork of the script has reached its end. Only the parent reports.
         sys.exit(0)
-    if recording.trace.ending == "stopped":
+    if recording.trace.ending == "stopped" or recording.terminated:
         recording.workers.stop()
     return recording
 

@@ -51,6 +51,11 @@ def heed_hangups():
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
+def heed_ctrl_c():
+    """So is a child of a background job."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGHUP])
 def test_a_killed_run_keeps_all_that_it_did_and_says_that_it_was_cut_short(tmp_path, how):
     with start(tmp_path, program(THREE_STEPS) + "time.sleep(600)", preexec_fn=heed_hangups) as process:
@@ -219,16 +224,46 @@ def test_a_command_that_the_script_takes_with_it_does_not_pass_in_silence(tmp_pa
     assert (done.returncode, done.stdout, done.stderr.count("called os._exit")) == (1, "0\n", 1)
 
 
+SPAWNING = """
+    import time
+    def work(rank):
+        torch.ones(1, requires_grad=True).backward()
+        time.sleep(600)
+    if __name__ == "__main__":
+        torch.multiprocessing.spawn(work, nprocs=2)
+"""
+
+
+def test_sigterm_ends_spawned_workers_too(tmp_path):
+    process = start(tmp_path, program(SPAWNING))
+    ranks = [rank_path(tmp_path / "run.gradtrace", rank) for rank in range(2)]
+    wait_until(lambda: all(path.exists() and explorer.load(path).pass_count for path in ranks))
+    process.terminate()
+    process.communicate(timeout=120)  # The workers hold its pipes too.
+    assert process.returncode == 1 and [explorer.load(path).ending for path in ranks] == ["stopped"] * 2
+
+
+@pytest.mark.parametrize(
+    ("send", "ending"),
+    [
+        (lambda pid: os.killpg(pid, signal.SIGINT), "except KeyboardInterrupt: pass\n"),
+        (lambda pid: os.kill(pid, signal.SIGTERM), "finally: "),
+    ],
+    ids=["Ctrl-C", "SIGTERM"],
+)
+def test_ending_a_comparison_lets_the_script_save_its_work(tmp_path, send, ending):
+    waiting = f"try: print('ready'); time.sleep(600)\n{ending}time.sleep(2); print('saved')"
+    (tmp_path / "train.py").write_text(program(THREE_STEPS) + waiting)
+    line = [sys.executable, "-m", "explorer", "compare", "train.py", "train.py"]
+    options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True, "preexec_fn": heed_ctrl_c}
+    with subprocess.Popen(line, cwd=tmp_path, **options) as process:
+        assert process.stdout.readline() == "ready\n"
+        send(process.pid)
+        assert process.communicate(timeout=120)[0] == "saved\n" and process.returncode
+
+
 def test_stop_is_a_stop_for_spawned_workers_too(tmp_path):
-    source = """
-        import time
-        def work(rank):
-            torch.ones(1, requires_grad=True).backward()
-            time.sleep(600)
-        if __name__ == "__main__":
-            torch.multiprocessing.spawn(work, nprocs=2)
-    """
-    (tmp_path / "train.py").write_text(program(source))
+    (tmp_path / "train.py").write_text(program(SPAWNING))
     child = Child(str(tmp_path / "train.py"), [], Options(), keep_output=True)
     ranks = [rank_path(child.path, rank) for rank in range(2)]
     wait_until(lambda: all(path.exists() and explorer.load(path).pass_count for path in ranks))

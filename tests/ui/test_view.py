@@ -40,17 +40,19 @@ def test_a_script_is_stopped_edited_killed_and_recorded_again(tmp_path, visit):
 @pytest.mark.parametrize("ctrl_c", [True, False])
 def test_ending_the_command_lets_the_script_save_its_work(tmp_path, visit, ctrl_c):
     script, saved = tmp_path / "train.py", tmp_path / "saved"
+    before_saving = "except KeyboardInterrupt: pass\n" if ctrl_c else "finally: "
     ending = f"""
 import os, signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try: print(f"pid {{os.getpid()}}"); time.sleep(600)
-finally: time.sleep(2); open({str(saved)!r}, "w").close()
+{before_saving}time.sleep(2); open({str(saved)!r}, "w").close()
 """
     script.write_text(program(START + ending))
     with serving([sys.executable, "-m", "explorer", *VIEW, script, "--", "3"]) as server:
         printed = visit(server.url).get_by_test_id("stSidebar").get_by_text(re.compile(r"pid \d+")).inner_text()
         if ctrl_c:  # A terminal sends it to the script too.
             os.kill(int(printed.split()[-1]), signal.SIGINT)
+            os.kill(server.pid, signal.SIGINT)
     assert saved.exists()
 
 
