@@ -66,7 +66,7 @@ def check(trace: Trace) -> None:
     _check_custom_backwards(trace)
     for sample in trace.term_history:
         _refer([sample.place, *(term.place for term in sample.terms)], trace.places, "place")
-    for light in filter(None, (*trace.light_passes, trace.stalled)):
+    for light in (*trace.light_passes, *(stall.first for stall in trace.stalls)):
         _refer([light.place], trace.places, "place")
         _refer([light.step], trace.places, "place", ABSENT)
         _refer([*light.norms, *light.stale], trace.leaves, "leaf")

@@ -471,6 +471,13 @@ class LightPass(Data, frozen=True):
         return self.finite_loss and math.isfinite(self.norm)
 
 
+class Stall(Data, frozen=True):
+    """From a light pass on, no loss at its line was finite."""
+
+    first: LightPass
+    passes: int
+
+
 class NonLeafUse(Data, frozen=True):
     how: Literal["read", "optimizer"]
     place: PlaceId
@@ -610,7 +617,7 @@ class Trace(Data, frozen=True):
     terms_asked: bool = False  # Their own gradients were to be measured.
     custom_backwards: tuple[CustomBackward, ...] = ()
     loop_unseen: bool = False  # A pass, a clearing or a step may be missing from the events. A notice says why.
-    stalled: LightPass | None = None  # From this pass on, no loss was finite.
+    stalls: tuple[Stall, ...] = ()
     first_rank: int = 0  # Of the workers that were spawned together with this one.
     launched: int = 0  # Processes that torchrun started, if this is one of them.
 

@@ -1,12 +1,11 @@
 """Decides what a run of any length keeps in full: its first passes, its latest, and each that a rule has not seen."""
 
-import math
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 from explorer.trace.history import History
-from explorer.trace.model import Change, Gap, Graph, LightPass, Pass, Span
+from explorer.trace.model import Change, Gap, Graph, LightPass, Pass, Span, Stall
 from explorer.trace.records import Log
 from explorer.trace.rounds import Round, Worth
 from explorer.trace.steps import Steps
@@ -44,7 +43,6 @@ class Retention:
         self._latest_passes = 0  # Among those.
         self._open: Round | None = None  # The round that further changes belong to.
         self._full_passes = 0
-        self._stalled = False  # The latest loss was not finite.
         self._last_step = 0  # The number of the pass before it.
         self._seen: dict[str, set[int]] = {kind: set() for kind in Marks._fields}
         self._used: Counter[str] = Counter()
@@ -53,6 +51,7 @@ class Retention:
 
     def add_pass(self, graph: Graph, event: Pass) -> None:
         norms = {g.leaf: g.added.norm for g in event.leaves if g.added and g.added.measured}
+        self._follow_stall(event)
         self._count(Span(event.number, 1, event.loss, norms))
         if not self._start_round(event, graph):
             self._log.notice("Passes too large for a trace are kept as norms only: a fault may be missed.")
@@ -72,8 +71,7 @@ class Retention:
 
     def add_light_pass(self, event: LightPass) -> None:
         self._close_round()
-        if not (self._stalled or event.finite_loss):
-            self._log.set("stalled", event)
+        self._follow_stall(event)
         self._count(Span(event.number, 1, event.loss, event.norms, light=True))
         self.timeline.add_gap(Gap(passes=1, steps=0, rounds=0, cleared=False, pending=None, light=1))
         self._keep_if_new(event)
@@ -93,11 +91,16 @@ class Retention:
         self._history.add(one_pass)
         self.last_pass = one_pass.first
         self.steps.passed(one_pass.first, one_pass.loss)
-        if one_pass.loss is None:
-            return
-        was_stalled, self._stalled = self._stalled, not math.isfinite(one_pass.loss)
-        if was_stalled and not self._stalled:
-            self._log.set("stalled", None)
+
+    def _follow_stall(self, event: Pass | LightPass) -> None:
+        stall = self._log.rows["stalls"].get(event.place)
+        if event.finite_loss:
+            if stall:
+                self._log.drop("stalls", event.place)
+        elif stall:
+            self._log.put("stalls", event.place, Stall(stall.first, stall.passes + 1))
+        elif isinstance(event, LightPass):
+            self._log.put("stalls", event.place, Stall(event, 1))
 
     def _keep_if_new(self, event: LightPass) -> None:
         kept = self._log.rows["light_passes"]

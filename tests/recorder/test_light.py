@@ -130,6 +130,20 @@ def test_a_skipped_overflow_is_not_blamed_for_a_later_one_that_lasts(fault, expe
         assert finding.severity == expected[0] and f"In pass {expected[1]}," in finding.message
 
 
+@pytest.mark.parametrize(("fault", "severity"), [("i >= 22", "error"), ("i == 29", "note")])
+@pytest.mark.parametrize("every", [1, 100])
+def test_one_of_two_losses_may_never_recover(fault, severity, every):
+    body = f"""
+        first, second = nn.Linear(4, 1), nn.Linear(4, 1)
+        opts = [torch.optim.SGD(model.parameters(), 0.01) for model in (first, second)]
+        for i in range(30):
+            opts[0].zero_grad(); loss = first(torch.randn(8, 4)).square().mean() * (torch.nan if {fault} else 1)
+            loss.backward(); loss.isfinite() and opts[0].step()
+            opts[1].zero_grad(); second(torch.randn(8, 4)).square().mean().backward(); opts[1].step()
+    """
+    assert [(f.kind, f.severity) for f in explorer.diagnose(trace_of(body, every=every))] == [("non-finite", severity)]
+
+
 def test_any_error_in_a_light_pass_says_how_to_record_it(tmp_path):
     source = """
         w = torch.ones(3, requires_grad=True)

@@ -68,10 +68,9 @@ def _raised(run: Run) -> Iterator[tuple[int, Finding]]:
 def _non_finite(run: Run) -> Iterator[tuple[int, Finding]]:
     bad = [event for event in run.trace.light_passes if not event.finite]
     harmful = [event for event in bad if event.stepped_on_non_finite or not run.step_count]
-    stalled = run.trace.stalled
-    if stalled and run.trace.pass_count - stalled.number + 1 >= LASTING:
-        bad = sorted([*bad, stalled], key=lambda event: event.number)
-        harmful = sorted([*harmful, stalled], key=lambda event: event.number)
+    stalled = [stall.first for stall in run.trace.stalls if stall.passes >= LASTING]
+    bad = sorted(bad + stalled, key=lambda event: event.number)
+    harmful = sorted(harmful + stalled, key=lambda event: event.number)
     if not bad:
         return
     event = (harmful or bad)[0]

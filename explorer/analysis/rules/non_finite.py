@@ -1,6 +1,6 @@
 """Where the first NaN or infinity was born."""
 
-import itertools
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from explorer.analysis import words
@@ -44,11 +44,18 @@ def _survived(run: Run) -> set[int]:
             waiting = []
     scaled = any(change.kind == "unscale" for change in run.changes)
     finite_losses = all(event.finite_loss for event in run.trace.passes)
-    # A loss that never recovers is no routine overflow: every step is skipped, and nothing learns.
-    stalled = {event.number for event in itertools.takewhile(lambda e: not e.finite_loss, reversed(run.trace.passes))}
-    if len(stalled) >= LASTING:
-        skipped -= stalled
-    return skipped if good_steps or (scaled and finite_losses) else set()
+    return skipped - _stalled(run) if good_steps or (scaled and finite_losses) else set()
+
+
+def _stalled(run: Run) -> set[int]:
+    """A loss that never recovers is no routine overflow: every step is skipped, and nothing learns from it."""
+    streaks: dict[int, list[int]] = defaultdict(list)
+    for event in run.trace.passes:
+        if event.finite_loss:
+            streaks[event.place].clear()
+        else:
+            streaks[event.place].append(event.number)
+    return {number for streak in streaks.values() if len(streak) >= LASTING for number in streak}
 
 
 def _first_bad_gradient(flow: Flow) -> int | None:
