@@ -217,6 +217,25 @@ def test_a_window_that_gradscaler_drops_is_not_cleared_too_early():
     assert [(f.kind, f.severity) for f in explorer.diagnose(trace)] == [("non-finite", "note")]
 
 
+@pytest.mark.parametrize(
+    ("turn", "severity"),
+    [
+        ("opt.step(closure); closure().item()", "note"),
+        ("closure(); closure(); closure(); opt.step()", "warning"),
+        ("closure(); x.normal_(); closure(); opt.step()", "warning"),
+    ],
+)
+def test_a_closure_may_be_called_again_for_its_loss(turn, severity):
+    trace = trace_of(f"""
+        model, x = nn.Linear(3, 1), torch.randn(8, 3); opt = torch.optim.SGD(model.parameters(), 0.01)
+        def closure():
+            opt.zero_grad(); loss = (model(x) - 9).square().mean(); loss.backward()
+            return loss
+        for _ in range(5): {turn}
+    """)
+    assert [(f.kind, f.severity) for f in explorer.diagnose(trace)] == [("cleared-before-step", severity)]
+
+
 @pytest.mark.parametrize(("order", "kinds"), [("{step}; {clear}", []), ("{clear}; {step}", ["cleared-before-step"])])
 def test_a_step_may_be_skipped_for_its_clipped_norm(order, kinds):
     trace = trace_of(f"""

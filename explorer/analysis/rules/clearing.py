@@ -226,6 +226,16 @@ def _spikes(run: Run) -> set[int]:
     return spikes
 
 
+def _is_repeated(run: Run, event: Pass, step: Change) -> bool:
+    """The step's own pass comes next and computes the same again, as after a closure was called only for its loss."""
+    later = [other for other in run.trace.passes if other.number > event.number and run.next_step(other) is step]
+    return [_outcome(other) for other in later] == [_outcome(event)]
+
+
+def _outcome(event: Pass) -> tuple[float | None, dict[LeafId, float]]:
+    return event.loss, {leaf: added.norm for leaf, added in additions(event).items()}
+
+
 def cleared_before_step(run: Run) -> Iterator[Finding]:
     found, feeding_places = _discarded(run)
     times = Counter(one.contribution.event.place for one in found)
@@ -245,7 +255,8 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
         )
         fix = "Clear right after step(), or before the first backward() that feeds it."
         trial_run = times[event.place] == 1 and event.place not in feeding_places
-        looks_meant = (trial_run or event.number in spikes) and not one.step_was_empty
+        harmless = trial_run or event.number in spikes or _is_repeated(run, event, one.step)
+        looks_meant = harmless and not one.step_was_empty
         severity: Severity = "note" if looks_meant else "warning"
         leaves = tuple(one.leaves)
         yield run.finding("cleared-before-step", severity, one.clear.place, message, fix, event, leaves=leaves)
