@@ -390,6 +390,12 @@ def test_what_may_mix_the_examples_is_never_equal(loss):
     assert verdict.answer == "cannot tell" and "may mix the examples" in verdict.why and not severities
 
 
+def test_a_weight_from_the_model_is_not_taken_for_a_wrong_divisor():
+    each = "F.cross_entropy(model(row), label) * (1 - model(row).softmax(-1)[label].detach())"
+    [verdict], severities = judge(source([8, 8], f"sum({each} for row, label in zip(a, b)) / len(a)"))
+    assert verdict.answer == "cannot tell" and "that the model computed" in verdict.why and not severities
+
+
 @pytest.mark.parametrize(
     "loss",
     [

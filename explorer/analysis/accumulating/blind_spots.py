@@ -19,6 +19,12 @@ def doubt(run: Run, flow: Flow) -> str:
     return f"{why} Compare with a full-batch run."
 
 
+def has_adaptive_weight(flow: Flow) -> bool:
+    """A total is multiplied or divided by a constant that came from the graph, such as a focal weight."""
+    totals = {term.node for term in flow.event.terms}
+    return any(flow.nodes[node].cuts and flow.ops[node] in ("mul", "div") for node in flow.above(totals))
+
+
 def _may_hold_a_transformed_gradient(run: Run, flow: Flow) -> bool:
     """The nodes that torch.func makes have no order and no line, whether they are of a gradient or of a vmap."""
     has_unplaced = any(node.place == NOWHERE and node.leaf == ABSENT for node in flow.nodes)

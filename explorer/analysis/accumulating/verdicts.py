@@ -99,6 +99,8 @@ def _obstacle(run: Run, window: Window) -> str:
         return f"Part of its graph had already been run by the pass at {earlier}, so its items cannot be weighed."
     if have_own_heads(flows):
         return "Its passes end in different layers, so they may be different tasks and not micro-batches of one batch."
+    if any(map(blind_spots.has_adaptive_weight, flows)):
+        return "A term of its loss is scaled by a value that the model computed, which cannot be told from a divisor."
     additions = [gradient.added for event in passes for gradient in event.leaves if gradient.added]
     gradients = additions + [grad for _, grad in window.step.grads if grad]
     if not all(gradient.finite for gradient in gradients):
