@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
+import explorer
 from explorer import targets
 from explorer.presets import PRESETS
 from explorer.recorder.meter import Meter
@@ -43,6 +45,17 @@ def plain(source):
     namespace = {"__name__": "__main__"}
     exec(source, namespace)
     return namespace
+
+
+def run_both_ways(body):
+    """Fails unless its `model` ends as it does unrecorded, with no finding."""
+    expected, trace = plain(program(body))["model"], trace_of(body)
+    assert trace.error is None
+    with explorer.record():
+        got = plain(program(body))["model"]
+    assert all(torch.equal(a, b) for a, b in zip(got.parameters(), expected.parameters(), strict=True))
+    assert explorer.diagnose(trace) == []
+    return trace
 
 
 def error_of(body):

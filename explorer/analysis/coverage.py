@@ -39,8 +39,9 @@ def unseen_together(traces: list[Trace]) -> list[str]:
 
 
 def never_called(trace: Trace) -> str:
-    """For a program that has no pass. It may have had some on other threads, or in other processes."""
-    return "never called backward() or autograd.grad()" + (" where it was recorded" if trace.notices else "")
+    """For a program that has no pass. It may have had some on other threads, in other processes or in compiled code."""
+    in_doubt = trace.notices or any(step.grad_norm for step in trace.steps)
+    return "never called backward() or autograd.grad()" + (" where it was recorded" if in_doubt else "")
 
 
 def never_in_full(trace: Trace) -> list[LightPass]:

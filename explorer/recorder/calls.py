@@ -52,3 +52,10 @@ class Origin(Struct, eq=False, gc=False):
             order=self.order,
             may_unpack=self.may_unpack,
         )
+
+
+class Stretch(Struct, eq=False):
+    """A call of compiled code, or the part of one that lies between two passes."""
+
+    origin: Origin
+    end: int = 0  # Its nodes' sequence numbers are from `origin.first` up to this.

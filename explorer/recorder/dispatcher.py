@@ -18,7 +18,7 @@ from explorer.recorder.probes.bad_leaves import BadLeaves
 from explorer.recorder.probes.batch_statistics import BatchStatistics
 from explorer.recorder.probes.broadcasts import Broadcasts
 from explorer.recorder.probes.changes import Changes
-from explorer.recorder.probes.compiled_steps import CompiledSteps
+from explorer.recorder.probes.compiled_code import CompiledCode
 from explorer.recorder.probes.constants import Constants
 from explorer.recorder.probes.custom_backwards import CustomBackwards
 from explorer.recorder.probes.cuts import Cuts
@@ -83,7 +83,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         Divergences(),
         Optimizers(scene),
         Steps(scene),
-        CompiledSteps(scene),
+        CompiledCode(scene),
         Freezes(scene),
         Unwrapping(scene),
         NoneReads(scene),
@@ -179,7 +179,7 @@ class Dispatcher:
     def begin_pass(self, call: EngineCall) -> None:
         self._scene.meter.just_clipped.clear()
         self._changes_before = self._scene.changes.take()
-        self._backward = Backward(call, Walk(self._scene.origin_key))
+        self._backward = Backward(call, Walk(self._scene.origin_key, self._scene.compiled_origin))
         self.tell("pass_began", self._backward)
         nodes = self._backward.walk.extend(call.outputs, self._scene.python_node)
         self._scene.meter.detail.graph_found(len(nodes))

@@ -15,7 +15,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from explorer.recorder import internals
+from explorer.recorder import compiled_calls, internals
 from explorer.recorder.operations import Function, tensors_in
 from explorer.recorder.step_hooks import StepHooks
 from explorer.recorder.tags import Tags
@@ -56,11 +56,12 @@ def installed(watcher: Watcher, workers: Workers) -> Iterator[None]:
         (LRScheduler, "step"): _scheduler_step(watcher, LRScheduler.step),
         (ReduceLROnPlateau, "step"): _scheduler_step(watcher, ReduceLROnPlateau.step),
         (nn.parallel.DistributedDataParallel, "__getattr__"): _wrapper_attribute(watcher, nn.Module.__getattr__),
+        (torch.ScriptFunction, "__call__"): compiled_calls.scripted(watcher, torch.ScriptFunction.__call__),
+        (torch.ScriptMethod, "__call__"): compiled_calls.scripted(watcher, torch.ScriptMethod.__call__),
         (torch.utils, "swap_tensors"): _swap_tensors(watcher, torch.utils.swap_tensors),
     }
     if not watcher.schedule.always_full:
         replacements[torch.Tensor, "backward"] = _tensor_backward(watcher, torch.Tensor.backward)
-        replacements[torch, "compile"] = _compile(watcher, torch.compile)
     steps = StepHooks(watcher)
     with contextlib.ExitStack() as undo:
         for (owner, name), replacement in replacements.items():
@@ -73,6 +74,7 @@ def installed(watcher: Watcher, workers: Workers) -> Iterator[None]:
         torch.overrides.__class__ = _overrides_hiding(watcher.mode)
         undo.callback(register_optimizer_step_pre_hook(steps.before).remove)
         undo.callback(register_optimizer_step_post_hook(steps.after).remove)
+        undo.enter_context(internals.around_compiled_calls(functools.partial(compiled_calls.enter, watcher)))
         undo.callback(watcher.stand_down)
         watcher.dispatcher.tell("recording_began")
         watcher.switch()
@@ -84,25 +86,19 @@ def _module_call(watcher: Watcher, original: Wrapper) -> Wrapper:
 
     @functools.wraps(original)
     def call_module(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or watcher.resting or internals.compiler_is_watching() or not watcher.is_ours():
+        if is_dynamo_compiling() or watcher.resting or scene.thread.in_compiled or not watcher.is_ours():
             return original(self, *args, **kwargs)
         watcher.before_module()
         compiled = internals.is_compiled(self)
-        if compiled and not watcher.full:
-            with internals.mode_lifted(watcher.mode):
-                return original(self, *args, **kwargs)
         if not watcher.full or not (compiled or torch.is_grad_enabled()):
             return original(self, *args, **kwargs)
         outer, first = watcher.enter_module(self), internals.next_sequence_number()
         watcher.tell("module_given", args, kwargs)
         try:
+            result = original(self, *args, **kwargs)
             if compiled:
-                with internals.mode_lifted(watcher.mode):
-                    result = original(self, *args, **kwargs)
                 inputs = (*args, *self.parameters())
                 scene.guarded(dispatcher.operation, Function("module"), inputs, kwargs, result, first, sys._getframe())
-            else:
-                result = original(self, *args, **kwargs)
         finally:
             scene.thread.call = outer
         if isinstance(result, torch.Tensor):
@@ -126,7 +122,7 @@ def _function_apply(watcher: Watcher) -> Wrapper:
             watcher.tell("applying", cls, bound, args, kwargs)
         first = internals.next_sequence_number()
         result = bound(*args, **kwargs)
-        if watcher.full and watcher.is_ours():
+        if watcher.full and watcher.is_ours() and not internals.is_tracing():
             watcher.scene.guarded(applied, args, result, first)
         return result
 
@@ -216,7 +212,7 @@ def _zero_grad(watcher: Watcher, original: Wrapper) -> Wrapper:
 
     @functools.wraps(original)
     def zero_grad(self: torch.optim.Optimizer, set_to_none: bool = True) -> None:
-        if is_dynamo_compiling() or internals.compiler_is_watching():
+        if is_dynamo_compiling() or watcher.scene.thread.in_compiled:
             return original(self, set_to_none)
         if not (set_to_none and watcher.mode.on and watcher.is_ours()) or watcher.scene.thread.stepping:
             return original(self, set_to_none)
@@ -279,21 +275,6 @@ def _tensor_backward(watcher: Watcher, original: Wrapper) -> Wrapper:
     return backward
 
 
-def _compile(watcher: Watcher, original: Wrapper) -> Wrapper:
-    """A function is compiled anew for each stack of modes, and past a limit it runs eagerly, with other results.
-
-    A compiled module never meets our mode, since that is lifted for its call.
-    """
-
-    @functools.wraps(original)
-    def compile(model: Any = None, **kwargs: Any) -> Any:
-        if not is_dynamo_compiling() and not isinstance(model, nn.Module | None):
-            watcher.keep_mode()
-        return original(model, **kwargs)
-
-    return compile
-
-
 def _overrides_hiding(mode: object) -> type:
     """Attention layers give up their fused inference path under any function mode, and that changes their results.
 
@@ -312,6 +293,3 @@ def _overrides_hiding(mode: object) -> type:
             return super().__getattribute__(name)
 
     return Overrides
-
-
-internals.never_compile(internals.compiler_is_watching, callees_too=False)  # Or it would find none.

@@ -61,6 +61,12 @@ class Probe:
     def drawing(self) -> None:
         """A function is about to run that may draw random numbers between its nodes."""
 
+    def compiled_call_began(self, function: int) -> None:
+        """No operation is seen until it ends. `function` is the same for each call of one compiled function."""
+
+    def compiled_call_ended(self) -> None:
+        """This is also told of a call that began in a light pass."""
+
     def module_entered(self, module: torch.nn.Module) -> None:
         """For one that is called outside any other, with gradients on."""
 

@@ -4,12 +4,13 @@ import functools
 import itertools
 import os
 import threading
+from collections import deque
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
 from explorer.recorder import internals
-from explorer.recorder.calls import Call, Origin
+from explorer.recorder.calls import Call, Origin, Stretch
 from explorer.recorder.change_queue import ChangeQueue
 from explorer.recorder.leaves import Leaves
 from explorer.recorder.meter import Meter
@@ -22,6 +23,7 @@ from explorer.trace.records import Log
 from explorer.trace.retention import Retention
 
 RAISE_FAULTS = "AUTOGRAD_EXPLORER_RAISE"  # Set in the environment, it lets the recorder's own errors through.
+MOST_STRETCHES = 256
 _LOOP_UNSEEN = "Part of the loop may be missing, so clearing, clipping, stepping and accumulation were not checked."
 
 
@@ -29,6 +31,7 @@ class ThreadState(threading.local):
     call: Call | None = None
     stepping: object = None  # The optimizer whose own arithmetic is running.
     muted: bool = False  # The recorder is running the user's code for its own ends.
+    in_compiled: bool = False
 
 
 class Scene:
@@ -42,7 +45,8 @@ class Scene:
         self.origin_key = object()
         self.module_call: CodeType | None = None  # Each frame of it on the stack is one module that is running.
         self.pass_place: PlaceId = NOWHERE
-        self.stepped_compiled = False
+        self.changed_compiled = False  # Compiled code has changed a leaf or its .grad.
+        self.compiled_stretches: deque[Stretch] = deque(maxlen=MOST_STRETCHES)
         self.faulted = False
         self.python_nodes: dict[int, list[LiveNode]] = {}  # By thread: those whose Python backward is running.
         self._all_tags: list[Tags[Any]] = []
@@ -119,3 +123,9 @@ class Scene:
 
     def origin(self, node: internals.Node) -> Origin | None:
         return None if node is None else node.metadata.get(self.origin_key)
+
+    def compiled_origin(self, node: internals.Node) -> Origin:
+        """For a node that no operation was seen to make. It is blank unless compiled code made it."""
+        number = internals.sequence_number(node)
+        stretches = reversed(self.compiled_stretches)
+        return next((one.origin for one in stretches if one.origin.first <= number < one.end), Origin())

@@ -36,6 +36,7 @@ class Schedule:
         self._passes = 0
         self._steps = 0  # Since `start_at`.
         self.has_optimizer = False  # Without one, each pass counts as a step.
+        self.only_light = False
         self._for_step = _Wait(PASSES_FOR_A_FIRST_STEP)
         self._for_backward = _Wait(0)  # Until then, a pass of autograd.grad is part of its turn.
         self._stepped: list[PlaceId] = []  # The lines that have stepped in this turn.
@@ -47,12 +48,12 @@ class Schedule:
 
     @property
     def always_full(self) -> bool:
-        return self._every == 1 and self._start_at == 1
+        return self._every == 1 and self._start_at == 1 and not self.only_light
 
     @property
     def full(self) -> bool:
         """Whether the next pass, and the forward before it, are."""
-        if self._passes + 1 < self._start_at:
+        if self.only_light or self._passes + 1 < self._start_at:
             return False
         return self._steps < FIRST_STEPS or self._awaiting or (self._steps + 1) % self._every == 0
 

@@ -19,7 +19,7 @@ class StepHooks:
     def before(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
         scene, thread = self._scene, self._scene.thread
         if is_dynamo_compiling():
-            scene.stepped_compiled = True  # The compiled code repeats an assignment, with no break in its graph.
+            scene.changed_compiled = True  # The compiled code repeats an assignment, with no break in its graph.
             return None
         # A wrapper's inner step is the same step.
         if not self._watcher.is_ours() or thread.stepping:

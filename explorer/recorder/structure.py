@@ -27,7 +27,7 @@ def structure(tensor: torch.Tensor, marks: Marks, model: nn.Module | None = None
     with internals.unobserved():
         if not tensor.requires_grad:
             raise ValueError("This tensor has no backward graph: it does not require grad.")
-        walk = Walk(scene.origin_key)
+        walk = Walk(scene.origin_key, scene.compiled_origin)
         walk.extend((tensor,))
         infer_calls(walk, scene.leaves.names, _named_models(scene, model))
         log.append("graphs", graph_of(walk, scene.leaves, {}))

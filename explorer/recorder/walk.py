@@ -53,8 +53,9 @@ class Found(list[LiveNode]):
 
 
 class Walk:
-    def __init__(self, origin_key: object) -> None:
+    def __init__(self, origin_key: object, origin_of_unseen: Callable[[internals.Node], Origin]) -> None:
         self._origin_key = origin_key
+        self._origin_of_unseen = origin_of_unseen
         self.nodes: dict[internals.Node, LiveNode] = {}
         self.roots: list[LiveNode] = []
         self.calls: dict[Call, None] = {}  # Of the modules that made any of them, as an ordered set.
@@ -93,7 +94,7 @@ class Walk:
             origin = metadata.get(self._origin_key)
             if origin is None:
                 same_operation = parent.time and internals.sequence_number(node) >= parent.first
-                origin = metadata[self._origin_key] = parent.inner() if same_operation else Origin()
+                origin = metadata[self._origin_key] = parent.inner() if same_operation else self._origin_of_unseen(node)
             live = LiveNode(node, internals.op_name(node), metadata, origin, outer, None, [])
             call = origin.call
             while call and call not in self.calls:

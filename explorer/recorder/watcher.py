@@ -27,6 +27,7 @@ MOST_DEPTH = 32
 PROMPT_STEPS = 2
 IDLE_SECONDS = 0.4
 _CAPTURE = "A CUDA graph was captured. The recorder stood aside for that, and does not see the graph's replays."
+_COMPILED_AUTOGRAD = "Hooks would change compiled autograd's results, so the rest of the run was only watched lightly."
 
 
 class Watcher:
@@ -41,11 +42,10 @@ class Watcher:
         self._steps_since_pass = 0
         self._has_stepped: Tags[bool] = scene.tags()
         self._light = LightWatch(scene)
-        self.dispatcher = Dispatcher(scene, all_probes(scene, lambda: internals.add_mode(self.mode)))
+        self.dispatcher = Dispatcher(scene, all_probes(scene, self._watch_this_thread))
         self.tell = scene.hook(self.dispatcher.tell)
         self.mode: Mode = Mode(scene, self.dispatcher.operation, self._forward_began, self.tell)
         self._mode_is_on = False
-        self._keeps_mode = False
         self.full = schedule.full
         self.resting = False  # The pass to come is a light one, and the function mode is off.
 
@@ -65,18 +65,15 @@ class Watcher:
         self.full |= scheduled
         self.mode.on = self.full
         self.mode.closing = self.full and not scheduled
-        needed = self.full or self._keeps_mode
-        wanted = needed and not self.scene.thread.stepping  # An optimizer's own arithmetic tells nothing.
-        if wanted and not self._mode_is_on:
-            self._mode_is_on = internals.add_mode(self.mode)
-        elif self._mode_is_on and not wanted:
-            self._mode_is_on = not internals.remove_mode(self.mode)
-        self.resting = not needed and not self._mode_is_on
+        thread = self.scene.thread
+        wanted = self.full and not thread.stepping  # An optimizer's own arithmetic tells nothing.
+        if wanted != self._mode_is_on and not thread.in_compiled:
+            self._mode_is_on = internals.add_mode(self.mode) if wanted else not internals.remove_mode(self.mode)
+        self.resting = not self.full and not self._mode_is_on
 
-    def keep_mode(self) -> None:
-        """From now on it stays on the stack in light passes too, where it does nothing."""
-        self._keeps_mode, self.resting = True, False
-        self.switch()
+    def _watch_this_thread(self) -> None:
+        if not self.scene.thread.in_compiled:
+            internals.add_mode(self.mode)
 
     def set_stepping(self, optimizer: torch.optim.Optimizer | None) -> None:
         self.scene.thread.stepping = optimizer
@@ -188,6 +185,10 @@ class Watcher:
 
     def _begin_pass(self, call: EngineCall) -> None:
         self._light.file_steps()
+        if self.full and internals.compiles_backward():
+            self.scene.log.notice(_COMPILED_AUTOGRAD)
+            self.schedule.only_light = True
+            self._forward_began()
         if self.full:
             self.dispatcher.begin_pass(call)
         else:
@@ -261,3 +262,4 @@ internals.never_compile(Watcher.run_pass, callees_too=False)
 internals.never_compile(Watcher._watch_pass, callees_too=False)
 internals.never_compile(Watcher.switch, callees_too=True)
 internals.never_compile(Scene.guarded, callees_too=True)
+internals.never_compile(internals.is_capturing, callees_too=True)

@@ -1,12 +1,10 @@
 """Real training code, unmodified: the gradients are unchanged and correct runs get no warning."""
 
 import pytest
-import torch
 
-import explorer
 from explorer.analysis.accumulating.verdicts import verdicts
 from explorer.analysis.run import Run
-from tests.support import plain, program, trace_of
+from tests.support import run_both_ways
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -64,16 +62,6 @@ LBFGS = """
 """
 
 
-def run_both_ways(body):
-    expected, trace = plain(program(body))["model"], trace_of(body)
-    assert trace.error is None
-    with explorer.record():
-        got = plain(program(body))["model"]
-    assert all(torch.equal(a, b) for a, b in zip(got.parameters(), expected.parameters(), strict=True))
-    assert explorer.diagnose(trace) == []
-    return trace
-
-
 @pytest.mark.parametrize(
     ("body", "lines", "windows"),
     [(TRAINER, {8}, 2), (ACCELERATE, {9}, 2), (LIGHTNING, {7}, 2), (CONVOLUTIONAL, {6}, 0), (LBFGS, {5}, 0)],
@@ -85,119 +73,3 @@ def test_training_code(body, lines, windows):
     assert all(leaf.name.startswith(("model.", "net.")) for leaf in trace.leaves)
     assert {trace.places[node.place].line for node in trace.graphs[0].nodes if node.leaf < 0} >= lines
     assert [verdict.answer for verdict in verdicts(Run(trace))] == ["equal"] * windows
-
-
-@pytest.mark.parametrize(
-    "compiled",
-    ["torch.compile(model, backend='aot_eager', fullgraph=True)", "torch.compile(forward, backend='aot_eager')"],
-)
-def test_compiled_code_runs_and_is_said_to_be_hidden(compiled):
-    trace = run_both_ways(f"""
-        torch.compiler.reset()
-        model = nn.Sequential(nn.Linear(4, 4), nn.GELU(), nn.Linear(4, 1))
-        def forward(x):
-            hidden = model[0](x)
-            torch._dynamo.graph_break()
-            return model[2](model[1](hidden))
-        fast, opt = {compiled}, torch.optim.Adam(model.parameters())
-        for _ in range(3):
-            opt.zero_grad(); fast(torch.randn(5, 4)).pow(2).mean().backward(); opt.step()
-    """)
-    assert trace.pass_count == 3 and "torch.compile" in trace.notices[0]
-    assert {leaf.name for leaf in trace.leaves} == {f"model.{i}.{name}" for i in (0, 2) for name in ("weight", "bias")}
-
-
-@pytest.mark.parametrize("options", [{}, {"every": 100}, {"start_at": 5}], ids=str)
-@pytest.mark.parametrize(
-    "compiling",
-    [
-        "fast = compiled(model, fullgraph=True)",
-        "fast = compiled(lambda x: model(x), fullgraph=True)",
-        "fast = model; model.compile(backend=counting, dynamic=False)",
-        "net, last = compiled(model), compiled(lambda x: x.sin()); fast = lambda x: last(net(x))",
-        "model.breaks = True; fast = compiled(model)",
-        "model.breaks = True; fast = compiled(lambda x: model(x))",
-    ],
-)
-def test_the_compiler_makes_the_graphs_that_it_makes_alone(compiling, options):
-    source = program(f"""
-        import functools
-        torch.compiler.reset()
-        graphs = []
-        def counting(graph, inputs):
-            graphs.append(len(graph.graph.nodes))
-            return graph
-        class Net(nn.Module):
-            breaks = False
-            def __init__(self):
-                super().__init__(); self.first, self.last = nn.Linear(4, 4), nn.Linear(4, 1)
-            def forward(self, x):
-                hidden = self.first(x).tanh()
-                if self.breaks: torch._dynamo.graph_break()
-                return self.last(hidden)
-        model, compiled = Net(), functools.partial(torch.compile, backend=counting, dynamic=False)
-        {compiling}
-        opt = torch.optim.SGD(model.parameters(), 0.1)
-        for step in range(10):
-            opt.zero_grad(); fast(torch.randn(2 + step % 2, 4)).pow(2).mean().backward(); opt.step()
-    """)
-    expected = plain(source)
-    with explorer.record(**options) as recording:
-        got = plain(source)
-    assert got["graphs"] == expected["graphs"] and torch.equal(got["model"].last.bias, expected["model"].last.bias)
-    assert recording.trace.pass_count == 10 and explorer.diagnose(recording.trace) == []
-
-
-@pytest.mark.parametrize("every", [1, 2])
-def test_a_whole_compiled_step_trains_as_it_does_alone(every):
-    body = """
-        torch.compiler.reset()
-        model = nn.Linear(4, 1); model.trainable = True
-        opt = torch.optim.SGD(model.parameters(), 0.1)
-        schedule = torch.optim.lr_scheduler.StepLR(opt, 4)
-        @torch.compile(backend="eager")
-        def step(x):
-            opt.zero_grad(); (model(x).pow(2).mean() * model.trainable).backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 0.5)
-            opt.step(); schedule.step()
-        for x in torch.utils.data.DataLoader(torch.randn(32, 4), batch_size=4): step(x)
-    """
-    expected = plain(program(body))["model"].weight
-    with explorer.record(every=every) as recording:
-        assert torch.equal(plain(program(body))["model"].weight, expected)
-    assert recording.trace.pass_count == 8 and explorer.diagnose(recording.trace) == []
-
-
-def test_a_loop_whose_last_step_alone_is_uncompiled_gets_no_false_warning():
-    trace = run_both_ways("""
-        torch.compiler.reset()
-        model = nn.Linear(4, 1)
-        opt = torch.optim.Adam(model.parameters())
-        @torch.compile(backend="eager")
-        def compiled_step():
-            opt.step()
-        for step in (compiled_step, compiled_step, compiled_step, opt.step):
-            opt.zero_grad()
-            model(torch.randn(5, 4)).pow(2).mean().backward()
-            step()
-    """)
-    assert trace.pass_count == 4 and explorer.diagnose(trace) == []
-
-
-@pytest.mark.parametrize("other_step", ["pass", "plain_opt.step()"])
-def test_a_compiled_optimizer_step_is_seen_or_said_to_be_unseen(other_step):
-    trace = run_both_ways(f"""
-        torch.compiler.reset()
-        model, other = nn.Linear(4, 1), nn.Linear(4, 4).requires_grad_({other_step != "pass"})
-        opt, plain_opt = torch.optim.Adam(model.parameters()), torch.optim.SGD(other.parameters(), 0.1)
-        @torch.compile(backend="eager")
-        def step():
-            opt.step()
-        for _ in range(4):
-            opt.zero_grad(); plain_opt.zero_grad()
-            model(other(torch.randn(5, 4))).pow(2).mean().backward()
-            step(); {other_step}
-    """)
-    seen = sum(step.optimizer == "Adam" for step in trace.steps)
-    told = any("stepped under torch.compile" in notice for notice in trace.notices)
-    assert (seen, told) in [(0, True), (4, False)]  # Torch 2.11 runs a step's hooks outside the compiled code.

@@ -95,7 +95,10 @@ def cut_parameters(run: Run) -> Iterator[Finding]:
     trace = run.trace
     for (place, _), (flow, node, cut, leaves) in _blockages(run).items():
         lost = f"{words.leaves(trace, leaves)} never got a gradient"
-        if cut == ABSENT:
+        if cut == ABSENT and flow.nodes[node].op == "CompiledFunctionBackward":
+            message = f"{lost}: the code that was compiled here takes that input, but sends it none."
+            fix = "Run it uncompiled to see where the gradient stops."
+        elif cut == ABSENT:
             message = f"{lost}: the backward of {flow.describe(node)} returned None for that input."
             fix = "Return a gradient from backward() for every input that requires one."
         else:

@@ -62,7 +62,7 @@ def unused_parameter(run: Run) -> Iterator[Finding]:
             continue
         message = (
             f"{words.leaves(run.trace, ids)}, made here, got no gradient in "
-            f"{words.count(run.trace.pass_count, 'pass')}: none was over a loss computed from "
+            f"{words.count(run.trace.pass_count, 'pass')}: no loss's graph led back to "
             f"{'it' if len(ids) == 1 else 'them'}."
         )
         fix = "Call the layer in forward() and call backward() on a loss that includes its result, or remove it."

@@ -49,11 +49,6 @@ class measuring:
             guard.__exit__(None, None, None)
 
 
-def compiler_is_watching() -> bool:
-    """True anywhere inside a call of a compiled function, also in the parts that it runs eagerly."""
-    return "torch._dynamo" in sys.modules and _frames.get_eval_frame_callback() is not None
-
-
 def is_tracing() -> bool:
     """True while a compiler runs code to capture it, and would capture the recorder's own operations too."""
     return _jit_is_tracing() or (dispatch_mode_count() > 0 and _dispatch_mode(_FAKE) is not None)

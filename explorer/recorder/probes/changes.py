@@ -171,7 +171,7 @@ class Changes(Probe):
         """An edit that leaves nothing counts as a clearing, once it has been measured."""
         self._read_own.discard(known.index)
         tensor = self._leaves.tensor_of(known)
-        if tensor is None or (known.index == ABSENT and (tensor.grad is None or not tensor.requires_grad)):
+        if tensor is None or (known.index == ABSENT and not _is_trained(tensor)):
             return
         grad = self._scene.meter.grad(tensor, sketch=self._scene.meter.may_be_final)
         self._scene.changes.add(LeafChange(kind, place, self._leaves.id_of(tensor), grad, settings=settings))
@@ -191,6 +191,11 @@ class Changes(Probe):
             self._stepped.add(known.index)
             grad = self._scene.meter.grad(tensor, sketch=True) if known.index in self._read_own else None
             self._scene.changes.add(LeafChange("step", self._scene.here(), known.index, grad, movement=movement))
+
+
+def _is_trained(leaf: torch.Tensor) -> bool:
+    """Not a stand-in with no values, such as a tracer makes of a parameter."""
+    return leaf.grad is not None and leaf.requires_grad and internals.is_readable(internals.unwrapped(leaf))
 
 
 def _kind_of_write(operation: Operation) -> ChangeKind:

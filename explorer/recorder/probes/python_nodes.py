@@ -36,9 +36,7 @@ class PythonNodes(Probe):
 
     def _entered(self, live: LiveNode, _: object) -> None:
         self._scene.python_nodes.setdefault(threading.get_ident(), []).append(live)
-        if live.op == "CompiledFunctionBackward":
-            self._scene.log.notice("Code under torch.compile is one node: the operations inside it cannot be seen.")
-        else:
+        if live.op != "CompiledFunctionBackward":
             self._watch_this_thread()  # The engine resets the stack of modes after each node.
 
     def _left(self, *_: object) -> None:
