@@ -396,6 +396,11 @@ def test_a_weight_from_the_model_is_not_taken_for_a_wrong_divisor():
     assert verdict.answer == "cannot tell" and "that the model computed" in verdict.why and not severities
 
 
+def test_a_count_from_the_model_is_still_a_divisor():
+    [verdict], severities = judge(source([4, 12], f"{EACH}.sum() / ({EACH} > 0).sum()"))
+    assert verdict.answer == "differs" and "warning" in severities
+
+
 @pytest.mark.parametrize(
     "loss",
     [

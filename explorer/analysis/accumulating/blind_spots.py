@@ -19,10 +19,13 @@ def doubt(run: Run, flow: Flow) -> str:
     return f"{why} Compare with a full-batch run."
 
 
-def has_adaptive_weight(flow: Flow) -> bool:
-    """A total is multiplied or divided by a constant that came from the graph, such as a focal weight."""
-    totals = {term.node for term in flow.event.terms}
-    return any(flow.nodes[node].cuts and flow.ops[node] in ("mul", "div") for node in flow.above(totals))
+def adaptive_weight(flows: list[Flow]) -> str:
+    """Such as a focal weight. A division is no reason for doubt: that is usually by a count of items."""
+    for flow in flows:
+        above_totals = flow.above(term.node for term in flow.event.terms)
+        if any(flow.nodes[node].cuts and flow.ops[node] == "mul" for node in above_totals):
+            return "A term of its loss is multiplied by a value that the model computed, so its own weight is unknown."
+    return ""
 
 
 def _may_hold_a_transformed_gradient(run: Run, flow: Flow) -> bool:

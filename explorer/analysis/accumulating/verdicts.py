@@ -99,8 +99,6 @@ def _obstacle(run: Run, window: Window) -> str:
         return f"Part of its graph had already been run by the pass at {earlier}, so its items cannot be weighed."
     if have_own_heads(flows):
         return "Its passes end in different layers, so they may be different tasks and not micro-batches of one batch."
-    if any(map(blind_spots.has_adaptive_weight, flows)):
-        return "A term of its loss is scaled by a value that the model computed, which cannot be told from a divisor."
     additions = [gradient.added for event in passes for gradient in event.leaves if gradient.added]
     gradients = additions + [grad for _, grad in window.step.grads if grad]
     if not all(gradient.finite for gradient in gradients):
@@ -115,7 +113,7 @@ def _judge(run: Run, window: Window, loss: Loss | None, usual: Usual, clears: bo
     flow = flows[0]
     batch_norm = causes.batch_norm(flow) if window.size > 1 else None
     coupling = causes.coupling(flows) if window.size > 1 else None
-    unsettled = gates.unsettled(flows) if window.size > 1 else ""
+    unsettled = (gates.unsettled(flows) or blind_spots.adaptive_weight(flows)) if window.size > 1 else ""
     weighing = weigh(run, window, loss, usual) if loss and not (coupling or unsettled) else Weighing(doubt=unsettled)
     if coupling and causes.one_example(flow):
         name = flow.describe(coupling.nodes[0])
