@@ -227,9 +227,8 @@ def load_all(path: Path) -> list[Trace]:
 
 def _latest_launch(paths: list[Path]) -> list[Trace]:
     """An earlier run with more processes leaves the files of its further ranks behind."""
-    traces = {path: file.load(path) for path in paths}
-    launched = traces[max(paths, key=_written)].launched
-    return [trace for trace in traces.values() if trace.launched == launched]
+    traces = [file.load(path) for path in paths]
+    return [trace for trace in traces if trace.launched == traces[0].launched]
 
 
 def _written(path: Path) -> int:

@@ -1,7 +1,6 @@
 """Runs with several processes, on loopback."""
 
 import json
-import os
 import re
 import shlex
 import subprocess
@@ -217,11 +216,10 @@ def test_ranks_that_were_not_recorded_are_said_to_be_unseen(tmp_path):
     assert "Not seen: 1 other rank of its process group." in done.stdout and "No faults found" not in done.stdout
 
 
-def save_ranks(path, ranks, launched, written):
+def save_ranks(path, ranks, launched):
     trace = trace_of("nn.Linear(2, 1)(torch.ones(2)).backward()")
     for rank in ranks:
         explorer.save(replace(trace, rank=rank, launched=launched), rank_path(path, rank))
-        os.utime(rank_path(path, rank), (written, written))
 
 
 @pytest.mark.parametrize("name", ["run.gradtrace", "run [lr=0.1].gradtrace", "run"])
@@ -230,7 +228,7 @@ def save_ranks(path, ranks, launched, written):
     [([0, 1, 2, 3], []), ([0, 2, 3], ["1 other rank"]), ([2, 3], ["2 other ranks"]), ([0], ["3 other ranks"])],
 )
 def test_the_ranks_that_have_a_file_are_read_and_the_others_are_missed(tmp_path, name, saved, unseen):
-    save_ranks(tmp_path / name, saved, launched=4, written=1)
+    save_ranks(tmp_path / name, saved, launched=4)
     traces = targets.traces_of(targets.parse(str(tmp_path / name)))
     assert [trace.rank for trace in traces] == saved
     assert Reports(traces).as_json()["unseen"] == unseen
@@ -239,8 +237,8 @@ def test_the_ranks_that_have_a_file_are_read_and_the_others_are_missed(tmp_path,
 
 def test_ranks_of_an_earlier_and_larger_run_are_left_out(tmp_path):
     path = tmp_path / "run.gradtrace"
-    save_ranks(path, range(4), launched=4, written=1)
-    save_ranks(path, range(2), launched=2, written=2)
+    save_ranks(path, range(4), launched=4)
+    save_ranks(path, range(2), launched=2)
     assert [trace.rank for trace in targets.load_all(path)] == [0, 1]
 
 
