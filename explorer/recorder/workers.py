@@ -6,6 +6,7 @@ import functools
 import inspect
 import multiprocessing
 from collections.abc import Callable
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,8 @@ from explorer.trace.records import Log
 
 SECONDS_TO_END = 5
 _OTHER_PROCESSES = "The program started processes that were not recorded. Only torch.multiprocessing.spawn's are."
-# These have traces or notices of their own, or only fetch and serve data.
-_KNOWN_PROCESSES = ("torch.multiprocessing.spawn", "torch.utils.data.", "multiprocessing.managers")
+_SPAWN = "torch.multiprocessing.spawn"
+_DATA_PROCESSES = ("torch.utils.data.", "multiprocessing.managers")  # These only fetch and serve data.
 Function = Callable[..., Any]
 Recorded = Callable[[Options, Function], None]  # Runs a function under a recording. It must pickle.
 
@@ -30,6 +31,7 @@ class Workers:
         self._log = log
         self._recorded = recorded
         self._count = 0
+        self._spawned: list[BaseProcess] = []
         self._older: dict[Path, int | None] = {}  # When each worker's file was written, before this run.
 
     def wrap_spawn(self, original: Function) -> Function:
@@ -49,7 +51,9 @@ class Workers:
         def start(process: multiprocessing.Process) -> None:
             home = getattr(getattr(process, "_target", None), "__module__", None) or ""  # Starting deletes it.
             original(process)
-            if not home.startswith(_KNOWN_PROCESSES):
+            if home == _SPAWN:
+                self._spawned = [*filter(BaseProcess.is_alive, self._spawned), process]
+            elif not home.startswith(_DATA_PROCESSES):
                 with self._log.lock:
                     self._log.notice(_OTHER_PROCESSES)
 
@@ -68,9 +72,9 @@ class Workers:
             if _written(path) == written:
                 path.unlink(missing_ok=True)
 
-    def stop(self) -> None:
+    def stop(self, other_processes_too: bool) -> None:
         """They end at once, even inside a collective, so their files are told here that it was a stop."""
-        workers = multiprocessing.active_children()
+        workers = multiprocessing.active_children() if other_processes_too else self._spawned
         for worker in workers:
             worker.terminate()
         for worker in workers if self._older else ():

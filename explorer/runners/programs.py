@@ -68,7 +68,7 @@ def run_program(
     if os.getpid() != process:  # A fork of the script has reached its end. Only the parent reports.
         sys.exit(0)
     if recording.trace.ending == "stopped" or recording.terminated:
-        recording.workers.stop()
+        recording.workers.stop(other_processes_too=not recording.terminated)
     return recording
 
 

@@ -234,6 +234,16 @@ SPAWNING = """
 """
 
 
+def test_sigterm_leaves_a_process_that_a_cleanup_started(tmp_path):
+    ending = """
+import multiprocessing
+def save(): time.sleep(1); print("saved")
+try: os.kill(os.getpid(), 15); time.sleep(600)
+finally: multiprocessing.get_context("fork").Process(target=save).start()
+"""
+    assert start(tmp_path, program(THREE_STEPS) + ending).communicate()[0] == "saved\n"
+
+
 def test_sigterm_ends_spawned_workers_too(tmp_path):
     process = start(tmp_path, program(SPAWNING))
     ranks = [rank_path(tmp_path / "run.gradtrace", rank) for rank in range(2)]
