@@ -29,6 +29,7 @@ def enter(watcher: Watcher, function: int) -> Callable[[], None]:
 
 
 def scripted(watcher: Watcher, original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
     def call(self: object, /, *args: Any, **kwargs: Any) -> Any:
         leave = enter(watcher, id(self))
         try:

@@ -55,7 +55,7 @@ _requires_grad = operator.attrgetter("requires_grad")
 
 
 def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Probe]:
-    lifetime, writes = Lifetime(scene), Writes(scene)
+    lifetime, writes, changes = Lifetime(scene), Writes(scene), Changes(scene)
     values = ForwardValues(scene, writes)
     inner_values = InnerValues(scene, values)
     scaling, cuts = LossScaling(), Cuts(scene, lifetime.has_run)
@@ -83,11 +83,11 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         Divergences(),
         Optimizers(scene),
         Steps(scene),
-        CompiledCode(scene),
+        CompiledCode(scene, changes),
         Freezes(scene),
         Unwrapping(scene),
         NoneReads(scene),
-        Changes(scene),
+        changes,
         NonLeaves(scene),
         lifetime,
         cuts,

@@ -46,10 +46,9 @@ class Leaves:
     def tensor_of(self, known: KnownLeaf) -> torch.Tensor | None:
         return self.names.leaves.bearer(known.identity, known)
 
-    def living(self) -> list[torch.Tensor]:
-        """Those that have an id."""
-        tensors = map(self.tensor_of, self._holders.values())
-        return [tensor for tensor in tensors if tensor is not None and tensor.is_leaf]
+    def living(self) -> dict[LeafId, torch.Tensor]:
+        tensors = {leaf: self.tensor_of(known) for leaf, known in self._holders.items()}
+        return {leaf: tensor for leaf, tensor in tensors.items() if tensor is not None and tensor.is_leaf}
 
     def trained(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tensor whose .grad a pass fills on this leaf's behalf. That is itself, except under FSDP2."""

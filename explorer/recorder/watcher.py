@@ -136,7 +136,7 @@ class Watcher:
             if kwargs.get("accumulate_grad"):
                 scene.guarded(self.dispatcher.follow if self.full else self._light.follow, outputs)
         elif not self.is_ours():
-            if self._thread is not None:
+            if self._thread is not None and not internals.is_tracing():
                 scene.guarded(scene.log.notice, "Passes that ran on other threads were not recorded.")
         elif internals.is_capturing():
             scene.guarded(self._stand_aside, kwargs["accumulate_grad"])

@@ -112,7 +112,7 @@ def test_a_loop_whose_last_step_alone_is_uncompiled_gets_no_false_warning():
 
 
 @pytest.mark.parametrize("other_step", ["pass", "plain_opt.step()"])
-def test_a_compiled_optimizer_step_is_said_to_be_unseen(other_step):
+def test_a_compiled_optimizer_step_is_seen_or_said_to_be_unseen(other_step):
     trace = run_both_ways(f"""
         torch.compiler.reset()
         model, other = nn.Linear(4, 1), nn.Linear(4, 4).requires_grad_({other_step != "pass"})
@@ -127,7 +127,7 @@ def test_a_compiled_optimizer_step_is_said_to_be_unseen(other_step):
     """)
     seen = sum(step.optimizer == "Adam" for step in trace.steps)
     told = any("code stepped" in notice for notice in trace.notices)
-    assert told and seen in (0, 4)  # Torch 2.11 runs a step's hooks outside the compiled code.
+    assert (seen, told) in [(0, True), (4, False)]  # Torch 2.11 runs a step's hooks outside the compiled code.
 
 
 def test_a_function_that_was_compiled_before_the_recording_is_not_compiled_again():
@@ -165,7 +165,7 @@ COMPILERS = [
 @pytest.mark.parametrize("hidden", ["update", "clear"])
 def test_a_hidden_part_of_a_correct_loop_gets_a_notice_and_no_warning(compiler, hidden):
     trace = run_both_ways(LOOP.format(hidden=hidden, compiler=compiler, clear="clear(p.grad)"))
-    assert explorer.diagnose(trace) == [] and "stepped, or changed a .grad" in trace.notices[0]
+    assert explorer.diagnose(trace) == [] and any("stepped, or changed a .grad" in notice for notice in trace.notices)
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
@@ -176,17 +176,51 @@ def test_a_loop_around_a_hidden_forward_is_still_checked(compiler):
     assert all(trace.places[node.place].line for node in trace.graphs[-1].nodes if node.leaf < 0)
 
 
-def test_a_compiled_backward_that_sends_nothing_is_not_taken_for_the_users_own():
-    trace = trace_of("""
+@pytest.mark.parametrize(
+    ("forward", "after"),
+    [
+        ("checkpoint(fast, x, use_reentrant=True)", "pass"),
+        ("ThreadPoolExecutor().submit(fast, x).result()", "pass"),
+        ("model(x)", "clamp(model.weight)"),
+    ],
+)
+def test_compiled_code_anywhere_is_told_of_and_leaves_the_loop_checked(forward, after):
+    trace = trace_of(f"""
+        from concurrent.futures import ThreadPoolExecutor
+        from torch.utils.checkpoint import checkpoint
+        torch.compiler.reset()
+        model = nn.Linear(4, 1); opt = torch.optim.SGD(model.parameters(), 0.1)
+        fast = torch.compile(lambda x: model(x), backend="aot_eager")
+        clamp = torch.no_grad()(torch.compile(lambda w: w.clamp_(-0.1, 0.1), backend="aot_eager"))
+        for _ in range(4):
+            x = torch.randn(5, 4, requires_grad=True)
+            {forward}.square().mean().backward(); opt.step(); {after}
+    """)
+    assert "stale-gradient" in [finding.kind for finding in explorer.diagnose(trace)]
+    assert len(trace.notices) == 1 and "cannot be seen, such as a detach" in trace.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ("set_stance('default')", "sends it none"),
+        ("set_stance('force_eager')", "detach() here"),
+        ("config.patch(disable=True)", "detach() here"),
+    ],
+)
+def test_a_cut_is_named_once_the_compiler_is_switched_off(setting, cause):
+    trace = trace_of(f"""
+        from torch._dynamo import config
+        from torch.compiler import set_stance
         torch.compiler.reset()
         first, last = nn.Linear(4, 4), nn.Linear(4, 1)
         opt = torch.optim.SGD([*first.parameters(), *last.parameters()], 0.1)
         fast = torch.compile(lambda x: last(first(x).detach()), backend="aot_eager")
-        for _ in range(3): opt.zero_grad(); fast(torch.randn(5, 4)).square().mean().backward(); opt.step()
+        with {setting}:
+            for _ in range(3): opt.zero_grad(); fast(torch.randn(5, 4)).square().mean().backward(); opt.step()
     """)
-    assert [finding.fix for finding in explorer.diagnose(trace)] == [
-        "Run it uncompiled to see where the gradient stops."
-    ]
+    [finding] = explorer.diagnose(trace)
+    assert finding.kind == "cut-graph" and cause in finding.message
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import wrapt
 from explorer.recorder.internals.modes import never_compile
 
 AroundCall = Callable[[int], Callable[[], None]]  # Takes an id for the function, and returns what to call after it.
+_FRAMES = "torch._dynamo.eval_frame"
 _HOOKS = "enter_exit_hooks"
 _around_calls: list[AroundCall] = []
 
@@ -46,7 +47,13 @@ class _WithOurs:
 
 
 def _get_hooks(context: object) -> Any:
-    return _WithOurs(context) if _around_calls else vars(context)[_HOOKS]
+    return _WithOurs(context) if _around_calls and not _is_switched_off() else vars(context)[_HOOKS]
+
+
+def _is_switched_off() -> bool:
+    """The function then runs as it is written, and can be seen."""
+    frames = sys.modules[_FRAMES]
+    return bool(frames.config.disable or frames._stance.stance == "force_eager")
 
 
 def _set_hooks(context: object, hooks: list[Any]) -> None:
@@ -58,7 +65,7 @@ def _extend_hooks_on_import() -> None:
     def extend(frames: ModuleType) -> None:
         setattr(frames._TorchDynamoContext, _HOOKS, property(_get_hooks, _set_hooks))
 
-    wrapt.register_post_import_hook(extend, "torch._dynamo.eval_frame")
+    wrapt.register_post_import_hook(extend, _FRAMES)
 
 
 never_compile(_get_hooks, callees_too=True)

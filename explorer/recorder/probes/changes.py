@@ -35,7 +35,7 @@ class Changes(Probe):
         self._read: set[LeafId] = set()  # These three are since the last pass.
         self._read_own: set[LeafId] = set()  # Their .grad itself was read, since it was last written.
         self._stepped: set[LeafId] = set()
-        self._optimized: set[LeafId] = set()
+        self.optimized: set[LeafId] = set()
         # Any other leaf whose gradient the program asks for may be about to get a hand-written step.
         self._movements: dict[LeafId, Movement] = {}
         self._written: set[LeafId] = set()  # Since the last pass, before its values could be taken.
@@ -105,7 +105,7 @@ class Changes(Probe):
     def step_began(self, optimizer: torch.optim.Optimizer, leaves: list[torch.Tensor], place: PlaceId) -> None:
         ids = [self._leaves.known(leaf).index for leaf in leaves]
         self._stepped.update(ids)
-        self._optimized.update(ids)
+        self.optimized.update(ids)
 
     def pass_began(self, backward: Backward) -> None:
         self._read.clear()
@@ -129,7 +129,7 @@ class Changes(Probe):
         self._expect_step(alias.leaf.index, leaf)
 
     def _expect_step(self, index: LeafId, leaf: torch.Tensor) -> None:
-        if index == ABSENT or index in self._optimized or index in self._written or index in self._movements:
+        if index == ABSENT or index in self.optimized or index in self._written or index in self._movements:
             return
         self._movements[index] = Movement(self._scene.meter, leaf)
 
