@@ -100,6 +100,8 @@ class Probe:
 
     def scheduler_stepped(self, optimizer: torch.optim.Optimizer, on_plateau: bool) -> None: ...
 
+    def closure_given(self, optimizer: torch.optim.Optimizer) -> None: ...
+
     def first_step_began(self, optimizer: torch.optim.Optimizer, leaves: list[torch.Tensor]) -> None:
         """This and the next are told once for each optimizer, also if that step is watched lightly."""
 

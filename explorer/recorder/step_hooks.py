@@ -31,6 +31,7 @@ class StepHooks:
         closure: Any = args[1] if positional else kwargs.get("closure")
         if not callable(closure):
             return scene.guarded(self._watcher.step_began, optimizer, place)
+        self._watcher.tell("closure_given", optimizer)
 
         def closure_then_step(*closure_args: Any, **closure_kwargs: Any) -> Any:
             """The gradients that count are those that the closure leaves."""

@@ -106,6 +106,7 @@ class Optimizer(Data, frozen=True):
     made: int = 0  # How many the line made.
     frozen_step: PlaceId = ABSENT  # Its latest step at which none of its parameters required grad.
     frozen_after: int = 0  # The number of the pass before that step.
+    with_closure: bool = False  # Its step() was given one.
 
 
 class Cut(Data, frozen=True):

@@ -221,8 +221,8 @@ def test_a_window_that_gradscaler_drops_is_not_cleared_too_early():
     ("turn", "severity"),
     [
         ("opt.step(closure); closure().item()", "note"),
-        ("closure(); closure(); closure(); opt.step()", "warning"),
-        ("closure(); x.normal_(); closure(); opt.step()", "warning"),
+        ("closure(); closure(); opt.step()", "warning"),
+        ("closure(); x.normal_(); opt.step(closure)", "warning"),
     ],
 )
 def test_a_closure_may_be_called_again_for_its_loss(turn, severity):

@@ -227,7 +227,9 @@ def _spikes(run: Run) -> set[int]:
 
 
 def _is_repeated(run: Run, event: Pass, step: Change) -> bool:
-    """The step's own pass comes next and computes the same again, as after a closure was called only for its loss."""
+    """A closure that was called only for its loss: the step's own call comes next, and computes the same again."""
+    if not any(optimizer.with_closure for optimizer in run.trace.optimizers):
+        return False
     later = [other for other in run.trace.passes if other.number > event.number and run.next_step(other) is step]
     return [_outcome(other) for other in later] == [_outcome(event)]
 

@@ -39,6 +39,11 @@ class Optimizers(Probe):
         if self._rows[line.index].scheduler == ABSENT:
             self._amend(line, scheduler=self._scene.here(), on_plateau=on_plateau)
 
+    def closure_given(self, optimizer: torch.optim.Optimizer) -> None:
+        line = self._line(optimizer)
+        if not self._rows[line.index].with_closure:
+            self._amend(line, with_closure=True)
+
     def first_step_began(self, optimizer: torch.optim.Optimizer, leaves: list[torch.Tensor]) -> None:
         line = self._line(optimizer)
         self._file_stepped(line, leaves)
