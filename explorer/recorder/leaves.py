@@ -48,7 +48,7 @@ class Leaves:
 
     def living(self) -> dict[LeafId, torch.Tensor]:
         tensors = {leaf: self.tensor_of(known) for leaf, known in self._holders.items()}
-        return {leaf: tensor for leaf, tensor in tensors.items() if tensor is not None and tensor.is_leaf}
+        return {leaf: tensor for leaf, tensor in tensors.items() if tensor is not None}
 
     def trained(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tensor whose .grad a pass fills on this leaf's behalf. That is itself, except under FSDP2."""
@@ -119,10 +119,9 @@ class Leaves:
         self._log.put("leaves", leaf, replace(self._rows[leaf], **fields))
 
     def finish(self) -> None:
-        for leaf, known in self._holders.items():
-            if (tensor := self.tensor_of(known)) is not None:
-                self.id_of(tensor)
-                self.amend(leaf, trainable=tensor.requires_grad)
+        for leaf, tensor in self.living().items():
+            self.id_of(tensor)
+            self.amend(leaf, trainable=tensor.requires_grad)
 
     def _ids_so_far(self, tensors: Sequence[torch.Tensor]) -> list[LeafId]:
         tags = self.names.leaves.by_id

@@ -67,8 +67,11 @@ class Watcher:
         self.mode.closing = self.full and not scheduled
         thread = self.scene.thread
         wanted = self.full and not thread.stepping  # An optimizer's own arithmetic tells nothing.
-        if wanted != self._mode_is_on and not thread.in_compiled:
-            self._mode_is_on = internals.add_mode(self.mode) if wanted else not internals.remove_mode(self.mode)
+        if not thread.in_compiled:  # There, it is off until the call ends.
+            if wanted and not self._mode_is_on:
+                self._mode_is_on = internals.add_mode(self.mode)
+            elif self._mode_is_on and not wanted:
+                self._mode_is_on = not internals.remove_mode(self.mode)
         self.resting = not self.full and not self._mode_is_on
 
     def _watch_this_thread(self) -> None:

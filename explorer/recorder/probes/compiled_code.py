@@ -85,7 +85,7 @@ class CompiledCode(Probe):
             self._scene.changed_compiled |= may_have_stepped or before.grad != after.grad
 
     def _leaf_states(self) -> dict[LeafId, _State]:
-        return {leaf: _state_of(tensor) for leaf, tensor in self._scene.leaves.living().items()}
+        return {leaf: _state_of(tensor) for leaf, tensor in self._scene.leaves.living().items() if tensor.is_leaf}
 
     def _file(self) -> None:
         if self._scene.changed_compiled and not self._filed:
