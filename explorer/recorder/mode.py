@@ -38,7 +38,8 @@ class Mode(torch.overrides.TorchFunctionMode):
         caller = sys._getframe(1)
         if function.attribute and internals.gathers_for_clipping(caller):
             return func(*args, **kwargs)
-        if self._scene.thread.stepping or internals.is_tracing():
+        scene = self._scene
+        if scene.thread.stepping or scene.thread.muted or internals.is_tracing():
             return func(*args, **kwargs)
         if function.name == "detach_":
             self._tell("detaching", args[0])
@@ -48,8 +49,12 @@ class Mode(torch.overrides.TorchFunctionMode):
         result = func(*args, **kwargs)
         if self.closing and internals.next_sequence_number() > first:
             self._forward_began()
-        else:
-            self._scene.guarded(self._observer, function, args, kwargs, result, first, caller)
+            return result
+        with scene.log.lock, internals.unobserved():  # As `scene.guarded` does, but this runs for every call.
+            try:
+                self._observer(function, args, kwargs, result, first, caller)
+            except Exception as error:
+                scene.fault(error)
         return result
 
 

@@ -86,11 +86,15 @@ def _module_call(watcher: Watcher, original: Wrapper) -> Wrapper:
 
     @functools.wraps(original)
     def call_module(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or watcher.resting or scene.thread.in_compiled or not watcher.is_ours():
+        if is_dynamo_compiling() or watcher.resting or scene.thread.in_compiled:
+            return original(self, *args, **kwargs)
+        compiled = internals.is_compiled(self)
+        followed = compiled or torch.is_grad_enabled()
+        nothing_to_switch = watcher.full and watcher.mode_is_on
+        if (nothing_to_switch and not followed) or not watcher.is_ours():
             return original(self, *args, **kwargs)
         watcher.before_module()
-        compiled = internals.is_compiled(self)
-        if not watcher.full or not (compiled or torch.is_grad_enabled()):
+        if not (watcher.full and followed):
             return original(self, *args, **kwargs)
         outer, first = watcher.enter_module(self), internals.next_sequence_number()
         watcher.tell("module_given", args, kwargs)
@@ -106,6 +110,7 @@ def _module_call(watcher: Watcher, original: Wrapper) -> Wrapper:
         return result
 
     internals.never_compile(call_module, callees_too=False)
+    internals.never_compile(internals.is_compiled, callees_too=True)
     return call_module
 
 

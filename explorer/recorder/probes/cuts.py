@@ -68,12 +68,10 @@ class Cuts(Probe):
     def made_constants(self, operation: Operation) -> None:
         name, inputs, outputs = operation.name, operation.inputs, operation.outputs
         cuts = self._carried_by(operation)
-        if operation.sources and _hands_back_a_source(operation):
-            for tensor in outputs if cuts else ():
-                if not tensor.requires_grad and all(tensor is not given for given in inputs):
-                    self._carried.set(tensor, cuts)
-            return
         if operation.sources:
+            if _hands_back_a_source(operation):
+                self._carry_to_new_constants(operation, cuts)
+                return
             cuts |= self._cut(name, operation.sources, operation.caller)
         if name in ESCAPES:
             self._escapes.add(cuts & ~self._of_gradients, operation)
@@ -178,6 +176,11 @@ class Cuts(Probe):
                 cuts |= found
         return cuts
 
+    def _carry_to_new_constants(self, operation: Operation, cuts: int) -> None:
+        for tensor in operation.outputs if cuts else ():
+            if not tensor.requires_grad and all(tensor is not given for given in operation.inputs):
+                self._carried.set(tensor, cuts)
+
     def _is_knowingly_constant(self, operation: Operation) -> bool:
         """Whether the author evidently takes a gradient as a plain number here."""
         if not torch.is_grad_enabled() or not operation.outputs[0].is_floating_point():
@@ -213,7 +216,8 @@ class Cuts(Probe):
             elif node is not None and cut.key not in node.metadata:
                 node.metadata[cut.key] = True
                 nodes += [child for child, _ in node.next_functions]
-        cut.waiting.update(map(self._scene.leaves.names.leaf, leaves))
+        for leaf in leaves:
+            cut.waiting.add(self._scene.leaves.names.leaf(leaf))
         return 1 << cut.index
 
     def _gradient_cut(self, place: PlaceId, how: str, leaves: list[KnownLeaf]) -> int:
@@ -237,8 +241,9 @@ class Cuts(Probe):
 def _hands_back_a_source(operation: Operation) -> bool:
     """As `broadcast_tensors` does with one that has the shape already. That stops no gradient."""
     for output in operation.outputs:
-        if output.requires_grad and any(output is source for source in operation.sources):
-            return True
+        for source in operation.sources:
+            if output is source:
+                return True
     return False
 
 

@@ -13,6 +13,7 @@ from explorer.recorder.probe import Operation
 from explorer.trace.model import NOWHERE, PlaceId
 
 MOST_COMPARED = 256
+_NUMBERS = (int, float)
 
 
 class _Escape(Struct, frozen=True, gc=False):
@@ -32,7 +33,7 @@ class Escapes:
         value = operation.result
         if cuts:
             site, _ = self._places.site(start=operation.caller)
-            self.recent.append(_Escape(cuts, site.place, value if isinstance(value, int | float) else None))
+            self.recent.append(_Escape(cuts, site.place, value if isinstance(value, _NUMBERS) else None))
         elif isinstance(value, np.ndarray):
             self._lent.append(internals.storage_address(operation.inputs[0]))
 
@@ -40,7 +41,7 @@ class Escapes:
         """The cuts behind a tensor made from Python's values, if there is a sign that they are ones that escaped."""
         given = operation.args[-1] if operation.args else None
         numbers = given[:MOST_COMPARED] if isinstance(given, list | tuple) else [given]
-        numbers = [number for number in numbers if isinstance(number, int | float)]
+        numbers = [number for number in numbers if isinstance(number, _NUMBERS)]
         place = self._places.here() if self.recent else NOWHERE
         for escape in reversed(self.recent):
             same_number = bool(escape.number) and escape.number in numbers
