@@ -58,6 +58,7 @@ def installed(watcher: Watcher, workers: Workers) -> Iterator[None]:
         (nn.parallel.DistributedDataParallel, "__getattr__"): _wrapper_attribute(watcher, nn.Module.__getattr__),
         (torch.ScriptFunction, "__call__"): compiled_calls.scripted(watcher, torch.ScriptFunction.__call__),
         (torch.ScriptMethod, "__call__"): compiled_calls.scripted(watcher, torch.ScriptMethod.__call__),
+        (torch.cuda.CUDAGraph, "replay"): _replay(watcher, torch.cuda.CUDAGraph.replay),
         (torch.utils, "swap_tensors"): _swap_tensors(watcher, torch.utils.swap_tensors),
     }
     if not watcher.schedule.always_full:
@@ -109,6 +110,7 @@ def _module_call(watcher: Watcher, original: Wrapper) -> Wrapper:
             watcher.tell("module_returned", result, first, sys._getframe())
         return result
 
+    call_module.__qualname__ = "Module.__call__"  # Pickle finds a function by this. The original has another name too.
     internals.never_compile(call_module, callees_too=False)
     internals.never_compile(internals.is_compiled, callees_too=True)
     return call_module
@@ -197,6 +199,19 @@ def _swap_tensors(watcher: Watcher, original: Wrapper) -> Wrapper:
             original(t1, t2)
 
     return swap_tensors
+
+
+def _replay(watcher: Watcher, original: Wrapper) -> Wrapper:
+    """The graph may hold no pass and no step, or have been captured before the recording."""
+
+    @functools.wraps(original)
+    def replay(self: torch.cuda.CUDAGraph) -> Any:
+        if not is_dynamo_compiling():
+            watcher.scene.guarded(watcher.stand_aside, False)
+        return original(self)
+
+    internals.never_compile(replay, callees_too=False)
+    return replay
 
 
 def _unwatched(watcher: Watcher, original: Wrapper) -> Wrapper:

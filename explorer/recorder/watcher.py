@@ -26,8 +26,11 @@ AroundPass = Callable[[int], contextlib.AbstractContextManager[None]]  # Takes t
 MOST_DEPTH = 32
 PROMPT_STEPS = 2
 IDLE_SECONDS = 0.4
-_CAPTURE = "A CUDA graph was captured. The recorder stood aside for that, and does not see the graph's replays."
-_COMPILED_AUTOGRAD = "Hooks would change compiled autograd's results, so the rest of the run was only watched lightly."
+_CAPTURE = "The recorder stands aside while a CUDA graph is captured, and does not see the graph's replays."
+_COMPILED_AUTOGRAD = (
+    "Hooks would change compiled autograd's results, so the rest of the run was only watched lightly. "
+    "Turn it off to record a pass in full."
+)
 
 
 class Watcher:
@@ -142,7 +145,7 @@ class Watcher:
             if self._thread is not None and not internals.is_tracing():
                 scene.guarded(scene.log.notice, "Passes that ran on other threads were not recorded.")
         elif internals.is_capturing():
-            scene.guarded(self._stand_aside, kwargs["accumulate_grad"])
+            scene.guarded(self.stand_aside, kwargs["accumulate_grad"])
         elif not internals.is_tracing():
             with self._around_pass(self.passes + 1):
                 return self._watch_pass(engine, outputs, args, kwargs)
@@ -216,7 +219,7 @@ class Watcher:
 
     def step_began(self, optimizer: torch.optim.Optimizer, place: PlaceId) -> None:
         if internals.is_capturing():
-            return self._stand_aside(changes_leaves=True)
+            return self.stand_aside(changes_leaves=True)
         parameters = [tensor for group in optimizer.param_groups for tensor in group["params"] if tensor.is_leaf]
         present = itertools.filterfalse(nn.parameter.is_lazy, parameters)
         leaves = [p for p in present if p.requires_grad or p.grad is not None]  # An optimizer goes by .grad alone.
@@ -249,10 +252,10 @@ class Watcher:
             self.scene.settle()
         self.schedule.stepped(place)
 
-    def _stand_aside(self, changes_leaves: bool) -> None:
+    def stand_aside(self, changes_leaves: bool) -> None:
         if changes_leaves:
             self.scene.miss_part_of_loop(_CAPTURE)
-        else:  # As for make_graphed_callables, whose replays are nodes of ordinary passes.
+        else:  # As for a forward alone, or for make_graphed_callables, whose replays are nodes of ordinary passes.
             self.scene.log.notice(_CAPTURE)
 
     def _may_wait(self) -> bool:

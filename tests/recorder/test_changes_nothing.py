@@ -231,6 +231,21 @@ def test_clipping_functions_can_still_be_pickled(name):
         assert pickle.loads(pickle.dumps(function)) is function
 
 
+def test_a_modules_call_can_still_be_pickled():
+    with explorer.record():
+        pickled = pickle.dumps(nn.Module.__call__)
+    assert pickle.loads(pickled) is nn.Module.__call__
+
+
+def test_a_replay_of_a_cuda_graph_runs_and_gets_a_notice(monkeypatch):
+    replayed = []
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replayed.append(graph))
+    with explorer.record() as recording:
+        torch.cuda.CUDAGraph.replay("captured earlier")
+    (notice,) = recording.trace.notices
+    assert replayed == ["captured earlier"] and "does not see the graph's replays" in notice
+
+
 def test_wrapped_functions_keep_their_signatures():
     def signatures():
         wrapped = [torch.utils.swap_tensors, nn.Parameter.__new__, torch.optim.Optimizer.add_param_group]

@@ -48,8 +48,8 @@ def how_to_record_passes(trace: Trace, first: int, last: int) -> str:
         launcher = ["torchrun", "--nproc-per-node", str(trace.launched), "-m", "explorer"]
         recording = shlex.join([*launcher, "record", *target, *flags, "-o", _IN_FULL, *arguments])
         command = f"{recording}; autograd-explorer report {_IN_FULL}"
-    else:
-        command = shlex.join(["autograd-explorer", "report", *target, *flags, *arguments])
+        return f"Record it in full, with the same seed. On one machine, that is: {command}"
+    command = shlex.join(["autograd-explorer", "report", *target, *flags, *arguments])
     return f"Record it in full, with the same seed: {command}"
 
 
