@@ -40,6 +40,11 @@ def test_format_1_still_opens_whole():
     assert "passes are kept as norms only" in page_data(trace)
 
 
+def test_a_loss_that_never_recovers_is_still_an_error_in_format_1():
+    (finding,) = explorer.diagnose(explorer.load(ROOT / "tests" / "data" / "format-1-stalled.gradtrace"))
+    assert (finding.kind, finding.severity, finding.line) == ("non-finite", "error", 7)
+
+
 def test_format_1_survives_being_saved_again():
     trace = explorer.load(ROOT / "tests" / "data" / "format-1.gradtrace")
     assert page_data(trace_file.decode(trace_file.encode(trace))) == page_data(trace)

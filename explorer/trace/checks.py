@@ -66,7 +66,8 @@ def check(trace: Trace) -> None:
     _check_custom_backwards(trace)
     for sample in trace.term_history:
         _refer([sample.place, *(term.place for term in sample.terms)], trace.places, "place")
-    for light in (*trace.light_passes, *(stall.first for stall in trace.stalls)):
+    _refer((stall.place for stall in trace.stalls), trace.places, "place")
+    for light in (*trace.light_passes, *(stall.first_light for stall in trace.stalls if stall.first_light)):
         _refer([light.place], trace.places, "place")
         _refer([light.step], trace.places, "place", ABSENT)
         _refer([*light.norms, *light.stale], trace.leaves, "leaf")

@@ -6,6 +6,7 @@ import msgspec
 
 from explorer.trace import model
 from explorer.trace.checks import TraceFileError
+from explorer.trace.stalls import stall_after
 
 
 class _Span(model.Data, frozen=True):
@@ -48,9 +49,17 @@ def decode(body: bytes, most_bytes: int) -> model.Trace:
     old = msgspec.msgpack.decode(packed, type=_Trace)
     fields = msgspec.structs.asdict(old)
     fields["history"] = tuple(map(_span, old.history))
-    return model.Trace(**fields, ending="finished")
+    return model.Trace(**fields, stalls=_stalls(old), ending="finished")
 
 
 def _span(old: _Span) -> model.Span:
     norms = {model.LeafId(leaf): norm for leaf, norm in enumerate(old.norms) if norm is not None}
     return model.Span(old.first, old.passes, old.loss, norms)
+
+
+def _stalls(old: _Trace) -> tuple[model.Stall, ...]:
+    by_place: dict[model.PlaceId, model.Stall | None] = {}
+    for event in old.events:
+        if isinstance(event, model.Pass):
+            by_place[event.place] = stall_after(event, by_place.get(event.place))
+    return tuple(filter(None, by_place.values()))

@@ -473,10 +473,12 @@ class LightPass(Data, frozen=True):
 
 
 class Stall(Data, frozen=True):
-    """From a light pass on, no loss at its line was finite."""
+    """From the pass `since` on, no loss at this line was finite."""
 
-    first: LightPass
+    place: PlaceId
+    since: int
     passes: int
+    first_light: LightPass | None
 
 
 class NonLeafUse(Data, frozen=True):

@@ -5,9 +5,10 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 from explorer.trace.history import History
-from explorer.trace.model import Change, Gap, Graph, LightPass, Pass, Span, Stall
+from explorer.trace.model import Change, Gap, Graph, LightPass, Pass, Span
 from explorer.trace.records import Log
 from explorer.trace.rounds import Round, Worth
+from explorer.trace.stalls import stall_after
 from explorer.trace.steps import Steps
 from explorer.trace.timeline import MOST_BYTES, Timeline
 
@@ -93,14 +94,11 @@ class Retention:
         self.steps.passed(one_pass.first, one_pass.loss)
 
     def _follow_stall(self, event: Pass | LightPass) -> None:
-        stall = self._log.rows["stalls"].get(event.place)
-        if event.finite_loss:
-            if stall:
-                self._log.drop("stalls", event.place)
-        elif stall:
-            self._log.put("stalls", event.place, Stall(stall.first, stall.passes + 1))
-        elif isinstance(event, LightPass):
-            self._log.put("stalls", event.place, Stall(event, 1))
+        before = self._log.rows["stalls"].get(event.place)
+        if stall := stall_after(event, before):
+            self._log.put("stalls", event.place, stall)
+        elif before:
+            self._log.drop("stalls", event.place)
 
     def _keep_if_new(self, event: LightPass) -> None:
         kept = self._log.rows["light_passes"]

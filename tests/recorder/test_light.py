@@ -130,7 +130,9 @@ def test_a_skipped_overflow_is_not_blamed_for_a_later_one_that_lasts(fault, expe
         assert finding.severity == expected[0] and f"In pass {expected[1]}," in finding.message
 
 
-@pytest.mark.parametrize(("fault", "severity"), [("i >= 22", "error"), ("i == 29", "note")])
+@pytest.mark.parametrize(
+    ("fault", "severity"), [("i >= 22", "error"), ("i >= 3", "error"), ("i == 29", "note"), ("1 <= i < 8", "note")]
+)
 @pytest.mark.parametrize("every", [1, 100])
 def test_one_of_two_losses_may_never_recover(fault, severity, every):
     body = f"""
@@ -141,7 +143,9 @@ def test_one_of_two_losses_may_never_recover(fault, severity, every):
             loss.backward(); loss.isfinite() and opts[0].step()
             opts[1].zero_grad(); second(torch.randn(8, 4)).square().mean().backward(); opts[1].step()
     """
-    assert [(f.kind, f.severity) for f in explorer.diagnose(trace_of(body, every=every))] == [("non-finite", severity)]
+    findings = explorer.diagnose(trace_of(body, every=every))
+    assert {(finding.kind, finding.severity) for finding in findings} == {("non-finite", severity)}
+    assert ("no later loss" in findings[0].message) == (severity == "error")
 
 
 def test_any_error_in_a_light_pass_says_how_to_record_it(tmp_path):

@@ -68,7 +68,7 @@ def _raised(run: Run) -> Iterator[tuple[int, Finding]]:
 def _non_finite(run: Run) -> Iterator[tuple[int, Finding]]:
     bad = [event for event in run.trace.light_passes if not event.finite]
     harmful = [event for event in bad if event.stepped_on_non_finite or not run.step_count]
-    stalled = [stall.first for stall in run.trace.stalls if stall.passes >= LASTING]
+    stalled = [stall.first_light for stall in run.trace.stalls if stall.first_light and stall.passes >= LASTING]
     bad = sorted(bad + stalled, key=lambda event: event.number)
     harmful = sorted(harmful + stalled, key=lambda event: event.number)
     if not bad:
@@ -83,6 +83,8 @@ def _non_finite(run: Run) -> Iterator[tuple[int, Finding]]:
         what += f" and the gradient of {words.leaves(run.trace, leaves)} was not finite"
     if not harmful:
         what += ", but no optimizer stepped on that"
+    elif event in stalled:
+        what += ", and no later loss of that backward() call was finite"
     yield _finding(run, event, "non-finite", "error" if harmful else "note", what)
 
 

@@ -1,14 +1,15 @@
 """Where the first NaN or infinity was born."""
 
-from collections import defaultdict
+import math
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 from explorer.analysis import words
 from explorer.analysis.flow import Flow, additions
 from explorer.analysis.rule import LASTING, Rule
 from explorer.analysis.rules.non_finite_causes import explained
 from explorer.analysis.rules.non_finite_fixes import ANY_FIX
-from explorer.analysis.run import Finding, Run, Severity
+from explorer.analysis.run import Finding, Run
 from explorer.trace.model import ABSENT, BadValue, Change, Gap, Pass
 from explorer.trace.rounds import Round
 
@@ -18,15 +19,31 @@ _MASKS = ("masked_fill", "where", "add", "index_put", "copy_slices", "scatter")
 
 def non_finite(run: Run) -> Iterator[Finding]:
     bad = [flow for flow in run.flows if not flow.event.finite]
-    survived = _survived(run) if bad else set()
+    if not bad:
+        return
+    skipped = _skipped(run)
+    survived = skipped - _stalled(run)
     flow = next((flow for flow in bad if flow.event.number not in survived), None)
-    if flow:
-        yield _explain(run, flow, harmless=False)
-    elif bad:
-        yield _explain(run, next((flow for flow in bad if not flow.event.finite_loss), bad[0]), harmless=True)
+    if flow is None:
+        first = next((flow for flow in bad if not flow.event.finite_loss), bad[0])
+        yield _as_harmless(_explain(run, first))
+    elif flow.event.number in skipped:
+        yield _as_stalled(_explain(run, flow))
+    else:
+        yield _explain(run, flow)
 
 
-def _survived(run: Run) -> set[int]:
+def _as_harmless(finding: Finding) -> Finding:
+    fix = "Nothing, if a GradScaler or your own check skips such steps on purpose."
+    return replace(finding, severity="note", message=f"{finding.message} No step used these gradients.", fix=fix)
+
+
+def _as_stalled(finding: Finding) -> Finding:
+    why = "No step used these gradients, but no later loss of that backward() call was finite."
+    return replace(finding, message=f"{finding.message} {why}")
+
+
+def _skipped(run: Run) -> set[int]:
     """Bad passes whose gradients no step used, in a run whose steps otherwise went well: a GradScaler at work."""
     waiting: list[int] = []
     skipped: set[int] = set()
@@ -44,18 +61,13 @@ def _survived(run: Run) -> set[int]:
             waiting = []
     scaled = any(change.kind == "unscale" for change in run.changes)
     finite_losses = all(event.finite_loss for event in run.trace.passes)
-    return skipped - _stalled(run) if good_steps or (scaled and finite_losses) else set()
+    return skipped if good_steps or (scaled and finite_losses) else set()
 
 
 def _stalled(run: Run) -> set[int]:
     """A loss that never recovers is no routine overflow: every step is skipped, and nothing learns from it."""
-    streaks: dict[int, list[int]] = defaultdict(list)
-    for event in run.trace.passes:
-        if event.finite_loss:
-            streaks[event.place].clear()
-        else:
-            streaks[event.place].append(event.number)
-    return {number for streak in streaks.values() if len(streak) >= LASTING for number in streak}
+    since = {stall.place: stall.since for stall in run.trace.stalls if stall.passes >= LASTING}
+    return {event.number for event in run.trace.passes if event.number >= since.get(event.place, math.inf)}
 
 
 def _first_bad_gradient(flow: Flow) -> int | None:
@@ -88,7 +100,7 @@ def _culprit(flow: Flow) -> tuple[int | None, BadValue | None]:
     return (root if first is None else first), None
 
 
-def _explain(run: Run, flow: Flow, harmless: bool) -> Finding:
+def _explain(run: Run, flow: Flow) -> Finding:
     event = flow.event
     node, birth = _culprit(flow)
     if node is None:
@@ -97,14 +109,10 @@ def _explain(run: Run, flow: Flow, harmless: bool) -> Finding:
     reached = tuple(leaf for leaf, added in additions(event).items() if not added.finite)
     message = f"In pass {event.number:,}, {what}. "
     message += f"It reached {words.leaves(run.trace, reached)}." if reached else "The gradients stayed finite."
-    if harmless:
-        message += " No step used these gradients."
-        fix = "Nothing, if a GradScaler or your own check skips such steps on purpose."
     spread = flow.below([node]) | (flow.above([node]) if birth else set())
     tainted = {value.node for value in event.bad_values}
     path = [n for n in sorted(spread - {node}) if n in tainted or not all(g.finite for g in flow.incoming(n))]
-    severity: Severity = "note" if harmless else "error"
-    return run.finding("non-finite", severity, place, message, fix, event, (node, *path), reached)
+    return run.finding("non-finite", "error", place, message, fix, event, (node, *path), reached)
 
 
 def _finite_parts(event: Pass, marked: Round) -> Hashable:
