@@ -77,7 +77,7 @@ def _plan_if_readable(
     size = math.prod(shape)
     if dtype not in _STORED or not size:
         return None
-    if _is_dense(shape, strides):
+    if internals.is_dense(shape, strides):
         is_affordable = dtype.is_floating_point or size <= SMALLEST_PIECE  # Integers are copied to be read.
         return plan(shape, strides, dtype, most, thinned_to) if is_affordable else None
     if size > sampling.WHOLE:
@@ -86,15 +86,6 @@ def _plan_if_readable(
     span = int(gathered[-1]) + 1
     in_order = plan(shape, None, dtype, most, thinned_to)
     return replace(in_order, block=ctypes.c_char * (span * dtype.itemsize), span=span, gathered=gathered)
-
-
-def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
-    size = 1
-    for stride, length in sorted(zip(strides, shape)):
-        if length != 1 and stride != size:
-            return False
-        size *= length
-    return True
 
 
 def in_place(tensor: torch.Tensor, most: int | None, thinned_to: int) -> tuple[np.ndarray, Plan] | None:

@@ -22,6 +22,7 @@ from explorer.trace.records import Log
 MOST_LEAVES = 20_000
 NAMESAKES_APART = 10
 NAMESAKES_TRIED = 8
+_FLATTENED = "Under FSDP1 a pass reaches one flat parameter for each unit, so unused or untrained ones are not found."
 
 
 class Leaves:
@@ -162,7 +163,10 @@ class Leaves:
             trainable=tensor.requires_grad,
             held=known.held,
             sharded=internals.local_part(tensor) is not tensor,
+            flattened=internals.is_flattened(tensor),
         )
+        if row.flattened:
+            self._log.notice(_FLATTENED)
         self._log.put("leaves", leaf, row)
         self._holders[leaf] = known
         known.index = leaf

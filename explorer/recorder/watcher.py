@@ -48,7 +48,7 @@ class Watcher:
         self.dispatcher = Dispatcher(scene, all_probes(scene, self._watch_this_thread))
         self.tell = scene.hook(self.dispatcher.tell)
         self.mode: Mode = Mode(scene, self.dispatcher.operation, self._forward_began, self.tell)
-        self.mode_is_on = False
+        self._mode_is_on = False
         self.full = schedule.full
         self.resting = False  # The pass to come is a light one, and the function mode is off.
 
@@ -71,11 +71,11 @@ class Watcher:
         thread = self.scene.thread
         wanted = self.full and not thread.stepping  # An optimizer's own arithmetic tells nothing.
         if not thread.in_compiled:  # There, it is off until the call ends.
-            if wanted and not self.mode_is_on:
-                self.mode_is_on = internals.add_mode(self.mode)
-            elif self.mode_is_on and not wanted:
-                self.mode_is_on = not internals.remove_mode(self.mode)
-        self.resting = not self.full and not self.mode_is_on
+            if wanted and not self._mode_is_on:
+                self._mode_is_on = internals.add_mode(self.mode)
+            elif self._mode_is_on and not wanted:
+                self._mode_is_on = not internals.remove_mode(self.mode)
+        self.resting = not self.full and not self._mode_is_on
 
     def _watch_this_thread(self) -> None:
         if not self.scene.thread.in_compiled:
@@ -131,7 +131,7 @@ class Watcher:
         self.scene.thread.stepping = None  # In case a step raised, and its second hook never ran.
         if self.mode.closing and torch.is_grad_enabled():
             self._forward_began()
-        if self.full != self.mode_is_on:
+        if self.full != self._mode_is_on:
             self.switch()
 
     def run_pass(self, engine: Callable[..., Any], outputs: Any, *args: Any, **kwargs: Any) -> Any:

@@ -92,6 +92,7 @@ class Leaf(Data, frozen=True):
     trainable: bool  # requires_grad, when last seen.
     held: bool = True  # By a variable or a module of the program's, when it was first used.
     sharded: bool = False  # It is this rank's part of a DTensor.
+    flattened: bool = False  # FSDP1's flat parameter, which gets the gradient, or a view of it, which is stepped.
 
 
 class Optimizer(Data, frozen=True):

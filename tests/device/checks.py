@@ -265,6 +265,21 @@ def test_no_large_gradient_is_copied(dtype, shape):
         assert peak() - plain < weight.nbytes / 2
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_parts_of_a_large_gradient_are_still_added_in_place(dtype):
+    table, rows = nn.Embedding(16384, 512, dtype=dtype).to("sim"), torch.arange(4).to("sim")
+
+    def peak():
+        table.weight.grad = None
+        simdev.reset()
+        (table(rows) * table(rows)).sum().backward()
+        return simdev.counts()["peak"]
+
+    plain = peak()
+    with explorer.record():
+        assert peak() - plain < table.weight.nbytes / 2
+
+
 def test_only_operations_that_mps_has():
     step = training_step(2)
     step()

@@ -131,6 +131,27 @@ def test_a_default_device_can_be_set_and_cleared_inside(monkeypatch):
     assert torch._C._len_torch_function_stack() == 0 and recording.trace.pass_count == 1
 
 
+@pytest.mark.parametrize("every", [1, 3])
+@pytest.mark.parametrize("default", [None, "cpu"])
+def test_a_device_block_with_a_training_step_in_it_ends(monkeypatch, every, default):
+    monkeypatch.setattr(torch, "_GLOBAL_DEVICE_CONTEXT", threading.local())
+    model, x = nn.Linear(4, 1), torch.ones(2, 4)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with explorer.record(every=every) as recording:
+        torch.set_default_device(default)
+        for _ in range(9):
+            with torch.device("meta"):
+                optimizer.zero_grad()
+                model(x).sum().backward()
+                nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+                optimizer.step()
+                assert torch.ones(1).is_meta
+            assert torch.ones(1).is_cpu
+        if default:
+            torch.set_default_device(None)
+    assert torch._C._len_torch_function_stack() == 0 and len(recording.trace.steps) == 9
+
+
 def test_nesting_is_refused():
     with explorer.record(), pytest.raises(RuntimeError, match="nested"), explorer.record():
         pass

@@ -109,6 +109,24 @@ def test_each_sharded_parameter_appears_once_with_its_shards_gradient(tmp_path, 
     assert json.loads((tmp_path / "truth0.json").read_text()) == truths[0]  # The same numbers, and no more collectives.
 
 
+@pytest.mark.parametrize("use_orig_params", [True, False])
+def test_a_healthy_loop_under_fsdp1_gets_a_notice_and_no_finding(tmp_path, use_orig_params):
+    body = f"""
+        from torch.distributed.fsdp import FullyShardedDataParallel
+        torch.distributed.init_process_group("gloo")
+        layers = nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 2))
+        model = FullyShardedDataParallel(layers, device_id=torch.device("cpu"), use_orig_params={use_orig_params})
+        opt = torch.optim.Adam(model.parameters(), 0.01)
+        for _ in range(5):
+            opt.zero_grad()
+            model(torch.randn(4, 8)).pow(2).mean().backward()
+            opt.step()
+        torch.distributed.destroy_process_group()
+    """
+    for trace in torchrun(tmp_path, body):
+        assert explorer.diagnose(trace) == [] and any("FSDP1" in notice for notice in trace.notices)
+
+
 SPAWNING = """
     def work(rank, scale):
         model = nn.Linear(2, 1, bias=False); opt = torch.optim.SGD(model.parameters(), 0.1)

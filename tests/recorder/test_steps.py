@@ -457,6 +457,21 @@ def test_a_clip_inside_the_step_is_said_and_is_not_late():
     assert ["clips inside its step()" in notice for notice in trace.notices] == [True]
 
 
+def test_a_step_that_calls_a_module_counts_once():
+    trace = trace_of(f"""{TWO_LAYERS}
+    class Learned(torch.optim.SGD):
+        @torch.no_grad()
+        def step(self):
+            nn.Tanh()(torch.ones(1))
+            return super().step()
+    torch.optim.SGD(body, lr=0.1)  # This gives the parent class's step its hooks too.
+    optimizer = Learned(body + head, lr=0.1)
+    for _ in range(4):
+        optimizer.zero_grad(); backward(); optimizer.step()
+    """)
+    assert len(trace.steps) == 4
+
+
 def test_a_light_step_of_a_fused_optimizer_is_unscaled():
     body = f"""{TWO_LAYERS}
     optimizer, scaler = torch.optim.AdamW(body + head, fused=True), torch.amp.GradScaler("cpu")

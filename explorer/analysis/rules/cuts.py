@@ -50,7 +50,7 @@ def starved(run: Run) -> set[int]:
     expected = run.optimized or {
         index for index, leaf in run.trace.numbered_leaves() if leaf.parameter and run.matters(index)
     }
-    return {leaf for leaf in expected - run.fed if leaves[leaf].trainable}
+    return {leaf for leaf in expected - run.fed if leaves[leaf].trainable and not leaves[leaf].flattened}
 
 
 def cut_off(run: Run) -> set[int]:

@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -71,13 +72,18 @@ def add_mode(mode: object) -> bool:
         _push_mode(mode)
         return True
     stack = [_pop_mode() for _ in range(_mode_count())][::-1]
-    below = int(bool(devices and stack and isinstance(stack[0], devices.DeviceContext)))
+    below = int(bool(devices and stack and _is_default_device(stack[0], devices)))
     possible = bool(below or not devices or devices.CURRENT_DEVICE is None or inside_backward())
     if possible and mode not in stack:
         stack.insert(below, mode)
     for other in stack:
         _push_mode(other)
     return possible
+
+
+def _is_default_device(mode: object, devices: ModuleType) -> bool:
+    """`with torch.device(...)` pushes the same kind of mode without entering it, and pops whatever is on top."""
+    return isinstance(mode, devices.DeviceContext) and hasattr(mode, "old_device")
 
 
 def remove_mode(mode: object) -> bool:

@@ -1,5 +1,7 @@
 """Tensors: their identity, their memory, and whether their values can be read."""
 
+import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -8,11 +10,14 @@ import torch
 
 from explorer.recorder.internals.lookup import find
 from explorer.recorder.internals.modes import dispatch_mode_count, inside_transform
+from explorer.recorder.internals.nodes import inside_backward
 
 is_wrapped: Callable[[torch.Tensor], bool] = find("_C._functorch.is_functorch_wrapped_tensor")
 _is_batched = find("_C._functorch.is_legacy_batchedtensor")
 _unwrap = find("_C._functorch.get_unwrapped")
 _has_storage = find("_C._has_storage")
+# Once Python has been given a gradient's storage, the engine no longer adds to it in place, and takes new memory.
+_data_address: Callable[[torch.Tensor], int] = find("_C._data_address")
 _foreach_norm = find("_foreach_norm")
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
 base_of: Callable[[torch.Tensor], Any] = operator.attrgetter("_base")
@@ -58,7 +63,7 @@ def is_readable(tensor: torch.Tensor) -> bool:
         or _is_batched(tensor)
     ):
         return False
-    freed = _has_storage(tensor) and not is_wrapped(tensor) and not tensor.untyped_storage().nbytes()  # As FSDP does.
+    freed = _has_storage(tensor) and not is_wrapped(tensor) and not _data_address(tensor)  # As FSDP does.
     return not (freed and tensor.numel())
 
 
@@ -67,40 +72,54 @@ def is_ordinary(tensor: torch.Tensor) -> bool:
     if type(tensor) not in _ORDINARY or tensor.is_nested or dispatch_mode_count() or inside_transform():
         return False
     try:
-        return bool(tensor.untyped_storage().data_ptr())  # Meta tensors have none, and FSDP frees it.
+        return bool(_data_address(tensor))  # Meta tensors have none, and FSDP frees it.
     except RuntimeError:  # It is sparse, batched or wrapped.
         return False
 
 
-def plain_cpu_bytes(tensor: torch.Tensor) -> int:
-    """The size of its storage, if its values lie there in the host's memory just as they read. Otherwise 0."""
+def plain_cpu_bytes(tensor: torch.Tensor) -> float:
+    """The size of its storage, if its values lie there in the host's memory just as they read. Otherwise 0.
+
+    The engine's own tensors, which it is about to read itself, are taken to have room enough.
+    """
     if type(tensor) not in _ORDINARY or not tensor.is_cpu or tensor.is_nested or tensor.is_neg():
         return 0
     try:
-        storage = tensor.untyped_storage()
-        return storage.nbytes() if storage.data_ptr() else 0
+        if not _data_address(tensor):
+            return 0
     except RuntimeError:  # It is sparse, batched or wrapped.
         return 0
+    return math.inf if inside_backward() else tensor.untyped_storage().nbytes()
 
 
 def same_values(one: torch.Tensor, other: torch.Tensor) -> bool:
-    """Whether each is the whole of one block of memory, in whatever order."""
+    """Whether both fill the same block of memory, in whatever order."""
     if type(one) not in _ORDINARY or type(other) not in _ORDINARY:
         return False
     try:
         if one.data_ptr() != other.data_ptr() or one.nbytes != other.nbytes or one.dtype is not other.dtype:
             return False
-        storage = one.untyped_storage()
-        return bool(storage.data_ptr()) and storage.nbytes() == one.nbytes and 0 not in one.stride() + other.stride()
+        return bool(_data_address(one)) and is_dense(one.shape, one.stride()) and is_dense(other.shape, other.stride())
     except RuntimeError:  # It is sparse, nested, batched or wrapped.
         return False
+
+
+@functools.lru_cache(2048)
+def is_dense(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    """Its values have no gaps between them, and none is repeated."""
+    size = 1
+    for stride, length in sorted(zip(strides, shape)):
+        if length != 1 and stride != size:
+            return False
+        size *= length
+    return True
 
 
 def storage_address(tensor: torch.Tensor) -> int:
     """0 for tensors with no storage of their own."""
     try:
-        return tensor.untyped_storage().data_ptr() if type(tensor) in _ORDINARY or is_readable(tensor) else 0
-    except (RuntimeError, NotImplementedError):
+        return _data_address(tensor) if type(tensor) in _ORDINARY or is_readable(tensor) else 0
+    except RuntimeError:
         return 0
 
 

@@ -31,6 +31,11 @@ def is_capturing(device: torch.device | None = None) -> bool:
     return bool(module and capturing and module.is_initialized() and capturing())
 
 
+def is_flattened(parameter: torch.Tensor) -> bool:
+    """Under FSDP1: a flat parameter, or one of those that it stands for."""
+    return bool(getattr(parameter, "_fsdp_flattened", False))
+
+
 def gathered_parameters() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     """Under FSDP2: the whole copy of each parameter that a forward uses, and the shard that is trained."""
     if "torch.distributed.fsdp" not in sys.modules:

@@ -30,8 +30,7 @@ def wrap_module_call(watcher: Watcher, original: Wrapper) -> Wrapper:
             return original(self, *args, **kwargs)
         compiled = internals.is_compiled(self)
         followed = compiled or torch.is_grad_enabled()
-        nothing_to_switch = watcher.full and watcher.mode_is_on
-        if (nothing_to_switch and not followed) or not watcher.is_ours():
+        if (watcher.full and not followed) or not watcher.is_ours():
             return original(self, *args, **kwargs)
         watcher.before_module()
         if not (watcher.full and followed):
