@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward, EngineCall
 from explorer.recorder.change_queue import LeafChange
+from explorer.recorder.freeing import ease_freeing
 from explorer.recorder.graphs import graph_of
 from explorer.recorder.operations import ALIASES, ESCAPES, WITH_INDICES, Function, tensors_in
 from explorer.recorder.probe import NewNodes, Operation, Probe
@@ -269,4 +270,5 @@ class Dispatcher:
             in_graph = True
             if self._scene.origin_key not in node.metadata and internals.sequence_number(node) >= operation.first:
                 new.append((tensor, node))
+                ease_freeing(node)
         return new if in_graph else None

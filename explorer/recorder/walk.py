@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from explorer.recorder import internals
 from explorer.recorder.calls import Call, Origin
+from explorer.recorder.freeing import ease_freeing_of_many
 from explorer.trace.model import ABSENT
 
 _UNSEEN = Origin()
@@ -78,6 +79,7 @@ class Walk:
                 child = known.get(node) or self._meet(node, parent.origin, outer, new)
                 child.uses += 1
                 children.append(child)
+        ease_freeing_of_many([live.node for live in new])
         edges = outer.children if outer else self.roots
         for slot, result in enumerate(_root_results(outputs), start=len(edges)):
             if result:
@@ -164,6 +166,7 @@ def nodes_inside(outermost: list[internals.Node], first: int) -> list[internals.
             if is_operation and child not in seen and internals.sequence_number(child) >= first:
                 seen.add(child)
                 found.append(child)
+    ease_freeing_of_many(found)
     return found
 
 
@@ -180,4 +183,5 @@ def leaves_behind(nodes: list[internals.Node], visited: set[internals.Node]) -> 
         for child, _ in node.next_functions:
             if child is not None:
                 nodes.append(child)
+    ease_freeing_of_many(nodes)
     return leaves

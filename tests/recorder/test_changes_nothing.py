@@ -15,7 +15,7 @@ from torch import nn
 import explorer
 from explorer.recorder.probes.reductions import Reductions
 from explorer.trace import file as trace_file
-from tests.support import CASES, gradient, plain, preset_trace, program, trace_of, values
+from tests.support import CASES, command, gradient, plain, preset_trace, program, trace_of, values
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -150,6 +150,22 @@ def test_a_device_block_with_a_training_step_in_it_ends(monkeypatch, every, defa
         if default:
             torch.set_default_device(None)
     assert torch._C._len_torch_function_stack() == 0 and len(recording.trace.steps) == 9
+
+
+@pytest.mark.parametrize(
+    ("start_at", "make", "use"),
+    [
+        (1, "for _ in range(80_000): y = y + 1", "y.sum().backward()"),
+        (2, "for _ in range(80_000): y = y + 1", "y.sum().backward()"),
+        (1, "for _ in range(80_000): y = y + 1", "pass"),
+        (1, "y = nn.RNN(1, 1)(y.expand(30_000, 1))[1]", "y.detach()"),
+    ],
+)
+def test_a_deep_graph_is_freed_without_a_crash(tmp_path, start_at, make, use):
+    source = f"y = torch.ones(1, requires_grad=True)\n{make}\n{use}\ndel y\nprint('freed')"
+    (tmp_path / "deep.py").write_text(program(source))
+    done = command("record", "deep.py", "--start-at", start_at, "-o", "deep.gradtrace", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "freed\n")
 
 
 def test_nesting_is_refused():

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward
+from explorer.recorder.freeing import ease_freeing
 from explorer.recorder.names import KnownLeaf
 from explorer.recorder.operations import CONSTRUCTORS, ESCAPES, EXPLICIT_CUTS
 from explorer.recorder.probe import NewNodes, Operation, Probe
@@ -215,6 +216,7 @@ class Cuts(Probe):
                 leaves.append(node.variable)
             elif node is not None and cut.key not in node.metadata:
                 node.metadata[cut.key] = True
+                ease_freeing(node)
                 nodes += [child for child, _ in node.next_functions]
         for leaf in leaves:
             cut.waiting.add(self._scene.leaves.names.leaf(leaf))

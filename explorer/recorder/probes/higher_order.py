@@ -3,6 +3,7 @@
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward, Gradients
 from explorer.recorder.calls import Origin
+from explorer.recorder.freeing import ease_freeing
 from explorer.recorder.probe import Probe
 from explorer.recorder.probes.inner_values import InnerValues
 from explorer.recorder.probes.values import ForwardValues
@@ -54,5 +55,6 @@ class HigherOrder(Probe):
                 origin = node.metadata[key] = Origin(place=place, time=next(self._scene.clock), order=self._order)
                 origin.may_unpack = internals.may_unpack_new_nodes()
                 labelled.append(node)
+                ease_freeing(node)
                 nodes += [child for child, _ in node.next_functions]
         return labelled

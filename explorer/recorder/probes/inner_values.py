@@ -11,6 +11,7 @@ import torch
 from explorer.recorder import internals
 from explorer.recorder.aside.repeat import RealCall, results_inside
 from explorer.recorder.backward import Backward, Gradients
+from explorer.recorder.detail import SMALL_GRAPH
 from explorer.recorder.operations import RANDOM_INSIDE, tensors_in
 from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.probes.values import SMALL, ForwardValues
@@ -44,7 +45,7 @@ class InnerValues(Probe):
         count = internals.next_sequence_number() - operation.first
         origin = self._scene.origin(nodes[0][1])
         key = origin and origin.place, operation.name, count
-        if count <= 1 or not self._is_worth_a_look(key):
+        if not 1 < count <= SMALL_GRAPH or not self._is_worth_a_look(key):
             return
         function, args, kwargs = operation.repeatable, operation.args, operation.kwargs
         given = (*args, *kwargs.values())
