@@ -218,17 +218,30 @@ def trace_in_child(target: Target, arguments: Sequence[str], options: Options) -
 
 def load_all(path: Path) -> list[Trace]:
     """A trace and its spawned workers', or those that torchrun's ranks have since written in its place."""
-    ranks = [file.rank_path(path, rank) for rank in file.saved_ranks(path)]
-    trace = file.load(path) if path.exists() or not ranks else None
-    if trace is None or (ranks and not trace.workers and max(map(_written, ranks)) > _written(path)):
-        return _latest_launch(ranks)
+    if replaced_by_ranks(path):
+        return _latest_launch(path)
+    trace = file.load(path)
     return [trace, *map(file.load, worker_files(path, trace))]
 
 
-def _latest_launch(paths: list[Path]) -> list[Trace]:
+def replaced_by_ranks(path: Path) -> bool:
+    """Ranks that recorded no pass do not replace a trace that has one."""
+    ranks = _rank_files(path)
+    if not ranks or not path.exists():
+        return bool(ranks)
+    if max(map(_written, ranks)) <= _written(path) or (older := file.load(path)).workers:
+        return False
+    return not older.pass_count or any(trace.pass_count for trace in _latest_launch(path))
+
+
+def _latest_launch(path: Path) -> list[Trace]:
     """An earlier run with more processes leaves the files of its further ranks behind."""
-    traces = [file.load(path) for path in paths]
+    traces = [file.load(rank) for rank in _rank_files(path)]
     return [trace for trace in traces if trace.launched == traces[0].launched]
+
+
+def _rank_files(path: Path) -> list[Path]:
+    return [file.rank_path(path, rank) for rank in file.saved_ranks(path)]
 
 
 def _written(path: Path) -> int:

@@ -137,6 +137,7 @@ class LightWatch:
             self._latest,
             step=step.place,
             stepped_on_non_finite=not all(map(math.isfinite, norms.values())),
+            stepped_on_nothing=not any(norms.values()) and any(map(self._latest.norms.get, step.leaves)),
             stale=tuple(sorted(self._stale.intersection(norms))),
         )
         self._scene.retention.add_light_step(after, first_since_pass=not self._stepped_since)

@@ -458,6 +458,7 @@ class LightPass(Data, frozen=True):
     replay_from: int = 1  # The first pass of the step before its own.
     step: PlaceId = ABSENT
     stepped_on_non_finite: bool = False
+    stepped_on_nothing: bool = False  # It left gradients to that optimizer's leaves, and the step found none.
     stale: tuple[LeafId, ...] = ()  # Their .grad at that step still held what the step before had used.
 
     @property

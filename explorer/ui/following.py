@@ -1,5 +1,6 @@
 """Keeps a page up to date with a trace file that may still be growing."""
 
+import contextlib
 import secrets
 import threading
 import time
@@ -7,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from explorer import targets
 from explorer.draw.data.page_data import page_data
 from explorer.runners.child import Child
 from explorer.trace import file as trace_file
@@ -108,10 +110,13 @@ class RunFiles:
         self._path = path
         self._writer = writer
         self._followers: dict[int | None, Follower] = {}
+        self._replaced = False
+        with contextlib.suppress(OSError, trace_file.TraceFileError):  # Its follower will say what is wrong.
+            self._replaced = targets.replaced_by_ranks(path)
 
     def ranks(self) -> list[int | None]:
         """None stands for the main process."""
-        if not self._path.exists() and None not in self._followers:
+        if self._replaced or (not self._path.exists() and None not in self._followers):
             return list(trace_file.saved_ranks(self._path))
         workers = range(self.reading(None).workers)
         return [None, *(rank for rank in workers if trace_file.rank_path(self._path, rank).exists())]

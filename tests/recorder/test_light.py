@@ -116,6 +116,35 @@ def test_the_command_in_a_light_finding_records_the_fault_in_full(tmp_path, sour
 
 
 @pytest.mark.parametrize(
+    ("source", "kind"),
+    [
+        (loop(fault="if i >= 32: loss = loss.round() + 1"), "zero-gradient"),
+        (loop().replace("opt.step()", "i >= 32 and opt.zero_grad(); opt.step()"), "cleared-before-step"),
+    ],
+    ids=["dies", "cleared"],
+)
+def test_a_gradient_that_is_lost_in_light_passes_is_a_note_with_a_command(tmp_path, source, kind):
+    (tmp_path / "train.py").write_text(program(source))
+    [light] = json.loads(command("report", "train.py", "--json", "--every", "100", cwd=tmp_path).stdout)["findings"]
+    assert (light["kind"], light["severity"]) == (kind, "note") and "pass 33" in light["message"]
+    _, *arguments = shlex.split(light["fix"].partition(": ")[2])
+    [full] = json.loads(command(*arguments, "--json", cwd=tmp_path).stdout)["findings"]
+    assert (full["kind"], full["severity"]) == (kind, "warning") and "pass 33" in full["message"]
+
+
+def test_zeros_that_full_passes_explain_are_dated_by_the_light_ones():
+    [finding] = explorer.diagnose(trace_of(loop(fault="if i >= 22: loss = loss.round() + 1"), every=10))
+    assert finding.severity == "warning" and "from pass 23 on" in finding.message
+
+
+def test_a_light_nan_that_ends_the_run_is_an_error():
+    body = loop(fault="if i == 32: loss = loss * torch.nan")
+    body = body.replace("opt.step()", "nn.utils.clip_grad_norm_(model.parameters(), 1, 2, True); opt.step()")
+    [finding] = explorer.diagnose(trace_of(body, raises="RuntimeError", every=100))
+    assert (finding.kind, finding.severity) == ("non-finite", "error")
+
+
+@pytest.mark.parametrize(
     ("fault", "expected"),
     [
         ("i == 20 or i >= 40", ("error", 41)),
@@ -214,7 +243,7 @@ def test_watching_lightly_gives_the_findings_of_a_full_recording(turn, kinds, op
 
 def test_a_gradient_that_lived_in_light_passes_was_not_always_zero():
     [finding] = findings_of(f"{CLEAR}; loss(x, float(i < 9)).backward(); {BOTH}", start_at=25)
-    assert "exactly 0 from pass 25 on" in finding.message
+    assert "exactly 0 from pass 10 on" in finding.message
 
 
 def test_a_grad_that_only_a_light_pass_filled_was_not_unused():

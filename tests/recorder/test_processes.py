@@ -1,6 +1,7 @@
 """Runs with several processes, on loopback."""
 
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -14,6 +15,7 @@ from explorer import targets
 from explorer.draw.report.reports import Reports
 from explorer.trace.file import rank_path
 from explorer.trace.model import Change
+from explorer.ui.following import RunFiles
 from scripts.serving import free_port
 from tests.support import ROOT, command, program, trace_of
 
@@ -210,6 +212,18 @@ def test_ranks_that_part_in_light_steps(tmp_path):
     assert "warning: ranks-diverge" in recorded_as_told(tmp_path, finding["fix"])
 
 
+def test_workers_that_record_nothing_do_not_hide_an_older_trace(tmp_path):
+    path = tmp_path / "run.gradtrace"
+    explorer.save(trace_of("torch.ones(1, requires_grad=True).sum().backward()"), path)
+    body = """
+        def work(rank): raise FileNotFoundError("data")
+        if __name__ == "__main__": torch.multiprocessing.spawn(work, nprocs=2)
+    """
+    (tmp_path / "train.py").write_text(program(body))
+    assert "was left as it is" in command("record", "train.py", "-o", path, cwd=tmp_path).stderr
+    assert json.loads(command("report", path, "--json").stdout)["pass_count"] == 1
+
+
 def test_workers_of_separate_spawns_are_not_one_group(tmp_path):
     body = """
         import pathlib
@@ -251,6 +265,15 @@ def test_the_ranks_that_have_a_file_are_read_and_the_others_are_missed(tmp_path,
     assert [trace.rank for trace in traces] == saved
     assert Reports(traces).as_json()["unseen"] == unseen
     assert ("No faults found" in Reports(traces).as_text()) == (not unseen)
+
+
+def test_the_view_shows_the_ranks_that_have_replaced_an_older_trace(tmp_path):
+    path = tmp_path / "run.gradtrace"
+    explorer.save(trace_of("torch.ones(1, requires_grad=True).sum().backward()"), path)
+    os.utime(path, (0, 0))
+    assert RunFiles(path).ranks() == [None]
+    save_ranks(path, range(2), launched=2)
+    assert RunFiles(path).ranks() == [0, 1]
 
 
 def test_ranks_of_an_earlier_and_larger_run_are_left_out(tmp_path):

@@ -8,21 +8,22 @@ from explorer.analysis import words
 from explorer.analysis.rule import LASTING
 from explorer.analysis.rules.sizes import RUNAWAY, magnitude
 from explorer.analysis.run import Finding, Run, Severity
-from explorer.trace.model import ABSENT, LightPass, Trace
+from explorer.trace.model import ABSENT, NOWHERE, LightPass, Trace
 
 AFTERWARDS = 3  # Passes to record after it, to see whether the fault lasts.
+_CAUSE_UNSEEN = "That pass was only watched lightly, so its cause was not seen."
 _IN_FULL = "in-full.gradtrace"
 _RAISED = {"freed": "second-backward", "overwritten": "in-place", "no-graph": "cut-graph"}
 
 
 def mark(event: LightPass) -> Hashable:
-    step = (event.step != ABSENT, event.stepped_on_non_finite, bool(event.stale))
+    step = (event.step != ABSENT, event.stepped_on_non_finite, event.stepped_on_nothing, bool(event.stale))
     return event.place, event.failure, event.finite_loss, magnitude(event.norm), step
 
 
 def with_light_passes(run: Run, found: list[Finding]) -> list[Finding]:
     """A full pass that comes after a light one of the same kind shows only the aftermath."""
-    for number, finding in (*_raised(run), *_non_finite(run), *_jump(run), *_stale(run)):
+    for number, finding in (*_raised(run), *_non_finite(run), *_jump(run), *_stale(run), *_cleared(run)):
         alike = [other for other in found if other.kind == finding.kind and other.severity != "note"]
         if any(other.event and other.event.number < number for other in alike):
             continue
@@ -31,7 +32,8 @@ def with_light_passes(run: Run, found: list[Finding]) -> list[Finding]:
         elif alike:
             continue
         found.append(finding)
-    return found
+    explained = {leaf for finding in found if finding.kind == "zero-gradient" for leaf in finding.leaves}
+    return [*found, *_died(run, explained)]
 
 
 def how_to_record(trace: Trace, event: LightPass) -> str:
@@ -54,7 +56,7 @@ def how_to_record_passes(trace: Trace, first: int, last: int) -> str:
 
 
 def _finding(run: Run, event: LightPass, kind: str, severity: Severity, what: str) -> tuple[int, Finding]:
-    message = f"In pass {event.number:,}, {what}. That pass was only watched lightly, so its cause was not seen."
+    message = f"In pass {event.number:,}, {what}. {_CAUSE_UNSEEN}"
     place = event.step if kind == "stale-gradient" and event.step != ABSENT else event.place
     return event.number, run.finding(kind, severity, place, message, how_to_record(run.trace, event))
 
@@ -67,7 +69,8 @@ def _raised(run: Run) -> Iterator[tuple[int, Finding]]:
 
 def _non_finite(run: Run) -> Iterator[tuple[int, Finding]]:
     bad = [event for event in run.trace.light_passes if not event.finite]
-    harmful = [event for event in bad if event.stepped_on_non_finite or not run.step_count]
+    fatal = run.trace.pass_count if run.trace.error else ABSENT
+    harmful = [event for event in bad if event.stepped_on_non_finite or event.number == fatal or not run.step_count]
     stalled = [stall.first_light for stall in run.trace.stalls if stall.first_light and stall.passes >= LASTING]
     bad = sorted(bad + stalled, key=lambda event: event.number)
     harmful = sorted(harmful + stalled, key=lambda event: event.number)
@@ -107,3 +110,35 @@ def _stale(run: Run) -> Iterator[tuple[int, Finding]]:
             what = f"the .grad of {words.leaves(run.trace, event.stale)} still held what an earlier step had used"
             yield _finding(run, event, "stale-gradient", "warning", what)
             return
+
+
+def _cleared(run: Run) -> Iterator[tuple[int, Finding]]:
+    """Only a note: the script may have read the gradients, or skipped the step in this way."""
+    for event in run.trace.light_passes:
+        if event.stepped_on_nothing and event.finite:
+            what = f"the gradient's norm was {words.number(event.norm, 2)}, but the step that followed found none"
+            yield _finding(run, event, "cleared-before-step", "note", what)
+            return
+
+
+def _died(run: Run, explained: set[int]) -> Iterator[Finding]:
+    """Only a note: a loss's weight may have been switched off."""
+    trace = run.trace
+    if not trace.light_passes or trace.history[-1].loss == 0:
+        return
+    zeros = {leaf: since for leaf, since in run.zeros_since.items() if run.matters(leaf) and leaf not in explained}
+    dead = {leaf: since for leaf, since in zeros.items() if _died_in_a_light_pass(trace, leaf, since)}
+    if not dead:
+        return
+    first = min(dead.values())
+    leaves = sorted(leaf for leaf, since in dead.items() if since == first)
+    message = f"{words.leaves(trace, leaves)} got a gradient of exactly 0 from pass {first:,} on. {_CAUSE_UNSEEN}"
+    place = next((event.place for event in trace.light_passes if leaves[0] in event.norms), NOWHERE)
+    fix = how_to_record_passes(trace, max(first - AFTERWARDS, 1), first + LASTING)
+    yield run.finding("zero-gradient", "note", place, message, fix)
+
+
+def _died_in_a_light_pass(trace: Trace, leaf: int, since: int) -> bool:
+    fed = [span for span in trace.history if leaf in span.norms]
+    zeros = [span for span in fed if span.first >= since]
+    return zeros[0].light and LASTING <= len(zeros) < len(fed)

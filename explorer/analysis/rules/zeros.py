@@ -167,11 +167,16 @@ def _looks_meant(run: Run, flow: Flow, node: int, slot: int) -> bool:
     return switched_off or (product and untested)
 
 
+def _first_zero(run: Run, flow: Flow, leaves: tuple[int, ...]) -> int:
+    """It may lie before the first pass that was kept in full."""
+    return min(flow.event.number, max(run.zeros_since.get(leaf, flow.event.number) for leaf in leaves))
+
+
 def zero_gradient(run: Run) -> Iterator[Finding]:
     for place, deaths in _deaths_by_place(run).items():
         flow, (node, slot), _, from_the_start = deaths[0]
         leaves = tuple(death.leaf for death in deaths)
-        when = "in every pass" if from_the_start else f"from pass {flow.event.number:,} on"
+        when = "in every pass" if from_the_start else f"from pass {_first_zero(run, flow, leaves):,} on"
         measured, fix = explained(flow, node, slot)
         message = f"{words.leaves(run.trace, leaves)} got a gradient of exactly 0 {when}: {measured}"
         meant = _looks_meant(run, flow, node, slot) or flow.event.loss == 0 or not (run.trained or flow.event.terms)
