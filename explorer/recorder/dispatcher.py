@@ -28,6 +28,7 @@ from explorer.recorder.probes.edges import Edges
 from explorer.recorder.probes.freezes import Freezes
 from explorer.recorder.probes.higher_order import HigherOrder
 from explorer.recorder.probes.inner_values import InnerValues
+from explorer.recorder.probes.last_forward import LastForward
 from explorer.recorder.probes.leaf_gradients import LeafGradients
 from explorer.recorder.probes.lifetime import Lifetime
 from explorer.recorder.probes.loss_scaling import LossScaling
@@ -59,6 +60,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
     lifetime, writes, changes = Lifetime(scene), Writes(scene), Changes(scene)
     values = ForwardValues(scene, writes)
     inner_values = InnerValues(scene, values)
+    non_finite = NonFiniteValues(scene, values)
     scaling, cuts = LossScaling(), Cuts(scene, lifetime.has_run)
     return [
         Origins(scene),
@@ -78,7 +80,8 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         scaling,
         LossTerms(scene, scaling),
         Models(scene),
-        NonFiniteValues(scene, values),
+        non_finite,
+        LastForward(scene, non_finite),
         Broadcasts(scene),
         BatchStatistics(scene, cuts),
         Divergences(),

@@ -623,6 +623,7 @@ class Trace(Data, frozen=True):
     custom_backwards: tuple[CustomBackward, ...] = ()
     loop_unseen: bool = False  # A pass, a clearing or a step may be missing from the events. A notice says why.
     stalls: tuple[Stall, ...] = ()
+    last_nan: PlaceId = ABSENT  # If a forward after the last pass ended in NaN, the place of its first.
     first_rank: int = 0  # Of the workers that were spawned together with this one.
     launched: int = 0  # Processes that torchrun started, if this is one of them.
 

@@ -86,3 +86,19 @@ def test_a_scaled_loss_is_called_one(options):
     """
     [finding] = explorer.diagnose(trace_of(text, **options))
     assert finding.kind == "non-finite" and "scaled loss" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("ending", "lines"),
+    [
+        ("bad = (w - 2).sqrt()\nloss = bad.sum()", [3]),
+        ("bad = (w - 2).sqrt()\nloss = torch.where(w > 5, bad, w).sum()", []),
+        ("loss = w.masked_fill(w > 0, -torch.inf)", []),
+        ("(w - 2).sqrt().sum()\n(w * w).sum().backward()", []),
+        ("(w - 2).sqrt().sum()\n(w * w).sum().backward()\nloss = (w - 2).log()", [5]),
+    ],
+    ids=["nan", "masked", "infinite", "skipped", "skipped, then another"],
+)
+def test_a_last_forward_that_ends_in_nan(ending, lines):
+    trace = trace_of(f"w = torch.ones(2, requires_grad=True)\n{ending}")
+    assert [(finding.kind, finding.line) for finding in explorer.diagnose(trace)] == [("non-finite", n) for n in lines]

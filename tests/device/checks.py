@@ -280,6 +280,15 @@ def test_the_parts_of_a_large_gradient_are_still_added_in_place(dtype):
         assert peak() - plain < table.weight.nbytes / 2
 
 
+def test_a_last_forward_that_ends_in_nan_is_found_on_the_device():
+    with explorer.record() as recording:
+        weight = torch.ones(2).to("sim").requires_grad_()
+        roots = (weight - 2).sqrt()
+        roots.sum()
+    [finding] = explorer.diagnose(recording.trace)
+    assert finding.kind == "non-finite" and recording.trace.places[finding.place].code == "(weight - 2).sqrt()"
+
+
 def test_only_operations_that_mps_has():
     step = training_step(2)
     step()

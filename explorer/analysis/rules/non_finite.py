@@ -33,6 +33,19 @@ def non_finite(run: Run) -> Iterator[Finding]:
         yield _explain(run, flow)
 
 
+def nan_without_a_pass(run: Run) -> Iterator[Finding]:
+    """A stop may come between any forward and its pass. After a pass that did harm, this is only the aftermath."""
+    trace = run.trace
+    if trace.last_nan == ABSENT or trace.ending == "stopped":
+        return
+    if any(finding.severity == "error" for finding in non_finite(run)):
+        return
+    since = f" after pass {trace.pass_count:,}" if trace.pass_count else ""
+    message = f"The last forward ended in NaN, and no pass followed it. This is the graph's first NaN seen{since}."
+    fix = f"{ANY_FIX} They may hold a NaN already."
+    yield run.finding("non-finite", "error" if trace.error else "warning", trace.last_nan, message, fix)
+
+
 def _as_harmless(finding: Finding) -> Finding:
     fix = "Nothing, if a GradScaler or your own check skips such steps on purpose."
     return replace(finding, severity="note", message=f"{finding.message} No step used these gradients.", fix=fix)
@@ -124,4 +137,4 @@ def _harm(event: Pass, marked: Round) -> Hashable:
     return None if event.finite else (event.finite_loss, bool(marked.steps))
 
 
-NON_FINITE = Rule("non-finite", "NaN and infinity", (non_finite,), outline=_finite_parts, harm=_harm)
+NON_FINITE = Rule("non-finite", "NaN and infinity", (non_finite, nan_without_a_pass), outline=_finite_parts, harm=_harm)

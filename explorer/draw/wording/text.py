@@ -7,7 +7,7 @@ from explorer.analysis import words
 from explorer.analysis.accumulating.verdicts import Verdict
 from explorer.analysis.coverage import never_called, never_in_full
 from explorer.analysis.flow import Flow
-from explorer.analysis.rules.light import how_to_record
+from explorer.analysis.rules.light import how_to_record, how_to_record_passes
 from explorer.analysis.tracks import CHANGE_VERBS
 from explorer.draw.graph.diagram import node_title
 from explorer.trace.model import ABSENT, Change, Event, Gap, Pass, Summary, Trace
@@ -76,6 +76,15 @@ def json_number(value: float | None) -> float | str | None:
     return value if value is None or math.isfinite(value) else str(value)
 
 
+def _failed_after_a_light_pass(trace: Trace) -> bool:
+    """A pass that went wrong itself is told of elsewhere."""
+    if not trace.error or trace.error.type in ("KeyboardInterrupt", "Terminated") or not trace.history:
+        return False
+    in_full = {event.number for event in trace.passes}
+    went_wrong = {event.number for event in trace.light_passes if event.failure or not event.finite}
+    return trace.history[-1].light and trace.pass_count not in in_full | went_wrong
+
+
 def notices(trace: Trace) -> list[str]:
     gaps = [event for event in trace.events if isinstance(event, Gap)]
     light = sum(gap.light for gap in gaps)
@@ -93,6 +102,10 @@ def notices(trace: Trace) -> list[str]:
         )
     if raised := next((event for event in trace.light_passes if event.failure == "other"), None):
         found.append(f"Pass {raised.number:,} raised while it was watched lightly. {how_to_record(trace, raised)}")
+    if _failed_after_a_light_pass(trace):
+        last = trace.pass_count
+        command = how_to_record_passes(trace, last, last)
+        found.append(f"The program failed after pass {last:,}, which was watched lightly. {command}")
     if left_out:
         found.append(
             f"{left_out:,} of {trace.pass_count:,} passes are kept as norms only. "

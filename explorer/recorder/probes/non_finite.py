@@ -47,6 +47,11 @@ class NonFiniteValues(Probe):
         self._results: list[tuple[LiveNode, _Suspect]] = []
         self._any_marked = False
 
+    def counts_of_suspect(self, node: internals.Node) -> NonFinite | None:
+        """None if its result is known to be finite."""
+        suspect = node.metadata.get(self._key)
+        return suspect.counts if suspect else None
+
     def wrote(self, operation: Operation) -> None:
         if self._constants.by_id and operation.name not in PARTIAL_WRITES:
             for tensor in operation.written:
