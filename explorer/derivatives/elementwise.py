@@ -25,13 +25,14 @@ def _exponential(settings: Settings) -> Formulas:
     return Formulas("c ** x", (step,), {"x": "exponent"}, numbers={"c": settings["self"]})
 
 
-def _clamp(low: float | None, high: float | None) -> Formulas:
+def _clamp(low: float | None, high: float | None, settings: Settings) -> Formulas:
+    above, below = ("x > low", "x < high") if settings.get("stops_at_bounds") else ("x >= low", "x <= high")
     bounds = {name: bound for name, bound in (("low", low), ("high", high)) if bound is not None}
     if high is None:
-        return Formulas("max(x, low)", ("g if x >= low else 0",), numbers=bounds)
+        return Formulas("max(x, low)", (f"g if {above} else 0",), numbers=bounds)
     if low is None:
-        return Formulas("min(x, high)", ("g if x <= high else 0",), numbers=bounds)
-    return Formulas("clamp(x, low, high)", ("g if x >= low and x <= high else 0",), numbers=bounds)
+        return Formulas("min(x, high)", (f"g if {below} else 0",), numbers=bounds)
+    return Formulas("clamp(x, low, high)", (f"g if {above} and {below} else 0",), numbers=bounds)
 
 
 def _hardtanh(settings: Settings) -> Formulas:
@@ -112,9 +113,9 @@ TABLE: Table = {
     "Silu0": _unary("x * sigmoid(x)", "g * sigmoid(x) * (1 + x * (1 - sigmoid(x)))"),
     "Softplus0": _softplus,
     "Hardtanh0": _hardtanh,
-    "Clamp1": lambda s: _clamp(s["min"], s["max"]),
-    "ClampMin0": lambda s: _clamp(s["min"], None),
-    "ClampMax0": lambda s: _clamp(None, s["max"]),
+    "Clamp1": lambda s: _clamp(s["min"], s["max"], s),
+    "ClampMin0": lambda s: _clamp(s["min"], None, s),
+    "ClampMax0": lambda s: _clamp(None, s["max"], s),
     "Clamp0 ClampMin1 ClampMax1": "{g} goes to the input where it was within the bounds, and elsewhere to the bound.",
     "Maximum0": _winner("max(a, b)", "<"),
     "Minimum0": _winner("min(a, b)", ">"),

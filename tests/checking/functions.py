@@ -280,8 +280,8 @@ def matrix_root(bug):
         sums = values.sqrt()[:, None] + values.sqrt()
         return vectors @ (vectors.T @ g @ vectors / (sums**2 if bug else sums)) @ vectors.T
 
-    apply = elementwise(root, backward)
-    return lambda x: apply(x @ x.T + torch.eye(3)), (randn(3, 3),)
+    function = elementwise(root, backward).__self__
+    return lambda x: function.apply(x @ x.T + torch.eye(3)), (randn(3, 3),)
 
 
 def recomputed(bug):

@@ -14,6 +14,7 @@ from tests.support import error_of, trace_of
 
 def checked(apply, *calls, **options):
     with explorer.record(check=True, **options) as recording:
+        apply = apply.__self__.apply if hasattr(apply, "__self__") else apply  # Torch 2.14 hides one from before.
         for args in calls:
             apply(*args).abs().sum().backward()
     return recording.trace
@@ -217,3 +218,11 @@ def test_a_step_over_whole_periods_does_not_make_a_right_backward_wrong():
     for start in range(0, 160, 8):
         x = torch.cat([54 + torch.arange(start, start + 8) / 100, torch.rand(8)])
         assert verdicts(checked(apply, (x.requires_grad_(),))) != ["wrong"]
+
+
+def test_an_apply_that_was_named_before_the_recording_is_checked_or_said_to_be_unseen():
+    apply, args = swish(bug=True)
+    with explorer.record(check=True) as recording:
+        apply(*args).sum().backward()
+    unseen = any("call of Elementwise was not seen" in notice for notice in recording.trace.notices)
+    assert (verdicts(recording.trace), unseen) == (([], True) if torch.__version__ >= "2.14" else (["wrong"], False))

@@ -15,6 +15,7 @@ LeafNode = find("_C._functions.AccumulateGrad")
 next_sequence_number: Callable[[], int] = find("_C._autograd._get_sequence_nr")
 _graph_task = find("_C._current_graph_task_id")
 sequence_number: Callable[[Node], int] = operator.methodcaller("_sequence_nr")
+CLAMP_STOPS_AT_BOUNDS = torch.__version__ >= "2.14"  # Before that, a value that lay on a bound got the gradient.
 
 
 def hooks_registered() -> int:

@@ -15,10 +15,12 @@ from explorer.recorder import internals
 from explorer.recorder.aside.refusal import Refusal
 from explorer.recorder.aside.seclusion import aside
 from explorer.recorder.aside.state import State
+from explorer.recorder.backward import Backward
 from explorer.recorder.checking.examination import Result, examine
 from explorer.recorder.functions import backward_code, by_position, input_name, last_return
 from explorer.recorder.probe import Probe
 from explorer.recorder.scene import Scene
+from explorer.recorder.walk import Found
 from explorer.trace.model import CHECK_OUTCOMES, CustomBackward, PlaceId
 
 MOST_SITES = 256
@@ -26,6 +28,10 @@ FIRST_CALLS = 3  # After these, a call is tested each time that their number has
 MOST_KINDS = 32  # Of input that a line is tested on besides.
 SHARE_OF_RUN = 0.1  # Of its time, which tests may take besides the following.
 REPEAT_SECONDS, MOST_SECONDS = 10.0, 120.0  # Beyond the first, only a line's first call is tested.
+_UNSEEN_CALL = (
+    "The call of {name} was not seen, so its backward cannot be checked. Write {name}.apply(...) inside the recording: "
+    "from torch 2.14 on, a name that was given to it earlier is not followed."
+)
 
 
 @dataclass
@@ -39,10 +45,12 @@ class CustomBackwards(Probe):
         self._scene = scene
         self._rows: dict[int, CustomBackward] = scene.log.rows["custom_backwards"]
         self._sites: dict[tuple[str, CodeType, PlaceId], _Site] = {}
+        self._applied: set[CodeType | None] = set()  # The backwards of the Functions that were seen to be called.
         self._began = time.monotonic()
         self._seconds = 0.0
 
     def applying(self, function: Any, apply: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> None:
+        self._applied.add(backward_code(function))
         if kwargs:
             args, kwargs = by_position(function, args, kwargs)
             apply = functools.partial(apply, **kwargs)
@@ -59,6 +67,15 @@ class CustomBackwards(Probe):
         elif self._is_due(site, row, args):
             row = _with_result(row, function, self._examine(function, apply, args, seed=row.calls))
         self._scene.log.put("custom_backwards", site.row, row)
+
+    def nodes_found(self, backward: Backward, nodes: Found) -> None:
+        for kind, alike in nodes.by_class.items():
+            if not issubclass(kind, internals.PythonNode):
+                continue
+            function = internals.function_of(alike[0].node)
+            code = backward_code(function)
+            if code and code not in self._applied and self._scene.places.is_users(code.co_filename):
+                self._scene.log.notice(_UNSEEN_CALL.format(name=function.__name__))
 
     def _site(self, function: Any) -> _Site | None:
         """None for a Function of torch's or of a library's."""

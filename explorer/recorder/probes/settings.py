@@ -68,6 +68,8 @@ def _settings(live: LiveNode, names: tuple[str, ...], values: Any) -> tuple[Sett
     for name in _OPTIONAL_TENSORS.get(live.op, ()):
         if (given := internals.was_given(live.node, name, live.origin.may_unpack)) is not None:
             settings += ((name, given),)
+    if internals.CLAMP_STOPS_AT_BOUNDS and live.op.startswith("Clamp"):
+        settings += (("stops_at_bounds", True),)
     return settings
 
 
