@@ -229,7 +229,10 @@ def replaced_by_ranks(path: Path) -> bool:
     ranks = _rank_files(path)
     if not ranks or not path.exists():
         return bool(ranks)
-    if max(map(_written, ranks)) <= _written(path) or (older := file.load(path)).workers:
+    if max(map(_written, ranks)) <= _written(path):
+        return False
+    older = file.load(path)
+    if older.workers and not file.load(ranks[0]).launched:  # They are its own workers.
         return False
     return not older.pass_count or any(trace.pass_count for trace in _latest_launch(path))
 

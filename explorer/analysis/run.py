@@ -109,18 +109,6 @@ class Run:
         whole = not any(isinstance(event, Gap) for event in self.trace.events)
         return words.count(len(kept), noun if whole else f"fully recorded {noun}")
 
-    @functools.cached_property
-    def zeros_since(self) -> dict[int, int]:
-        """For each leaf whose latest gradients are exactly 0, the pass from which on all of them were."""
-        since: dict[int, int] = {}
-        for span in self.trace.history:
-            for leaf, norm in span.norms.items():
-                if norm == 0:
-                    since.setdefault(leaf, span.first)
-                else:
-                    since.pop(leaf, None)
-        return since
-
     def matters(self, leaf: int) -> bool:
         """Whether the program cares about this leaf's gradient: it is trained, or nothing is."""
         return leaf in self.trained or not self.trained

@@ -33,6 +33,7 @@ class LightWatch:
         self._steps: list[_LightStep] = []  # Not yet filed.
         self._latest: LightPass | None = None
         self._stepped_since = False
+        self._awaiting_step: set[LeafId] = set()  # The latest pass left them a gradient.
         self._window_starts = [1, 1]  # The first passes of the step before this one, and of this one.
         self._used: dict[LeafId, tuple[int, int]] = {}  # The .grad that a step left, until a pass adds to it.
         self._stale: set[LeafId] = set()
@@ -81,6 +82,7 @@ class LightWatch:
             failure=call.failure,
             replay_from=self._window_starts[0],
         )
+        self._awaiting_step = {leaf for leaf, norm in norms.items() if norm}
         self._scene.retention.add_light_pass(self._latest)
         if in_hooks:  # Together they are one step.
             self._file_step(in_hooks[0], stepped)
@@ -127,6 +129,7 @@ class LightWatch:
         """A pass was recorded in full, so these facts are out of date."""
         self._used.clear()
         self._stale.clear()
+        self._awaiting_step.clear()
 
     def _file_step(self, step: _LightStep, norms: dict[LeafId, float]) -> None:
         scale = step.scale.number() if step.scale else None
@@ -137,11 +140,12 @@ class LightWatch:
             self._latest,
             step=step.place,
             stepped_on_non_finite=not all(map(math.isfinite, norms.values())),
-            stepped_on_nothing=not any(norms.values()) and any(map(self._latest.norms.get, step.leaves)),
+            stepped_on_nothing=not any(norms.values()) and not self._awaiting_step.isdisjoint(step.leaves),
             stale=tuple(sorted(self._stale.intersection(norms))),
         )
         self._scene.retention.add_light_step(after, first_since_pass=not self._stepped_since)
         self._stepped_since = True
+        self._awaiting_step -= step.leaves
 
     def _norms(self, grads: dict[LeafId, torch.Tensor]) -> dict[LeafId, float]:
         norms = self._scene.meter.norms(list(grads.values()))

@@ -67,6 +67,7 @@ def check(trace: Trace) -> None:
     for sample in trace.term_history:
         _refer([sample.place, *(term.place for term in sample.terms)], trace.places, "place")
     _refer([trace.last_nan], trace.places, "place", ABSENT)
+    _refer((death.leaf for death in trace.deaths), trace.leaves, "leaf")
     _refer((stall.place for stall in trace.stalls), trace.places, "place")
     for light in (*trace.light_passes, *(stall.first_light for stall in trace.stalls if stall.first_light)):
         _refer([light.place], trace.places, "place")

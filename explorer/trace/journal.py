@@ -21,7 +21,8 @@ class Journal:
         self._log = log
         self._tell = tell
         self._before_write = before_write
-        self._may_write = not path.exists()  # An older file stays until there is something to put in its place.
+        # An older run stays until there is something to put in its place. A newer file would hide its ranks' files.
+        self._may_write = not path.exists() and not file.saved_ranks(path)
         self._in_file: set[tuple[str, int]] = set()
         self._appended: int | None = None  # None when the file must be written afresh.
         self._writing = threading.Lock()

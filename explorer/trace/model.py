@@ -483,6 +483,14 @@ class Stall(Data, frozen=True):
     first_light: LightPass | None
 
 
+class Death(Data, frozen=True):
+    """From the pass `since` on, every gradient of this leaf was exactly 0."""
+
+    leaf: LeafId
+    since: int
+    light: bool  # That pass was watched lightly.
+
+
 class NonLeafUse(Data, frozen=True):
     how: Literal["read", "optimizer"]
     place: PlaceId
@@ -585,6 +593,10 @@ class Failure(Data, frozen=True):
     def text(self) -> str:
         return f"{self.type}: {self.message}" if self.message else self.type
 
+    @property
+    def from_outside(self) -> bool:
+        return self.type in ("KeyboardInterrupt", "Terminated")
+
 
 Ending = Literal["open", "finished", "stopped"]  # "open": cut short, or still being written.
 
@@ -623,6 +635,7 @@ class Trace(Data, frozen=True):
     custom_backwards: tuple[CustomBackward, ...] = ()
     loop_unseen: bool = False  # A pass, a clearing or a step may be missing from the events. A notice says why.
     stalls: tuple[Stall, ...] = ()
+    deaths: tuple[Death, ...] = ()
     last_nan: PlaceId = ABSENT  # If a forward after the last pass ended in NaN, the place of its first.
     first_rank: int = 0  # Of the workers that were spawned together with this one.
     launched: int = 0  # Processes that torchrun started, if this is one of them.

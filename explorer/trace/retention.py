@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
+from explorer.trace.deaths import Deaths
 from explorer.trace.history import History
 from explorer.trace.model import Change, Gap, Graph, LightPass, Pass, Span
 from explorer.trace.records import Log
@@ -40,6 +41,7 @@ class Retention:
         self._log = log
         self._marks = marks
         self._history = History(log)
+        self._deaths = Deaths(log)
         self._latest: deque[Round] = deque()
         self._latest_passes = 0  # Among those.
         self._open: Round | None = None  # The round that further changes belong to.
@@ -90,6 +92,7 @@ class Retention:
 
     def _count(self, one_pass: Span) -> None:
         self._history.add(one_pass)
+        self._deaths.add(one_pass)
         self.last_pass = one_pass.first
         self.steps.passed(one_pass.first, one_pass.loss)
 

@@ -30,6 +30,7 @@ class Reading:
     open_ended: bool = True
     passes: int = 0
     workers: int = 0
+    launched: int = 0
     raised: bool = False
 
     @property
@@ -99,6 +100,7 @@ class Follower:
             open_ended=open_ended,
             passes=trace.pass_count,
             workers=trace.workers,
+            launched=trace.launched,
             raised=bool(trace.error),
         )
 
@@ -117,9 +119,14 @@ class RunFiles:
     def ranks(self) -> list[int | None]:
         """None stands for the main process."""
         if self._replaced or (not self._path.exists() and None not in self._followers):
-            return list(trace_file.saved_ranks(self._path))
+            return self._ranks_of_latest_launch()
         workers = range(self.reading(None).workers)
         return [None, *(rank for rank in workers if trace_file.rank_path(self._path, rank).exists())]
+
+    def _ranks_of_latest_launch(self) -> list[int | None]:
+        saved = trace_file.saved_ranks(self._path)
+        launched = self.reading(saved[0]).launched if saved else 0
+        return [rank for rank in saved if rank < launched or not launched]
 
     def first_with_a_pass(self, ranks: list[int | None]) -> int | None:
         return next((rank for rank in ranks if self.reading(rank).passes), ranks[0])

@@ -132,6 +132,24 @@ def test_a_gradient_that_is_lost_in_light_passes_is_a_note_with_a_command(tmp_pa
     assert (full["kind"], full["severity"]) == (kind, "warning") and "pass 33" in full["message"]
 
 
+def test_a_death_late_in_a_long_run_has_its_exact_date():
+    body = loop(fault="if i >= 1190: loss = loss.round() + 1").replace("range(60 * 1)", "range(1200)")
+    [finding] = explorer.diagnose(trace_of(body, every=500))
+    assert "from pass 1,191 on" in finding.message
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        loop(fault="if i % 10: loss = loss.round() + 1"),
+        loop(window=2).replace("opt.step()", "opt.step(); opt.zero_grad(); opt.step()"),
+    ],
+    ids=["rarely used", "a further step"],
+)
+def test_what_loses_no_gradient_in_light_passes_gets_no_note(source):
+    assert explorer.diagnose(trace_of(source, start_at=1000)) == []
+
+
 def test_zeros_that_full_passes_explain_are_dated_by_the_light_ones():
     [finding] = explorer.diagnose(trace_of(loop(fault="if i >= 22: loss = loss.round() + 1"), every=10))
     assert finding.severity == "warning" and "from pass 23 on" in finding.message

@@ -125,8 +125,9 @@ def test_a_healthy_loop_under_fsdp1_gets_a_notice_and_no_finding(tmp_path, use_o
             opt.step()
         torch.distributed.destroy_process_group()
     """
-    for trace in torchrun(tmp_path, body):
-        assert explorer.diagnose(trace) == [] and any("FSDP1" in notice for notice in trace.notices)
+    traces = torchrun(tmp_path, body)
+    assert Reports(traces).as_json()["findings"] == []
+    assert all(any("FSDP1" in notice for notice in trace.notices) for trace in traces)
 
 
 SPAWNING = """
@@ -280,7 +281,24 @@ def test_ranks_of_an_earlier_and_larger_run_are_left_out(tmp_path):
     path = tmp_path / "run.gradtrace"
     save_ranks(path, range(4), launched=4)
     save_ranks(path, range(2), launched=2)
-    assert [trace.rank for trace in targets.load_all(path)] == [0, 1]
+    assert [trace.rank for trace in targets.load_all(path)] == RunFiles(path).ranks() == [0, 1]
+
+
+def test_ranks_replace_an_older_run_that_spawned_workers(tmp_path):
+    path = tmp_path / "run.gradtrace"
+    explorer.save(replace(trace_of("pass"), workers=2), path)
+    os.utime(path, (0, 0))
+    save_ranks(path, range(3), launched=3)
+    assert [trace.rank for trace in targets.load_all(path)] == RunFiles(path).ranks() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("ending", ["1 / 0", "torch.multiprocessing.spawn(print, nprocs=2)"])
+def test_older_ranks_survive_a_run_that_records_nothing(tmp_path, ending):
+    path = tmp_path / "run.gradtrace"
+    save_ranks(path, range(2), launched=2)
+    (tmp_path / "train.py").write_text(program(f"if __name__ == '__main__': {ending}"))
+    assert "was left as it is" in command("record", "train.py", "-o", path, cwd=tmp_path).stderr
+    assert [trace.pass_count for trace in targets.load_all(path)] == [1, 1]
 
 
 @pytest.mark.parametrize(

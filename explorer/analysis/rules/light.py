@@ -69,8 +69,7 @@ def _raised(run: Run) -> Iterator[tuple[int, Finding]]:
 
 def _non_finite(run: Run) -> Iterator[tuple[int, Finding]]:
     bad = [event for event in run.trace.light_passes if not event.finite]
-    fatal = run.trace.pass_count if run.trace.error else ABSENT
-    harmful = [event for event in bad if event.stepped_on_non_finite or event.number == fatal or not run.step_count]
+    harmful = [event for event in bad if event.stepped_on_non_finite or _ended_run(run, event) or not run.step_count]
     stalled = [stall.first_light for stall in run.trace.stalls if stall.first_light and stall.passes >= LASTING]
     bad = sorted(bad + stalled, key=lambda event: event.number)
     harmful = sorted(harmful + stalled, key=lambda event: event.number)
@@ -89,6 +88,13 @@ def _non_finite(run: Run) -> Iterator[tuple[int, Finding]]:
     elif event in stalled:
         what += ", and no later loss of that backward() call was finite"
     yield _finding(run, event, "non-finite", "error" if harmful else "note", what)
+
+
+def _ended_run(run: Run, event: LightPass) -> bool:
+    """Under a GradScaler, an overflow is routine, also in the last pass before an error."""
+    trace = run.trace
+    failed_after_it = trace.error and not trace.error.from_outside and event.number == trace.pass_count
+    return bool(failed_after_it) and not any(full.scaled for full in trace.passes)
 
 
 def _jump(run: Run) -> Iterator[tuple[int, Finding]]:
@@ -124,21 +130,16 @@ def _cleared(run: Run) -> Iterator[tuple[int, Finding]]:
 def _died(run: Run, explained: set[int]) -> Iterator[Finding]:
     """Only a note: a loss's weight may have been switched off."""
     trace = run.trace
-    if not trace.light_passes or trace.history[-1].loss == 0:
+    deaths = [death for death in trace.deaths if death.light and run.matters(death.leaf)]
+    if not deaths or trace.history[-1].loss == 0:
         return
-    zeros = {leaf: since for leaf, since in run.zeros_since.items() if run.matters(leaf) and leaf not in explained}
-    dead = {leaf: since for leaf, since in zeros.items() if _died_in_a_light_pass(trace, leaf, since)}
-    if not dead:
+    once_alive = {leaf for span in trace.history for leaf, norm in span.norms.items() if norm}
+    deaths = [death for death in deaths if death.leaf in once_alive and death.leaf not in explained]
+    if not deaths:
         return
-    first = min(dead.values())
-    leaves = sorted(leaf for leaf, since in dead.items() if since == first)
+    first = min(death.since for death in deaths)
+    leaves = [death.leaf for death in deaths if death.since == first]
     message = f"{words.leaves(trace, leaves)} got a gradient of exactly 0 from pass {first:,} on. {_CAUSE_UNSEEN}"
     place = next((event.place for event in trace.light_passes if leaves[0] in event.norms), NOWHERE)
     fix = how_to_record_passes(trace, max(first - AFTERWARDS, 1), first + LASTING)
     yield run.finding("zero-gradient", "note", place, message, fix)
-
-
-def _died_in_a_light_pass(trace: Trace, leaf: int, since: int) -> bool:
-    fed = [span for span in trace.history if leaf in span.norms]
-    zeros = [span for span in fed if span.first >= since]
-    return zeros[0].light and LASTING <= len(zeros) < len(fed)

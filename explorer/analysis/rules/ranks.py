@@ -31,7 +31,7 @@ def ranks_diverge(runs: list[Run]) -> Iterator[tuple[Run, Finding]]:
         if run.trace.group_size > 1 and run.trace.steps:
             groups[run.trace.first_rank].append(run)
     for first, *others in groups.values():
-        if any(leaf.sharded for run in (first, *others) for leaf in run.trace.leaves):
+        if any(leaf.sharded or leaf.flattened for run in (first, *others) for leaf in run.trace.leaves):
             continue
         findings = (_divergence(first, other) for other in others if _layout(first) == _layout(other))
         if finding := next(filter(None, findings), None):

@@ -169,7 +169,8 @@ def _looks_meant(run: Run, flow: Flow, node: int, slot: int) -> bool:
 
 def _first_zero(run: Run, flow: Flow, leaves: tuple[int, ...]) -> int:
     """It may lie before the first pass that was kept in full."""
-    return min(flow.event.number, max(run.zeros_since.get(leaf, flow.event.number) for leaf in leaves))
+    since: dict[int, int] = {death.leaf: death.since for death in run.trace.deaths}
+    return min(flow.event.number, max(since.get(leaf, flow.event.number) for leaf in leaves))
 
 
 def zero_gradient(run: Run) -> Iterator[Finding]:

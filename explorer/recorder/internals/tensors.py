@@ -80,7 +80,7 @@ def is_ordinary(tensor: torch.Tensor) -> bool:
 def plain_cpu_bytes(tensor: torch.Tensor) -> float:
     """The size of its storage, if its values lie there in the host's memory just as they read. Otherwise 0.
 
-    The engine's own tensors, which it is about to read itself, are taken to have room enough.
+    The gradients in a pass, which the engine is about to read itself, are taken to have room enough.
     """
     if type(tensor) not in _ORDINARY or not tensor.is_cpu or tensor.is_nested or tensor.is_neg():
         return 0
@@ -89,7 +89,7 @@ def plain_cpu_bytes(tensor: torch.Tensor) -> float:
             return 0
     except RuntimeError:  # It is sparse, batched or wrapped.
         return 0
-    return math.inf if inside_backward() else tensor.untyped_storage().nbytes()
+    return math.inf if inside_backward() and not tensor.requires_grad else tensor.untyped_storage().nbytes()
 
 
 def same_values(one: torch.Tensor, other: torch.Tensor) -> bool:
