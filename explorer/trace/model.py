@@ -593,10 +593,6 @@ class Failure(Data, frozen=True):
     def text(self) -> str:
         return f"{self.type}: {self.message}" if self.message else self.type
 
-    @property
-    def from_outside(self) -> bool:
-        return self.type in ("KeyboardInterrupt", "Terminated")
-
 
 Ending = Literal["open", "finished", "stopped"]  # "open": cut short, or still being written.
 
@@ -636,7 +632,7 @@ class Trace(Data, frozen=True):
     loop_unseen: bool = False  # A pass, a clearing or a step may be missing from the events. A notice says why.
     stalls: tuple[Stall, ...] = ()
     deaths: tuple[Death, ...] = ()
-    last_nan: PlaceId = ABSENT  # If a forward after the last pass ended in NaN, the place of its first.
+    last_nan: PlaceId = ABSENT  # If a forward after the last pass ended in NaN, where that NaN came from.
     first_rank: int = 0  # Of the workers that were spawned together with this one.
     launched: int = 0  # Processes that torchrun started, if this is one of them.
 

@@ -96,9 +96,12 @@ def test_a_scaled_loss_is_called_one(options):
         ("loss = w.masked_fill(w > 0, -torch.inf)", []),
         ("(w - 2).sqrt().sum()\n(w * w).sum().backward()", []),
         ("(w - 2).sqrt().sum()\n(w * w).sum().backward()\nloss = (w - 2).log()", [5]),
+        ("bad = (w - 2).sqrt()\nfine = torch.where(w > 5, bad, w)\nloss = (fine - 2).log()\nloss.sum()", [5]),
+        ("bad = (w - 2).sqrt() * 1\nbad += w\nbad.sum()", [3]),
     ],
-    ids=["nan", "masked", "infinite", "skipped", "skipped, then another"],
+    ids=["nan", "masked", "infinite", "skipped", "skipped, then another", "masked, then another", "in place"],
 )
 def test_a_last_forward_that_ends_in_nan(ending, lines):
     trace = trace_of(f"w = torch.ones(2, requires_grad=True)\n{ending}")
-    assert [(finding.kind, finding.line) for finding in explorer.diagnose(trace)] == [("non-finite", n) for n in lines]
+    found = [(finding.kind, finding.severity, finding.line) for finding in explorer.diagnose(trace)]
+    assert found == [("non-finite", "note", line) for line in lines]

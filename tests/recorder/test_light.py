@@ -172,6 +172,12 @@ def test_a_light_nan_that_ends_the_run_is_an_error():
     assert (finding.kind, finding.severity) == ("non-finite", "error")
 
 
+def test_a_skipped_light_nan_is_not_blamed_for_an_error_that_follows():
+    body = loop(fault="if i == 59: loss = loss * torch.nan").replace("opt.step()", "loss.isfinite() and opt.step()")
+    [finding] = explorer.diagnose(trace_of(body + "    1 / 0", raises="ZeroDivisionError", every=100))
+    assert (finding.kind, finding.severity) == ("non-finite", "note")
+
+
 @pytest.mark.parametrize(
     ("fault", "expected"),
     [

@@ -1,6 +1,7 @@
 """Passes that went wrong while they were only watched lightly. Each finding says how to record them in full."""
 
 import math
+import re
 import shlex
 from collections.abc import Hashable, Iterator
 
@@ -11,6 +12,7 @@ from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT, NOWHERE, LightPass, Trace
 
 AFTERWARDS = 3  # Passes to record after it, to see whether the fault lasts.
+_ABOUT_NON_FINITE = re.compile(r"\b(nans?|infs?|(non-?|in|not )finite)\b", re.IGNORECASE)
 _CAUSE_UNSEEN = "That pass was only watched lightly, so its cause was not seen."
 _IN_FULL = "in-full.gradtrace"
 _RAISED = {"freed": "second-backward", "overwritten": "in-place", "no-graph": "cut-graph"}
@@ -91,10 +93,9 @@ def _non_finite(run: Run) -> Iterator[tuple[int, Finding]]:
 
 
 def _ended_run(run: Run, event: LightPass) -> bool:
-    """Under a GradScaler, an overflow is routine, also in the last pass before an error."""
-    trace = run.trace
-    failed_after_it = trace.error and not trace.error.from_outside and event.number == trace.pass_count
-    return bool(failed_after_it) and not any(full.scaled for full in trace.passes)
+    """Not where the program skipped its step, and then failed over something else."""
+    error = run.trace.error
+    return bool(error and event.number == run.trace.pass_count and _ABOUT_NON_FINITE.search(error.message))
 
 
 def _jump(run: Run) -> Iterator[tuple[int, Finding]]:

@@ -40,10 +40,9 @@ def nan_without_a_pass(run: Run) -> Iterator[Finding]:
         return
     if any(finding.severity == "error" for finding in non_finite(run)):
         return
-    since = f" after pass {trace.pass_count:,}" if trace.pass_count else ""
-    message = f"The last forward ended in NaN, and no pass followed it. This is the graph's first NaN seen{since}."
+    message = "The last forward ended in NaN, and no pass followed it. That NaN goes back to this operation."
     fix = f"{ANY_FIX} They may hold a NaN already."
-    yield run.finding("non-finite", "error" if trace.error else "warning", trace.last_nan, message, fix)
+    yield run.finding("non-finite", "error" if trace.error else "note", trace.last_nan, message, fix)
 
 
 def _as_harmless(finding: Finding) -> Finding:

@@ -1,48 +1,64 @@
 """A forward that ended in NaN and never got its pass, as when the program's own check stops it first."""
 
-from typing import NamedTuple
+import itertools
 
+from msgspec import Struct
+
+from explorer.recorder import internals
 from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.probes.non_finite import NonFiniteValues
 from explorer.recorder.readings import NonFinite
 from explorer.recorder.scene import Scene
 from explorer.trace.model import PlaceId
 
-MOST_RESULTS = 4096  # On a device, each result waits here unread.
+MOST_FETCHED = 16_384
 
 
-class _Result(NamedTuple):
+class _Result(Struct, eq=False):
+    """One that may not be finite. On a device, that is every result."""
+
     counts: NonFinite
     place: PlaceId
+    inputs: list["_Result"]
 
 
 class LastForward(Probe):
     def __init__(self, scene: Scene, non_finite: NonFiniteValues) -> None:
         self._scene = scene
         self._non_finite = non_finite
+        self._key = object()
         self._after_pass = 0
-        self._earliest: list[_Result] = []  # Since that pass, of the results that may not be finite.
-        self._latest: _Result | None = None  # None if the latest result is finite.
+        self._latest: _Result | None = None
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
-        _, node = nodes[0]
-        counts = self._non_finite.counts_of_suspect(node)
-        if counts is None:
-            self._latest = None
-            return
-        if self._after_pass != self._scene.retention.last_pass:
-            self._after_pass = self._scene.retention.last_pass
-            self._earliest.clear()
-        self._latest = _Result(counts, node.metadata[self._scene.origin_key].place)
-        if len(self._earliest) < MOST_RESULTS:
-            self._earliest.append(self._latest)
+        self._latest = None
+        for _, node in nodes:
+            if counts := self._non_finite.counts_of_suspect(node):
+                place = node.metadata[self._scene.origin_key].place
+                self._latest = node.metadata[self._key] = _Result(counts, place, self._inputs(operation, node))
+                self._after_pass = self._scene.retention.last_pass
 
     def recording_ended(self) -> None:
-        if self._latest is None or self._after_pass != self._scene.retention.last_pass:
+        result = self._latest
+        if result is None or self._after_pass != self._scene.retention.last_pass:
             return
-        results = [*self._earliest, self._latest]
-        for result in results:
+        self._fetch_behind(result)
+        if not result.counts.nans:
+            return
+        while with_nans := [source for source in result.inputs if source.counts.nans]:
+            result = with_nans[0]
+        self._scene.log.set("last_nan", result.place)
+
+    def _inputs(self, operation: Operation, node: internals.Node) -> list[_Result]:
+        """After a write in place, only the node still knows what its tensor was before."""
+        before = [child for child, _ in node.next_functions] if operation.written else []
+        sources = [internals.node_of(tensor) for tensor in operation.sources] + before
+        return [source.metadata[self._key] for source in sources if source and self._key in source.metadata]
+
+    def _fetch_behind(self, last: _Result) -> None:
+        results, seen = [last], {last}
+        for result in itertools.islice(results, MOST_FETCHED):  # Grows as it goes.
             self._scene.meter.include(result.counts)
+            results += [source for source in result.inputs if source not in seen]
+            seen.update(result.inputs)
         self._scene.meter.fetch()
-        if self._latest.counts.nans:
-            self._scene.log.set("last_nan", next(result.place for result in results if result.counts.nans))
