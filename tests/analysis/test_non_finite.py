@@ -98,8 +98,10 @@ def test_a_scaled_loss_is_called_one(options):
         ("(w - 2).sqrt().sum()\n(w * w).sum().backward()\nloss = (w - 2).log()", [5]),
         ("bad = (w - 2).sqrt()\nfine = torch.where(w > 5, bad, w)\nloss = (fine - 2).log()\nloss.sum()", [5]),
         ("bad = (w - 2).sqrt() * 1\nbad += w\nbad.sum()", [3]),
+        ("x = torch.zeros(2) / 0\nx = x + 1\nloss = x * w\nloss.sum()", [3]),
+        ("mask = torch.zeros(2).log()\nscores = w + mask\nscores.softmax(0)", [5]),
     ],
-    ids=["nan", "masked", "infinite", "skipped", "skipped, then another", "masked, then another", "in place"],
+    ids=["nan", "masked", "infinite", "skipped", "skipped, then nan", "masked, then nan", "in place", "data", "mask"],
 )
 def test_a_last_forward_that_ends_in_nan(ending, lines):
     trace = trace_of(f"w = torch.ones(2, requires_grad=True)\n{ending}")

@@ -21,12 +21,12 @@ FIRST_CHECKS, CHECKS_PER_PASS = 1024, 64
 
 
 @dataclass(slots=True, eq=False)
-class _Suspect:
+class Suspect:
     """A tensor that may hold NaN or infinity. On a device, that is known only after the next fetch."""
 
     counts: NonFinite
     place: PlaceId
-    inputs: list["_Suspect"]
+    inputs: list["Suspect"]
 
     def blame(self) -> PlaceId:
         """The place where its fault began. Its inputs must have been blamed first."""
@@ -41,16 +41,22 @@ class NonFiniteValues(Probe):
         self._values = values
         self._meter = scene.meter
         self._key = object()
-        self._constants: Tags[_Suspect] = scene.tags()
-        self._unblamed: list[_Suspect] = []  # Constants, in order of making.
+        self._constants: Tags[Suspect] = scene.tags()
+        self._unblamed: list[Suspect] = []  # Constants, in order of making.
         self._checks_left = FIRST_CHECKS
-        self._results: list[tuple[LiveNode, _Suspect]] = []
+        self._results: list[tuple[LiveNode, Suspect]] = []
         self._any_marked = False
 
-    def counts_of_suspect(self, node: internals.Node) -> NonFinite | None:
+    def suspect_of(self, node: internals.Node) -> Suspect | None:
         """None if its result is known to be finite."""
-        suspect = node.metadata.get(self._key)
-        return suspect.counts if suspect else None
+        return node.metadata.get(self._key)
+
+    def maker_of_nan_among_constants(self, result: Suspect) -> PlaceId:
+        """For a result that no pass has reached. NOWHERE if it took no such constant, or that was not seen made."""
+        self._include([result])
+        self._meter.fetch()
+        self._blame_constants()
+        return next((source.place for source in result.inputs if source.counts.nans), NOWHERE)
 
     def wrote(self, operation: Operation) -> None:
         if self._constants.by_id and operation.name not in PARTIAL_WRITES:
@@ -66,7 +72,7 @@ class NonFiniteValues(Probe):
                 continue
             if counts := self._meter.non_finite(_new_values(operation, tensor)):
                 inputs = self._suspect_inputs(operation, tensor)
-                node.metadata[self._key] = _Suspect(counts, ABSENT, inputs)
+                node.metadata[self._key] = Suspect(counts, ABSENT, inputs)
                 self._any_marked = True
                 self._check_inside(operation, node, inputs)
 
@@ -82,7 +88,7 @@ class NonFiniteValues(Probe):
                 continue
             self._checks_left -= 1
             if counts := self._meter.non_finite(_new_values(operation, tensor)):
-                suspect = _Suspect(counts, self._scene.here(), self._suspect_inputs(operation, tensor))
+                suspect = Suspect(counts, self._scene.here(), self._suspect_inputs(operation, tensor))
                 self._constants.set(tensor, suspect)
                 self._await_blame(suspect)
             elif operation.name not in PARTIAL_WRITES:
@@ -93,22 +99,29 @@ class NonFiniteValues(Probe):
             self._results += [(live, suspect) for live in nodes if (suspect := live.metadata.get(self._key))]
 
     def pass_ended(self, backward: Backward) -> None:
-        for suspect in (*self._unblamed, *(suspect for _, suspect in self._results)):
-            for each in (suspect, *suspect.inputs):
-                self._meter.include(each.counts)
+        self._include([suspect for _, suspect in self._results])
         self._checks_left = max(self._checks_left, CHECKS_PER_PASS)
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
         results, self._results = self._results, []
-        for suspect in self._unblamed:
-            suspect.blame()
-        self._unblamed.clear()
+        self._blame_constants()
         bad = [
             BadValue(live.index, suspect.counts.nans, suspect.counts.infs, suspect.blame())
             for live, suspect in results
             if suspect.counts.any
         ]
         return {"bad_values": tuple(bad)}
+
+    def _include(self, results: list[Suspect]) -> None:
+        for suspect in (*self._unblamed, *results):
+            for each in (suspect, *suspect.inputs):
+                self._meter.include(each.counts)
+
+    def _blame_constants(self) -> None:
+        """Only after a fetch."""
+        for suspect in self._unblamed:
+            suspect.blame()
+        self._unblamed.clear()
 
     def _is_view_of_finite(self, operation: Operation, tensor: torch.Tensor) -> bool:
         """Its input was checked a moment ago, so its values need not be read again."""
@@ -119,7 +132,7 @@ class NonFiniteValues(Probe):
         checked = self._scene.origin(node) is not None and self._key not in node.metadata
         return checked and internals.storage_address(tensor) == internals.storage_address(source)
 
-    def _check_inside(self, operation: Operation, outermost: internals.Node, inputs: list[_Suspect]) -> None:
+    def _check_inside(self, operation: Operation, outermost: internals.Node, inputs: list[Suspect]) -> None:
         """One call can make many nodes. Their results were measured, or saved, or else cannot be seen."""
         nodes = nodes_inside([outermost], operation.first)
         saved = internals.results_saved_by(nodes)
@@ -130,7 +143,7 @@ class NonFiniteValues(Probe):
         may_be_of_constants = inputs or any(None in children and children.isdisjoint(bad) for children in operands)
         for node, counts in bad.items():
             if internals.saves(node, "result") or not may_be_of_constants:
-                node.metadata[self._key] = _Suspect(counts, ABSENT, [])
+                node.metadata[self._key] = Suspect(counts, ABSENT, [])
 
     def _counts_of(self, node: internals.Node, saved: torch.Tensor | None) -> NonFinite | None:
         if value := self._values.figures(node):
@@ -146,13 +159,13 @@ class NonFiniteValues(Probe):
         # Memory that is borrowed, as from a mapped file, was not computed here, and may not even have been read.
         return tensor.numel() <= SMALL or not internals.borrows_memory(tensor)
 
-    def _await_blame(self, suspect: _Suspect) -> None:
+    def _await_blame(self, suspect: Suspect) -> None:
         if any(source.counts.on_device is not None or source.inputs for source in suspect.inputs):
             self._unblamed.append(suspect)
         else:
             suspect.blame()
 
-    def _suspect_inputs(self, operation: Operation, output: torch.Tensor) -> list[_Suspect]:
+    def _suspect_inputs(self, operation: Operation, output: torch.Tensor) -> list[Suspect]:
         """A constant that was not seen to be made is looked at now, unless that costs far more than the operation."""
         suspects = []
         for tensor in operation.inputs:
@@ -161,7 +174,7 @@ class NonFiniteValues(Probe):
             suspect = self._constants.get(tensor)
             if suspect is None and tensor is not output and _may_read(operation, tensor, output):
                 counts = self._meter.non_finite(tensor)
-                suspect = _Suspect(counts, NOWHERE, []) if counts else None
+                suspect = Suspect(counts, NOWHERE, []) if counts else None
                 if suspect:
                     self._constants.set(tensor, suspect)
             if suspect:
