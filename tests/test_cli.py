@@ -206,6 +206,14 @@ def test_with_no_graph_to_export_the_status_says_whether_the_script_failed(scrip
     assert done.returncode == status and "nothing to draw" in done.stderr and not (tmp_path / "a.svg").exists()
 
 
+def test_a_script_that_fails_before_any_pass_leaves_an_older_page(script, tmp_path):
+    page = tmp_path / "a.html"
+    assert command("export", script("1 / 0"), "-o", page).returncode == 1 and page.exists()
+    page.write_text("older")
+    done = command("export", script("1 / 0"), "-o", page)
+    assert (done.returncode, page.read_text()) == (1, "older") and "was left as it is" in done.stderr
+
+
 def test_compare(script):
     template = textwrap.dedent("""
         model, x = nn.Linear(3, 1), torch.randn(32, 3)

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -37,6 +37,20 @@ def _say_written(output: Path, trace: Trace) -> None:
     click.echo(f"Wrote {output} ({holds})", err=True)
 
 
+def _leave_older_file(output: Path, trace: Trace) -> NoReturn:
+    click.echo(f"No pass was recorded, so the older {output} was left as it is.", err=True)
+    sys.exit(1 if trace.error else 0)
+
+
+def _started_beside(rank: int) -> list[int]:
+    """By torchrun, at the same moment. Ranks that are started in another way may run one after the other."""
+    own, count = os.environ.get("LOCAL_RANK", ""), os.environ.get("LOCAL_WORLD_SIZE", "")
+    if "TORCHELASTIC_RUN_ID" not in os.environ or not own.isdecimal() or not count.isdecimal():
+        return []
+    first = rank - int(own)
+    return [other for other in range(first, first + int(count)) if other != rank]
+
+
 @command
 @click.argument("target")
 @output_option()
@@ -46,8 +60,10 @@ def record(target: str, output: Path, as_child: bool, options: Options) -> None:
     parsed = targets.parse(target)
     launched = int(os.environ.get("WORLD_SIZE") or 1)
     if launched > 1 and os.environ.get("RANK", "").isdecimal():
-        options = dataclasses.replace(options, rank=int(os.environ["RANK"]), launched=launched)
-        output = file.rank_path(output, int(os.environ["RANK"]))
+        rank = int(os.environ["RANK"])
+        neighbours = tuple(file.rank_path(output.absolute(), other) for other in _started_beside(rank))
+        options = dataclasses.replace(options, rank=rank, launched=launched, neighbours=neighbours)
+        output = file.rank_path(output, rank)
     output = destination(output, parsed)
     if parsed.program:
         options = dataclasses.replace(options, output=output, workers_output=output)
@@ -57,8 +73,7 @@ def record(target: str, output: Path, as_child: bool, options: Options) -> None:
         if recording.write_error:
             raise BadCall(f"Cannot write {output}: {recording.write_error.strerror}.")
         if recording.kept_older_file:
-            click.echo(f"No pass was recorded, so the older {output} was left as it is.", err=True)
-            sys.exit(1 if trace.error else 0)
+            _leave_older_file(output, trace)
     else:
         trace = targets.trace_of(parsed, (), options)
         write(output, file.encode(trace))
@@ -159,6 +174,8 @@ def export(
         if trace.error:  # The script's failure is the cause, and its exit status is 1.
             raise click.ClickException(str(error)) from None
         raise
+    if parsed.program and trace.error and not trace.pass_count and output.exists():
+        _leave_older_file(output, trace)
     write(output, content)
     _say_written(output, trace)
     sys.exit(1 if trace.error else 0)

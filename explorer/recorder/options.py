@@ -18,6 +18,7 @@ class Options:
     rank: int | None = None
     first_rank: int = 0  # Of the workers that are spawned together.
     launched: int = 0  # How many processes torchrun started.
+    neighbours: tuple[Path, ...] = ()  # The outputs of the others that it started on this machine.
 
     def __post_init__(self) -> None:
         for name in ("every", "start_at"):

@@ -17,6 +17,7 @@ from explorer.recorder.schedule import Schedule
 from explorer.recorder.workers import Workers
 from explorer.trace.journal import Journal
 from explorer.trace.model import Failure, Source, Trace
+from explorer.trace.older_files import OlderFiles
 from explorer.trace.records import Log, fold
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class Recording:
         self._watcher: Watcher | None = None
         self._journal: Journal | None = None
         self.workers = Workers(options, self.log, functools.partial(_record_worker, marks))
+        self._older_ranks = OlderFiles(options.neighbours)
         self._interruption: type[BaseException] | None = None
         self._interrupted = False
         self._in_pass = False
@@ -140,7 +142,7 @@ class Recording:
         try:
             self.kept_older_file = not journal.close(self.trace)
             if not self.kept_older_file:
-                self.workers.remove_older_files()
+                self.workers.older_files.remove()
         except OSError as failure:
             self.write_error = failure
 
@@ -208,6 +210,7 @@ class Recording:
         if self._journal and not self._worth_keeping:
             self._worth_keeping = True
             self._journal.take_over()
+            self._older_ranks.remove()
 
     def _before_write(self) -> None:
         if watcher := self._watcher:

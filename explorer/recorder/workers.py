@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from explorer.recorder.options import Options
 from explorer.trace import file
-from explorer.trace.checks import TraceFileError
+from explorer.trace.older_files import OlderFiles
 from explorer.trace.records import Log
 
 SECONDS_TO_END = 5
@@ -32,7 +32,7 @@ class Workers:
         self._recorded = recorded
         self._count = 0
         self._spawned: list[BaseProcess] = []
-        self._older: dict[Path, int | None] = {}  # When each worker's file was written, before this run.
+        self.older_files = OlderFiles()
 
     def wrap_spawn(self, original: Function) -> Function:
         signature = inspect.signature(original)
@@ -60,28 +60,18 @@ class Workers:
         return start
 
     def any_recorded(self) -> bool:
-        for path, written in list(self._older.items()):
-            with contextlib.suppress(OSError, TraceFileError):
-                if _written(path) != written and file.load(path).pass_count:
-                    return True
-        return False
-
-    def remove_older_files(self) -> None:
-        """A worker that recorded nothing must not be taken for the one before it."""
-        for path, written in self._older.items():
-            if _written(path) == written:
-                path.unlink(missing_ok=True)
+        return any(trace.pass_count for _, trace in self.older_files.replacements())
 
     def stop(self, other_processes_too: bool) -> None:
         """They end at once, even inside a collective, so their files are told here that it was a stop."""
         workers = multiprocessing.active_children() if other_processes_too else self._spawned
         for worker in workers:
             worker.terminate()
-        for worker in workers if self._older else ():
+        for worker in workers if self._count else ():
             worker.join(SECONDS_TO_END)
-        for path, written in self._older.items():
-            with contextlib.suppress(OSError, TraceFileError):
-                if _written(path) != written and (trace := file.load(path)).ending == "open":
+        for path, trace in self.older_files.replacements():
+            if trace.ending == "open":
+                with contextlib.suppress(OSError):
                     file.save(replace(trace, ending="stopped"), path)
 
     def _enlist(self, function: Function, count: int) -> Function:
@@ -93,12 +83,8 @@ class Workers:
             first, self._count = self._count, self._count + count
             self._log.set("workers", self._count)
         for rank in range(first, self._count):
-            self._older[file.rank_path(base, rank)] = _written(file.rank_path(base, rank))
+            self.older_files.add(file.rank_path(base, rank))
         return functools.partial(_run_worker, self._recorded, self._options, base, first, function)
-
-
-def _written(path: Path) -> int | None:
-    return path.stat().st_mtime_ns if path.exists() else None
 
 
 def _run_worker(
@@ -106,5 +92,5 @@ def _run_worker(
 ) -> None:
     rank = first + index
     output = file.rank_path(base, rank)
-    own = dataclasses.replace(options, rank=rank, first_rank=first, output=output, workers_output=None)
+    own = dataclasses.replace(options, rank=rank, first_rank=first, output=output, workers_output=None, neighbours=())
     recorded(own, functools.partial(function, index, *args))

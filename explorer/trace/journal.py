@@ -21,8 +21,7 @@ class Journal:
         self._log = log
         self._tell = tell
         self._before_write = before_write
-        # An older run stays until there is something to put in its place. A newer file would hide its ranks' files.
-        self._may_write = not path.exists() and not file.saved_ranks(path)
+        self._may_write = not self._has_older_run()  # That stays until there is something to put in its place.
         self._in_file: set[tuple[str, int]] = set()
         self._appended: int | None = None  # None when the file must be written afresh.
         self._writing = threading.Lock()
@@ -52,7 +51,7 @@ class Journal:
         """Replace the journal by the finished trace. False if an older file was left instead. Raises OSError."""
         with self._writing:
             self._closed.set()
-            if not self._may_write:
+            if not self._may_write and self._has_older_run():
                 return False
             try:
                 file.save(trace, self._path)
@@ -61,6 +60,10 @@ class Journal:
                     raise
                 self._append()  # There may be no room for a second copy, but enough for the end of the first.
             return True
+
+    def _has_older_run(self) -> bool:
+        """A newer file would also hide the files of its ranks."""
+        return self._path.exists() or bool(file.saved_ranks(self._path))
 
     def _keep_writing(self) -> None:
         while not self._closed.wait(SECONDS_BETWEEN_WRITES):

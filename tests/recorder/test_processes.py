@@ -284,6 +284,33 @@ def test_ranks_of_an_earlier_and_larger_run_are_left_out(tmp_path):
     assert [trace.rank for trace in targets.load_all(path)] == RunFiles(path).ranks() == [0, 1]
 
 
+@pytest.mark.parametrize("ending", ["os._exit(0)", "pass"])
+def test_a_rank_that_records_nothing_is_not_taken_for_that_of_an_earlier_run(tmp_path, ending):
+    path = tmp_path / "run.gradtrace"
+    save_ranks(path, range(2), launched=2)
+    body = f"""
+        import os
+        if os.environ["RANK"] == "0":
+            for _ in range(3):
+                nn.Linear(2, 1)(torch.ones(2)).backward()
+        else:
+            {ending}
+    """
+    (tmp_path / "train.py").write_text(program(body))
+    command("record", "train.py", "-o", path, launcher=two_ranks(), cwd=tmp_path)
+    assert [trace.pass_count for trace in targets.load_all(path) if trace.pass_count] == [3]
+
+
+def test_ranks_that_run_one_after_the_other_keep_their_files(tmp_path, monkeypatch):
+    path = tmp_path / "run.gradtrace"
+    save_ranks(path, [0], launched=2)
+    for name, value in {"RANK": "1", "LOCAL_RANK": "1", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / "train.py").write_text(program("nn.Linear(2, 1)(torch.ones(2)).backward()"))
+    command("record", "train.py", "-o", path, cwd=tmp_path)
+    assert [trace.rank for trace in targets.load_all(path)] == [0, 1]
+
+
 def test_ranks_replace_an_older_run_that_spawned_workers(tmp_path):
     path = tmp_path / "run.gradtrace"
     explorer.save(replace(trace_of("pass"), workers=2), path)

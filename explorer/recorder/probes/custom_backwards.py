@@ -29,8 +29,8 @@ MOST_KINDS = 32  # Of input that a line is tested on besides.
 SHARE_OF_RUN = 0.1  # Of its time, which tests may take besides the following.
 REPEAT_SECONDS, MOST_SECONDS = 10.0, 120.0  # Beyond the first, only a line's first call is tested.
 _UNSEEN_CALL = (
-    "The call of {name} was not seen, so its backward cannot be checked. Write {name}.apply(...) inside the recording: "
-    "from torch 2.14 on, a name that was given to it earlier is not followed."
+    "The call of {name} was not seen, so its backward cannot be checked. Write {name}.apply(...) inside the recording "
+    "and on its thread. From torch 2.14 on, a name that was given to it earlier is not followed."
 )
 
 
