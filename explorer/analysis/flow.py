@@ -92,6 +92,16 @@ class Flow:
             node = self.children(node)[0]
         return node
 
+    def factors(self, node: int) -> tuple[int, ...]:
+        """The edges of a product, without its bias."""
+        edges = self.nodes[node].edges
+        return edges[1:] if self.ops[node].startswith(("add", "badd")) else edges[:2]
+
+    def began_at_zero(self, node: int) -> bool:
+        """Whether it is a leaf that was all zeros at its first pass."""
+        leaf = self.nodes[node].leaf
+        return leaf != ABSENT and self.trace.leaves[leaf].value.norm == 0
+
     def value(self, node: int) -> Summary | None:
         """Its forward value, if that was measured."""
         index = self.event.values[node] if self.event.values and node != ABSENT else ABSENT
@@ -175,9 +185,8 @@ class Flow:
     def from_data(self) -> list[bool]:
         """Whether each node depends on a layer that was fed a constant, rather than on parameters alone."""
         found: list[bool] = []
-        for op, node in zip(self.ops, self.nodes):
-            operands = node.edges[1:] if op.startswith(("add", "badd")) else node.edges[:2]
-            fed = op == "embedding" or ((op in PRODUCTS or "rnn" in op) and ABSENT in operands)
+        for index, (op, node) in enumerate(zip(self.ops, self.nodes)):
+            fed = op == "embedding" or ((op in PRODUCTS or "rnn" in op) and ABSENT in self.factors(index))
             found.append(fed or any(found[child] for child in node.edges if child != ABSENT))
         return found
 

@@ -218,6 +218,22 @@ def test_slight_falls_in_nested_branches_are_no_finding():
     assert found(text) == []
 
 
+@pytest.mark.parametrize(("depth", "kinds"), [(0, []), (10, ["vanishing"])])
+def test_only_the_fall_at_weights_that_began_at_zero_is_no_vanishing(depth, kinds):
+    text = f"""
+        torch.manual_seed(0)
+        stem, zeroed = nn.Linear(8, 8), [nn.Linear(8, 8) for _ in range(3)]
+        for layer in zeroed: nn.init.zeros_(layer.weight)
+        deep = [layer for _ in range({depth}) for layer in (nn.Linear(8, 8), nn.Sigmoid())]
+        net = nn.Sequential(stem, *deep, *zeroed); opt = torch.optim.Adam(net.parameters(), 1e-5)
+        for _ in range(16):
+            opt.zero_grad(); F.mse_loss(net(torch.randn(4, 8)), torch.rand(4, 8)).backward(); opt.step()
+    """
+    real = plain(program(text))
+    assert 0 < real["stem"].weight.grad.norm() < 1e-6 * real["zeroed"][-1].weight.grad.norm()
+    assert [kind for kind, _, _ in found(text)] == kinds
+
+
 def test_a_penalty_on_a_deep_chains_input_is_no_skip_connection():
     text = """
         torch.manual_seed(0)

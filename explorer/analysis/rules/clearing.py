@@ -39,6 +39,7 @@ class _Discarded(NamedTuple):
     step: Change
     leaves: list[LeafId]
     step_was_empty: bool
+    partly_stepped: bool  # The step uses what the same pass gave other leaves.
 
 
 def _replay(run: Run) -> Iterator[tuple[Pass | Change, Held]]:
@@ -209,7 +210,8 @@ def _discarded(run: Run) -> tuple[list[_Discarded], set[int]]:
             lost = {leaf: cleared.pop(leaf) for leaf, _ in event.grads if leaf in cleared}
             if leaves := [leaf for leaf, (_, contribution) in lost.items() if empty or not contribution.used]:
                 clear, contribution = lost[leaves[0]]
-                found.append(_Discarded(clear, contribution, event, leaves, empty))
+                partly = any(contribution in held[leaf] for leaf, _ in event.grads)
+                found.append(_Discarded(clear, contribution, event, leaves, empty, partly))
     return found, feeding_places
 
 
@@ -256,8 +258,10 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
             f"The step at {run.trace.where(one.step.place)} {result}."
         )
         fix = "Clear right after step(), or before the first backward() that feeds it."
+        if one.partly_stepped:
+            fix = "Nothing, if this is meant to hold these parameters still. Otherwise, clear them after the step."
         trial_run = times[event.place] == 1 and event.place not in feeding_places
-        harmless = trial_run or event.number in spikes or _is_repeated(run, event, one.step)
+        harmless = one.partly_stepped or trial_run or event.number in spikes or _is_repeated(run, event, one.step)
         looks_meant = harmless and not one.step_was_empty
         severity: Severity = "note" if looks_meant else "warning"
         leaves = tuple(one.leaves)

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from explorer.analysis import words
-from explorer.analysis.flow import Flow, additions
+from explorer.analysis.flow import PRODUCTS, Flow, additions
 from explorer.analysis.rule import Rule
 from explorer.analysis.rules.zeros import added_norms, killer
 from explorer.analysis.run import Finding, Run, Severity
-from explorer.trace.model import Change, Pass
+from explorer.trace.model import ABSENT, Change, Pass
 from explorer.trace.rounds import Round
 
 FADED, FADING = 1e-6, 1e-4  # At the first, little of float32's seven digits is left beside the other layers.
@@ -98,6 +98,17 @@ def _ratio(course: Course) -> float:
     return course[-1][1] / course[0][1]
 
 
+def _ratio_without_zero_starts(flow: Flow, course: Course) -> float:
+    """A weight that began at zero, as a diffusion model's last ones do, holds the gradient back until it has grown."""
+    steps = itertools.pairwise(course)
+    return math.prod(after / norm for (node, norm), (_, after) in steps if not _has_zero_start(flow, node))
+
+
+def _has_zero_start(flow: Flow, node: int) -> bool:
+    factors = flow.factors(node) if flow.ops[node] in (*PRODUCTS, "mul") else ()
+    return any(flow.began_at_zero(flow.unshaped(factor)) for factor in factors if factor != ABSENT)
+
+
 def vanishing(run: Run) -> Iterator[Finding]:
     """Judged by what reaches a leaf's layer, not by the leaf's own gradient, which may cancel for good reasons."""
     norms = added_norms(run)
@@ -105,6 +116,7 @@ def vanishing(run: Run) -> Iterator[Finding]:
     for ratio, course, leaf in sorted(faded):
         flow, norm = norms[leaf][-1]
         largest = _largest_norm(flow.event)
+        ratio = max(ratio, _ratio_without_zero_starts(flow, course))
         if ratio > FADING or (norm == 0 and killer(flow, leaf) is not None):
             continue
         node, spread_out = _culprit(flow, course, sign=-1)

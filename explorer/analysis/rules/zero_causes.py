@@ -87,18 +87,13 @@ def _product_fix(flow: Flow, node: int, slot: int) -> str:
     factor = flow.operand(node, other, name) or flow.value(source)
     if factor is None or factor.estimated:
         return f"The other factor was not measured: {_PRODUCT_CHECKS}"
-    if factor.norm == 0 and source != ABSENT and _began_at_zero(flow, source):
+    if factor.norm == 0 and source != ABSENT and flow.began_at_zero(source):
         return f"The other factor, {flow.describe(source)}, is all zeros: start one of the two from random values."
     if factor.norm == 0:
         return _ZERO_FACTOR
     if _underflows(flow, node, factor):
         return _UNDERFLOW
     return f"The other factor is not all zeros (norm {words.number(factor.norm)}): {_PRODUCT_CHECKS}"
-
-
-def _began_at_zero(flow: Flow, node: int) -> bool:
-    leaf = flow.nodes[node].leaf
-    return leaf != ABSENT and flow.trace.leaves[leaf].value.norm == 0
 
 
 def _underflows(flow: Flow, node: int, factor: Summary) -> bool:
