@@ -85,3 +85,9 @@ def operation(op: str) -> str:
 def order_name(order: int) -> str:
     """A node that a first pass made is there to give a second derivative."""
     return {1: "second-order", 2: "third-order"}.get(order, f"order {order + 1}")
+
+
+def code_at(trace: Trace, place: int) -> str:
+    """Its whole line. Empty in library code."""
+    source, line = trace.source_of(place), trace.places[place].line
+    return "".join(source.text.split("\n")[line - 1 : line]).strip() if source else ""

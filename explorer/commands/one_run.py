@@ -38,7 +38,7 @@ def _say_written(output: Path, trace: Trace) -> None:
 
 
 def _leave_older_file(output: Path, trace: Trace) -> NoReturn:
-    click.echo(f"No pass was recorded, so the older {output} was left as it is.", err=True)
+    click.echo(f"No pass was recorded, so what an earlier run wrote for {output} was left as it is.", err=True)
     sys.exit(1 if trace.error else 0)
 
 

@@ -61,6 +61,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
     values = ForwardValues(scene, writes)
     inner_values = InnerValues(scene, values)
     non_finite = NonFiniteValues(scene, values)
+    bad_leaves = BadLeaves(scene, writes)
     scaling, cuts = LossScaling(), Cuts(scene, lifetime.has_run)
     return [
         Origins(scene),
@@ -73,7 +74,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         writes,
         SavedTensors(scene, writes),
         Settings(),
-        BadLeaves(scene, writes),
+        bad_leaves,
         Edges(scene),
         HigherOrder(scene, values, inner_values),
         LeafGradients(scene),
@@ -81,7 +82,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         LossTerms(scene, scaling),
         Models(scene),
         non_finite,
-        LastForward(scene, non_finite),
+        LastForward(scene, non_finite, bad_leaves),
         Broadcasts(scene),
         BatchStatistics(scene, cuts),
         Divergences(),

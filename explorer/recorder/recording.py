@@ -124,10 +124,12 @@ class Recording:
             return
         self.running = False
         self._reserve = None  # First, since undoing the patches takes memory too.
+        ended_lightly = self._watcher is not None and not self._watcher.full
         self._undo.close()
         watcher, self._watcher = self._watcher, None
         with self.log.lock:
             try:
+                self.log.set("ended_lightly", ended_lightly)
                 if watcher:
                     watcher.scene.guarded(watcher.finish)
                     watcher.scene.guarded(watcher.scene.retention.finish)

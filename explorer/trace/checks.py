@@ -1,12 +1,13 @@
 """Checks a trace that was read from a file, so that later stages can trust it."""
 
 import math
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 from explorer.trace.model import (
     ABSENT,
     CHECK_OUTCOMES,
+    BadLeaf,
     Change,
     Firing,
     Gap,
@@ -66,7 +67,9 @@ def check(trace: Trace) -> None:
     _check_custom_backwards(trace)
     for sample in trace.term_history:
         _refer([sample.place, *(term.place for term in sample.terms)], trace.places, "place")
-    _refer([trace.last_nan], trace.places, "place", ABSENT)
+    if forward := trace.bad_forward:
+        _refer([forward.place], trace.places, "place")
+        _check_bad_leaves(trace, [forward.weight] if forward.weight else [])
     _refer((death.leaf for death in trace.deaths), trace.leaves, "leaf")
     _refer((stall.place for stall in trace.stalls), trace.places, "place")
     for light in (*trace.light_passes, *(stall.first_light for stall in trace.stalls if stall.first_light)):
@@ -100,6 +103,11 @@ def _check_training(trace: Trace) -> None:
     for step in trace.steps:
         _refer([*step.weight_norms, *step.update_norms, *step.sampled], trace.leaves, "leaf")
         _require(step.among > 0 and step.weight_norms.keys() == step.update_norms.keys(), "a bad step")
+
+
+def _check_bad_leaves(trace: Trace, leaves: Sequence[BadLeaf]) -> None:
+    _refer((bad.leaf for bad in leaves), trace.leaves, "leaf")
+    _refer((bad.written for bad in leaves), trace.places, "place", ABSENT)
 
 
 def _check_custom_backwards(trace: Trace) -> None:
@@ -165,8 +173,7 @@ def check_pass(trace: Trace, graph: Graph, event: Pass) -> None:
     _require(len(event.values) in (0, len(nodes)), "values do not match nodes")
     _require(len(event.constants) == len(graph.constants), "values do not match constants")
     _refer((gradient.leaf for gradient in event.leaves), trace.leaves, "leaf")
-    _refer((bad.leaf for bad in event.bad_leaves), trace.leaves, "leaf")
-    _refer((bad.written for bad in event.bad_leaves), trace.places, "place", ABSENT)
+    _check_bad_leaves(trace, event.bad_leaves)
     _check_terms(trace, nodes, event)
     if event.memory:
         _check_memory(event.memory, nodes)

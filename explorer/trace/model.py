@@ -278,6 +278,14 @@ class BadLeaf(Data, frozen=True):
     written: PlaceId  # The last line to write to it, or ABSENT.
 
 
+class BadForward(Data, frozen=True):
+    """A forward after the last pass, whose result was not finite."""
+
+    place: PlaceId  # Where that began.
+    ended_in_nan: bool  # Otherwise in infinity.
+    weight: BadLeaf | None  # One that the first bad operation took.
+
+
 class Storage(Data, frozen=True):
     """A block of memory, other than a parameter's, that nodes held as their pass began."""
 
@@ -343,7 +351,11 @@ class Pass(Data, frozen=True, tag="pass"):
 
     @property
     def finite(self) -> bool:
-        """Its loss, and all that it added."""
+        """Its loss, and all that it added. If it raised, as anomaly mode does, also the gradients on their way."""
+        if self.failure:
+            sent = [self.tensors[at] for firing in self.firings for at in firing.outgoing if at != ABSENT]
+            if not all(gradient.finite for gradient in sent):
+                return False
         return self.finite_loss and all(gradient.added.finite for gradient in self.leaves if gradient.added)
 
 
@@ -632,9 +644,10 @@ class Trace(Data, frozen=True):
     loop_unseen: bool = False  # A pass, a clearing or a step may be missing from the events. A notice says why.
     stalls: tuple[Stall, ...] = ()
     deaths: tuple[Death, ...] = ()
-    last_nan: PlaceId = ABSENT  # If a forward after the last pass ended in NaN, where that NaN came from.
+    bad_forward: BadForward | None = None
     first_rank: int = 0  # Of the workers that were spawned together with this one.
     launched: int = 0  # Processes that torchrun started, if this is one of them.
+    ended_lightly: bool = False  # The program's last operations were not watched.
 
     def __repr__(self) -> str:
         return f"<Trace of {self.title}: {self.pass_count} passes, {len(self.leaves)} leaves>"

@@ -100,10 +100,68 @@ def test_a_scaled_loss_is_called_one(options):
         ("bad = (w - 2).sqrt() * 1\nbad += w\nbad.sum()", [3]),
         ("x = torch.zeros(2) / 0\nx = x + 1\nloss = x * w\nloss.sum()", [3]),
         ("mask = torch.zeros(2).log()\nscores = w + mask\nscores.softmax(0)", [5]),
+        ("big = (w * 200).exp()\nloss = big - big", [3]),
+        ("bad = (w - 2).sqrt()\npenalty = w.pow(2).sum()", [3]),
+        ("a, b = (w - 2).sqrt().chunk(2)\nloss = (a + b).nan_to_num()", []),
     ],
-    ids=["nan", "masked", "infinite", "skipped", "skipped, then nan", "masked, then nan", "in place", "data", "mask"],
 )
 def test_a_last_forward_that_ends_in_nan(ending, lines):
     trace = trace_of(f"w = torch.ones(2, requires_grad=True)\n{ending}")
     found = [(finding.kind, finding.severity, finding.line) for finding in explorer.diagnose(trace)]
     assert found == [("non-finite", "note", line) for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("loss", "ending", "raises", "expected"),
+    [
+        ("(w - 2).sqrt()", "assert loss.isfinite().all()", "AssertionError", ["error"]),
+        ("(w - 2).sqrt()", "if loss.isnan().any(): raise ValueError('diverged')", "ValueError", ["error"]),
+        ("(w - 2).sqrt()", "torch.distributions.Normal(loss, 1)", "ValueError", ["error"]),
+        ("(w - 2).sqrt()", "1 / 0", "ZeroDivisionError", ["note"]),
+        ("(w * 200).exp()", "assert loss.isfinite().all()", "AssertionError", ["error"]),
+        ("(w * 200).exp()", "1 / 0", "ZeroDivisionError", []),
+        ("w.masked_fill(w > 0, -torch.inf)", "assert False", "AssertionError", []),
+    ],
+)
+def test_a_last_forward_is_an_error_only_if_a_check_may_have_caught_it(loss, ending, raises, expected):
+    trace = trace_of(f"w = torch.ones(2, requires_grad=True)\nloss = {loss}\n{ending}", raises=raises)
+    assert [(finding.severity, finding.line) for finding in explorer.diagnose(trace)] == [(e, 3) for e in expected]
+
+
+@pytest.mark.parametrize(("dtype", "edit", "line"), [("float16", "pass", 7), ("float32", "net.weight.data /= 0", 8)])
+def test_a_check_of_the_loss_does_not_move_the_blame_from_what_spoiled_a_weight(dtype, edit, line):
+    body = f"""
+        net = nn.Linear(4, 1).to(torch.{dtype}); opt = torch.optim.Adam(net.parameters())
+        for _ in range(2):
+            loss = net(torch.full((8, 4), 1e-3, dtype=torch.{dtype})).mean()
+            assert loss.isfinite()
+            opt.zero_grad(); loss.backward()
+            opt.step()
+            {edit}
+    """
+    [checked] = explorer.diagnose(trace_of(body, raises="AssertionError"))
+    [unchecked] = explorer.diagnose(trace_of(body.replace("assert ", "")))
+    assert checked.line == unchecked.line == line
+    assert checked.fix == unchecked.fix and "net.weight itself held" in checked.message
+
+
+@pytest.mark.parametrize("distance", ["(w - w.detach()).pow(2).sqrt()", "(w - 2).sqrt()"])
+def test_anomaly_mode_does_not_hide_the_nan_that_it_raises_for(distance):
+    body = f"w = torch.ones(2, requires_grad=True)\nd = {distance}\nloss = d.sum()\n"
+    [usual] = explorer.diagnose(trace_of(body + "loss.backward()"))
+    raising = body + "with torch.autograd.set_detect_anomaly(True): loss.backward()"
+    [found] = explorer.diagnose(trace_of(raising, raises="RuntimeError"))
+    assert (found.kind, found.severity, found.line, found.fix) == ("non-finite", "error", 3, usual.fix)
+    assert "The pass raised before it reached a leaf" in found.message
+
+
+def test_routine_overflows_in_full_and_light_passes_get_one_note():
+    text = """
+        net = nn.Linear(4, 1); opt = torch.optim.SGD(net.parameters(), 0.01); scaler = torch.amp.GradScaler("cpu")
+        for step in range(20):
+            opt.zero_grad()
+            loss = net(torch.randn(8, 4)).pow(2).mean() + (net.bias * float(step not in (2, 15))).abs().sqrt().sum()
+            scaler.scale(loss).backward(); scaler.step(opt); scaler.update()
+    """
+    [finding] = explorer.diagnose(trace_of(text, every=50))
+    assert finding.severity == "note" and finding.message.startswith("In pass 3,")

@@ -155,20 +155,28 @@ def test_zeros_that_full_passes_explain_are_dated_by_the_light_ones():
     assert finding.severity == "warning" and "from pass 23 on" in finding.message
 
 
-def test_a_check_that_stops_a_light_forward_leads_to_its_nan(tmp_path):
-    fault = "loss = (loss - 100 * (i == 32)).sqrt()\n        loss = loss * 2\n        assert loss.isfinite()"
+@pytest.mark.parametrize("last", [5, 32], ids=["after a full pass", "after a light one"])
+def test_a_check_that_stops_a_light_forward_leads_to_its_nan(tmp_path, last):
+    fault = f"loss = (loss - 100 * (i == {last})).sqrt()\n        loss = loss * 2\n        assert loss.isfinite()"
     (tmp_path / "train.py").write_text(program(loop(fault=fault)))
     light = json.loads(command("report", "train.py", "--json", "--every", "100", cwd=tmp_path).stdout)
-    [notice] = [text for text in light["notices"] if text.startswith("The program failed after pass 32")]
+    [notice] = [text for text in light["notices"] if text.startswith(f"The program failed after pass {last},")]
     _, *arguments = shlex.split(notice.partition(": ")[2])
     full = json.loads(command(*arguments, "--json", cwd=tmp_path).stdout)
     assert [(found["kind"], found["line"]) for found in full["findings"]] == [("non-finite", 5)]
 
 
-def test_a_light_nan_that_ends_the_run_is_an_error():
+@pytest.mark.parametrize(
+    ("check", "raises"),
+    [
+        ("nn.utils.clip_grad_norm_(model.parameters(), 1, 2, True)", "RuntimeError"),
+        ("assert loss.isfinite()", "AssertionError"),
+    ],
+)
+def test_a_light_nan_that_ends_the_run_is_an_error(check, raises):
     body = loop(fault="if i == 32: loss = loss * torch.nan")
-    body = body.replace("opt.step()", "nn.utils.clip_grad_norm_(model.parameters(), 1, 2, True); opt.step()")
-    [finding] = explorer.diagnose(trace_of(body, raises="RuntimeError", every=100))
+    body = body.replace("opt.step()", f"{check}; opt.step()")
+    [finding] = explorer.diagnose(trace_of(body, raises=raises, every=100))
     assert (finding.kind, finding.severity) == ("non-finite", "error")
 
 

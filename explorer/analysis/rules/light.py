@@ -1,18 +1,17 @@
 """Passes that went wrong while they were only watched lightly. Each finding says how to record them in full."""
 
 import math
-import re
 import shlex
 from collections.abc import Hashable, Iterator
 
 from explorer.analysis import words
 from explorer.analysis.rule import LASTING
+from explorer.analysis.rules.own_checks import failed_a_check
 from explorer.analysis.rules.sizes import RUNAWAY, magnitude
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT, NOWHERE, LightPass, Trace
 
 AFTERWARDS = 3  # Passes to record after it, to see whether the fault lasts.
-_ABOUT_NON_FINITE = re.compile(r"\b(nans?|infs?|(non-?|in|not )finite)\b", re.IGNORECASE)
 _CAUSE_UNSEEN = "That pass was only watched lightly, so its cause was not seen."
 _IN_FULL = "in-full.gradtrace"
 _RAISED = {"freed": "second-backward", "overwritten": "in-place", "no-graph": "cut-graph"}
@@ -75,7 +74,7 @@ def _non_finite(run: Run) -> Iterator[tuple[int, Finding]]:
     stalled = [stall.first_light for stall in run.trace.stalls if stall.first_light and stall.passes >= LASTING]
     bad = sorted(bad + stalled, key=lambda event: event.number)
     harmful = sorted(harmful + stalled, key=lambda event: event.number)
-    if not bad:
+    if not bad or (not harmful and _are_known_overflows(run, bad)):
         return
     event = (harmful or bad)[0]
     # Within an accumulation window, the pass that went wrong comes before the one that the step follows.
@@ -92,10 +91,15 @@ def _non_finite(run: Run) -> Iterator[tuple[int, Finding]]:
     yield _finding(run, event, "non-finite", "error" if harmful else "note", what)
 
 
+def _are_known_overflows(run: Run, bad: list[LightPass]) -> bool:
+    """GradScaler's, of which one that was recorded in full has its own note."""
+    overflowing = {full.place for full in run.trace.passes if full.scaled and not full.finite}
+    return all(event.finite_loss and event.place in overflowing for event in bad)
+
+
 def _ended_run(run: Run, event: LightPass) -> bool:
     """Not where the program skipped its step, and then failed over something else."""
-    error = run.trace.error
-    return bool(error and event.number == run.trace.pass_count and _ABOUT_NON_FINITE.search(error.message))
+    return event.number == run.trace.pass_count and failed_a_check(run.trace)
 
 
 def _jump(run: Run) -> Iterator[tuple[int, Finding]]:

@@ -7,8 +7,9 @@ from dataclasses import replace
 from explorer.analysis import words
 from explorer.analysis.flow import Flow, additions
 from explorer.analysis.rule import LASTING, Rule
-from explorer.analysis.rules.non_finite_causes import explained
+from explorer.analysis.rules.non_finite_causes import Cause, explained, in_weight
 from explorer.analysis.rules.non_finite_fixes import ANY_FIX
+from explorer.analysis.rules.own_checks import failed_a_check
 from explorer.analysis.run import Finding, Run
 from explorer.trace.model import ABSENT, BadValue, Change, Gap, Pass
 from explorer.trace.rounds import Round
@@ -33,16 +34,20 @@ def non_finite(run: Run) -> Iterator[Finding]:
         yield _explain(run, flow)
 
 
-def nan_without_a_pass(run: Run) -> Iterator[Finding]:
+def without_a_pass(run: Run) -> Iterator[Finding]:
     """A stop may come between any forward and its pass. After a pass that did harm, this is only the aftermath."""
     trace = run.trace
-    if trace.last_nan == ABSENT or trace.ending == "stopped":
+    forward, was_caught = trace.bad_forward, failed_a_check(trace)
+    if forward is None or trace.ending == "stopped" or not (forward.ended_in_nan or was_caught):
         return
     if any(finding.severity == "error" for finding in non_finite(run)):
         return
-    message = "The last forward ended in NaN, and no pass followed it. That NaN goes back to this operation."
-    fix = f"{ANY_FIX} They may hold a NaN already."
-    yield run.finding("non-finite", "error" if trace.error else "note", trace.last_nan, message, fix)
+    cause = Cause("That goes back to this operation", forward.place, f"{ANY_FIX} They may not be finite already.")
+    if forward.weight:
+        cause = in_weight(run, forward.weight, trace.pass_count + 1, forward.place)
+    ending = "NaN" if forward.ended_in_nan else "infinity"
+    message = f"A forward ended in {ending}, and no pass followed it. {cause.what}."
+    yield run.finding("non-finite", "error" if was_caught else "note", cause.place, message, cause.fix)
 
 
 def _as_harmless(finding: Finding) -> Finding:
@@ -120,7 +125,10 @@ def _explain(run: Run, flow: Flow) -> Finding:
     what, place, fix = explained(run, flow, node, birth)
     reached = tuple(leaf for leaf, added in additions(event).items() if not added.finite)
     message = f"In pass {event.number:,}, {what}. "
-    message += f"It reached {words.leaves(run.trace, reached)}." if reached else "The gradients stayed finite."
+    if reached:
+        message += f"It reached {words.leaves(run.trace, reached)}."
+    else:
+        message += "The pass raised before it reached a leaf." if event.failure else "The gradients stayed finite."
     spread = flow.below([node]) | (flow.above([node]) if birth else set())
     tainted = {value.node for value in event.bad_values}
     path = [n for n in sorted(spread - {node}) if n in tainted or not all(g.finite for g in flow.incoming(n))]
@@ -136,4 +144,4 @@ def _harm(event: Pass, marked: Round) -> Hashable:
     return None if event.finite else (event.finite_loss, bool(marked.steps))
 
 
-NON_FINITE = Rule("non-finite", "NaN and infinity", (non_finite, nan_without_a_pass), outline=_finite_parts, harm=_harm)
+NON_FINITE = Rule("non-finite", "NaN and infinity", (non_finite, without_a_pass), outline=_finite_parts, harm=_harm)

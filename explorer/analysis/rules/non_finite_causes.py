@@ -27,7 +27,7 @@ def explained(run: Run, flow: Flow, node: int, birth: BadValue | None) -> Cause:
     if not birth:
         return _in_backward(flow, node, place)
     if weight := _bad_weight(flow, birth):
-        return _in_weight(run, flow, weight)
+        return in_weight(run, weight, flow.event.number, flow.event.place)
     if birth.constant == ABSENT:
         return _in_forward(flow, birth, place)
     return _in_constant(flow, birth, place)
@@ -111,17 +111,18 @@ def _bad_weight(flow: Flow, birth: BadValue) -> BadLeaf | None:
     return next((bad for bad in flow.event.bad_leaves if bad.leaf in below), None)
 
 
-def _in_weight(run: Run, flow: Flow, bad: BadLeaf) -> Cause:
+def in_weight(run: Run, bad: BadLeaf, number: int, used_at: PlaceId) -> Cause:
+    """`number` is that of the pass whose forward took it."""
     leaf = run.trace.leaves[bad.leaf]
     held = f"{leaf.name} itself held {_counted(bad)}"
     first_lines = {bad.written, *(step.place for step in run.steps if step.place_of(bad.leaf) == bad.written)}
-    steps = [s for s in run.trace.steps if s.place in first_lines and s.after_pass < flow.event.number]
+    steps = [s for s in run.trace.steps if s.place in first_lines and s.after_pass < number]
     if not steps and bad.written != ABSENT:
         return Cause(f"{held}, last written here", bad.written, "Check the values that this line writes.")
     if not steps or not math.isfinite(steps[-1].weight_norms.get(bad.leaf, 0)):
-        return Cause(f"{held}, which no step wrote", leaf.place or flow.event.place, "Check how it was made or loaded.")
+        return Cause(f"{held}, which no step wrote", leaf.place or used_at, "Check how it was made or loaded.")
     step = steps[-1]
-    edit = _spoiler(run, flow.event, bad.leaf)
+    edit = _spoiler(run, number, bad.leaf)
     if edit and edit.kind == "all-reduce":
         what = f"{held}: its .grad was finite on this rank until the all-reduce here, and a step used the result"
         return Cause(what, edit.place, "Look for the rank whose own gradient was not finite.")
@@ -129,7 +130,7 @@ def _in_weight(run: Run, flow: Flow, bad: BadLeaf) -> Cause:
         what = f"{held}: this line left its .grad not finite, and the step at {run.trace.where(bad.written)} used that"
         return Cause(what, edit.place, "Check what this line writes to .grad, and what it divides by.")
     what = f"{held}, written by this step"
-    if step.after_pass == flow.event.number - 1 and step.grad_norm is not None:
+    if step.after_pass == number - 1 and step.grad_norm is not None:
         what += f" from a gradient of norm {words.number(step.grad_norm, 3)}"
         if not math.isfinite(step.grad_norm):
             return Cause(what, bad.written, "Check what writes to .grad before the step.")
@@ -139,11 +140,11 @@ def _in_weight(run: Run, flow: Flow, bad: BadLeaf) -> Cause:
     return Cause(what, bad.written, "Lower the learning rate, and check the optimizer's epsilon.")
 
 
-def _spoiler(run: Run, until: Pass, leaf: LeafId) -> Change | None:
+def _spoiler(run: Run, until: int, leaf: LeafId) -> Change | None:
     """The write that turned this leaf's finite .grad into one that was not, if a step then used it."""
     spoiler, was_finite = None, False
     for event in run.trace.events:
-        if event is until:
+        if isinstance(event, Pass) and event.number == until:
             break
         if isinstance(event, Pass):
             grads = {gradient.leaf: gradient.after for gradient in event.leaves}

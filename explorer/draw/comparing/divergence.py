@@ -8,7 +8,7 @@ from explorer.analysis.comparing.divergence import Divergence
 from explorer.analysis.comparing.pairing import RunPair
 from explorer.analysis.comparing.sites import Parting, Site
 from explorer.analysis.comparing.structure import Edit
-from explorer.draw.wording.text import code_at, cut, json_number
+from explorer.draw.wording.text import cut, json_number
 from explorer.trace.model import ABSENT, Pass, Trace
 
 MOST_EDITS = 8
@@ -40,7 +40,9 @@ def title(found: Divergence) -> str:
 def site_rows(runs: RunPair, parting: Parting) -> list[list[str]]:
     """Each run's name, line and code."""
     both = (("A", runs.a, parting.a), ("B", runs.b, parting.b))
-    return [[run, _where(trace, site), cut(code_at(trace, site.place), LONGEST_LINE)] for run, trace, site in both]
+    return [
+        [run, _where(trace, site), cut(words.code_at(trace, site.place), LONGEST_LINE)] for run, trace, site in both
+    ]
 
 
 def _where(trace: Trace, site: Site) -> str:

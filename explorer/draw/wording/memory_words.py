@@ -6,7 +6,7 @@ from explorer.analysis import words
 from explorer.analysis.memory import Holdings, ModuleMemory
 from explorer.draw.report.leaves import without_indices
 from explorer.draw.report.lines import grouped
-from explorer.draw.wording.text import code_at, cut
+from explorer.draw.wording.text import cut
 from explorer.trace.model import ABSENT
 
 CHECKPOINTS = (
@@ -51,7 +51,7 @@ def module_rows(holdings: Holdings) -> list[ModuleRow]:
 
 def line_name(holdings: Holdings, place: int) -> str:
     trace = holdings.flow.trace
-    code = cut(code_at(trace, place), LONGEST_CODE)
+    code = cut(words.code_at(trace, place), LONGEST_CODE)
     return " · ".join(filter(None, [trace.where(place), code]))
 
 

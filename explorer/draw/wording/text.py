@@ -65,24 +65,19 @@ def cut(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
-def code_at(trace: Trace, place: int) -> str:
-    """Its whole line. Empty in library code."""
-    source, line = trace.source_of(place), trace.places[place].line
-    return "".join(source.text.split("\n")[line - 1 : line]).strip() if source else ""
-
-
 def json_number(value: float | None) -> float | str | None:
     """JSON has no NaN or infinity."""
     return value if value is None or math.isfinite(value) else str(value)
 
 
-def _failed_after_a_light_pass(trace: Trace) -> bool:
+def _failed_while_light(trace: Trace) -> bool:
     """A pass that went wrong itself is told of elsewhere."""
     if not trace.error or trace.error.type in ("KeyboardInterrupt", "Terminated") or not trace.history:
         return False
     in_full = {event.number for event in trace.passes}
     went_wrong = {event.number for event in trace.light_passes if event.failure or not event.finite}
-    return trace.history[-1].light and trace.pass_count not in in_full | went_wrong
+    was_light = trace.history[-1].light and trace.pass_count not in in_full
+    return (was_light or trace.ended_lightly) and trace.pass_count not in went_wrong
 
 
 def notices(trace: Trace) -> list[str]:
@@ -102,10 +97,10 @@ def notices(trace: Trace) -> list[str]:
         )
     if raised := next((event for event in trace.light_passes if event.failure == "other"), None):
         found.append(f"Pass {raised.number:,} raised while it was watched lightly. {how_to_record(trace, raised)}")
-    if _failed_after_a_light_pass(trace):
+    if _failed_while_light(trace):
         last = trace.pass_count
         command = how_to_record_passes(trace, last, last)
-        found.append(f"The program failed after pass {last:,}, which was watched lightly. {command}")
+        found.append(f"The program failed after pass {last:,}, while it was only watched lightly. {command}")
     if left_out:
         found.append(
             f"{left_out:,} of {trace.pass_count:,} passes are kept as norms only. "

@@ -3,6 +3,8 @@
 import operator
 from typing import Any
 
+import torch
+
 from explorer.recorder import internals
 from explorer.recorder.backward import Backward
 from explorer.recorder.probe import Probe
@@ -22,8 +24,11 @@ class BadLeaves(Probe):
         """This costs a second fetch, but only in such a pass."""
         if not any(map(_nans, backward.readings)) and not any(map(_infs, backward.readings)):
             return {}
-        meter, leaves = self._scene.meter, self._scene.leaves
         tensors = [live.tensor for live in backward.walk.nodes.values() if live.tensor is not None]
+        return {"bad_leaves": self.among(tensors)}
+
+    def among(self, tensors: list[torch.Tensor]) -> tuple[BadLeaf, ...]:
+        meter, leaves = self._scene.meter, self._scene.leaves
         lasting = [tensor for tensor in tensors if not leaves.known(tensor).temporary]
         suspects = [(tensor, counts) for tensor in lasting if (counts := meter.non_finite(tensor))]
         for _, counts in suspects:
@@ -34,4 +39,4 @@ class BadLeaves(Probe):
             write = self._writes.latest(internals.storage_address(tensor), tensor)
             if counts.any:
                 found.append(BadLeaf(leaves.id_of(tensor), counts.nans, counts.infs, write.place if write else ABSENT))
-        return {"bad_leaves": tuple(found)}
+        return tuple(found)

@@ -1,16 +1,21 @@
-"""A forward that ended in NaN and never got its pass, as when the program's own check stops it first."""
+"""A forward that ended in NaN or infinity and never got its pass, as when the program's own check stops it first."""
 
 import itertools
 
 from msgspec import Struct
 
 from explorer.recorder import internals
+from explorer.recorder.names import KnownLeaf
 from explorer.recorder.probe import NewNodes, Operation, Probe
+from explorer.recorder.probes.bad_leaves import BadLeaves
 from explorer.recorder.probes.non_finite import NonFiniteValues, Suspect
+from explorer.recorder.readings import NonFinite
 from explorer.recorder.scene import Scene
-from explorer.trace.model import PlaceId
+from explorer.trace.model import BadForward, PlaceId
 
+MOST_ENDS = 16
 MOST_FETCHED = 16_384
+_MASKS = ("masked_fill", "where", "add", "radd", "setitem", "index_put", "scatter")
 
 
 class _Result(Struct, eq=False):
@@ -19,34 +24,57 @@ class _Result(Struct, eq=False):
     suspect: Suspect
     place: PlaceId
     inputs: list["_Result"]
+    leaves: list[KnownLeaf]
+    may_be_mask: bool
+
+    @property
+    def counts(self) -> NonFinite:
+        return self.suspect.counts
 
 
 class LastForward(Probe):
-    def __init__(self, scene: Scene, non_finite: NonFiniteValues) -> None:
+    def __init__(self, scene: Scene, non_finite: NonFiniteValues, bad_leaves: BadLeaves) -> None:
         self._scene = scene
         self._non_finite = non_finite
+        self._bad_leaves = bad_leaves
         self._key = object()
         self._after_pass = 0
-        self._latest: _Result | None = None
+        self._ends: list[_Result] = []  # Those that no later operation of the graph has taken.
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
-        self._latest = None
+        if self._ends:
+            self._drop_ends(self._inputs(operation, nodes[0][1]))
         for _, node in nodes:
-            if suspect := self._non_finite.suspect_of(node):
-                place = node.metadata[self._scene.origin_key].place
-                self._latest = node.metadata[self._key] = _Result(suspect, place, self._inputs(operation, node))
-                self._after_pass = self._scene.retention.last_pass
+            if (suspect := self._non_finite.suspect_of(node)) and self._key not in node.metadata:
+                self._add(operation, node, suspect)
 
     def recording_ended(self) -> None:
-        result = self._latest
-        if result is None or self._after_pass != self._scene.retention.last_pass:
+        self._drop_ends([])
+        self._fetch_behind(self._ends)
+        bad = [end for end in reversed(self._ends) if end.counts.any]
+        if not bad:
             return
-        self._fetch_behind(result)
-        if not result.suspect.counts.nans:
-            return
-        while with_nans := [source for source in result.inputs if source.suspect.counts.nans]:
-            result = with_nans[0]
-        self._scene.log.set("last_nan", self._non_finite.maker_of_nan_among_constants(result.suspect) or result.place)
+        end = next((end for end in bad if end.counts.nans), bad[0])
+        if birth := _birth(end):
+            self._scene.log.set("bad_forward", self._record(end, birth))
+
+    def _drop_ends(self, taken: list[_Result]) -> None:
+        """A pass has followed all that came before it."""
+        if self._after_pass != self._scene.retention.last_pass:
+            self._ends = []
+        self._ends = [end for end in self._ends[-MOST_ENDS:] if end not in taken]
+
+    def _add(self, operation: Operation, node: internals.Node, suspect: Suspect) -> None:
+        scene = self._scene
+        result = node.metadata[self._key] = _Result(
+            suspect=suspect,
+            place=node.metadata[scene.origin_key].place,
+            inputs=self._inputs(operation, node),
+            leaves=[scene.leaves.known(tensor) for tensor in operation.sources if tensor.is_leaf],
+            may_be_mask=operation.name.strip("_") in _MASKS,
+        )
+        self._ends.append(result)
+        self._after_pass = scene.retention.last_pass
 
     def _inputs(self, operation: Operation, node: internals.Node) -> list[_Result]:
         """After a write in place, only the node still knows what its tensor was before."""
@@ -54,10 +82,29 @@ class LastForward(Probe):
         sources = [internals.node_of(tensor) for tensor in operation.sources] + before
         return [source.metadata[self._key] for source in sources if source and self._key in source.metadata]
 
-    def _fetch_behind(self, last: _Result) -> None:
-        results, seen = [last], {last}
+    def _fetch_behind(self, ends: list[_Result]) -> None:
+        results, seen = list(ends), set(ends)
         for result in itertools.islice(results, MOST_FETCHED):  # Grows as it goes.
-            self._scene.meter.include(result.suspect.counts)
+            self._scene.meter.include(result.counts)
             results += [source for source in result.inputs if source not in seen]
             seen.update(result.inputs)
         self._scene.meter.fetch()
+
+    def _record(self, end: _Result, birth: _Result) -> BadForward:
+        leaves = [self._scene.leaves.tensor_of(known) for known in birth.leaves]
+        weights = self._bad_leaves.among([leaf for leaf in leaves if leaf is not None])
+        return BadForward(
+            place=self._non_finite.maker_of_constant(birth.suspect) or birth.place,
+            ended_in_nan=bool(end.counts.nans),
+            weight=weights[0] if weights else None,
+        )
+
+
+def _birth(end: _Result) -> _Result | None:
+    """The first result on the way to `end` that was not finite. A mask's infinities are no fault."""
+    way = [end]
+    while bad := [source for source in way[-1].inputs if source.counts.any]:
+        way.append(next((source for source in bad if source.counts.nans), bad[0]))
+    if way[-1].may_be_mask:
+        way = [result for result in way if result.counts.nans]
+    return way[-1] if way else None

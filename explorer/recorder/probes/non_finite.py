@@ -51,8 +51,8 @@ class NonFiniteValues(Probe):
         """None if its result is known to be finite."""
         return node.metadata.get(self._key)
 
-    def maker_of_nan_among_constants(self, result: Suspect) -> PlaceId:
-        """For a result that no pass has reached. NOWHERE if it took no such constant, or that was not seen made."""
+    def maker_of_constant(self, result: Suspect) -> PlaceId:
+        """Of the bad one that a result took, where no pass has reached that. NOWHERE if none was seen to be made."""
         self._include([result])
         self._meter.fetch()
         self._blame_constants()
