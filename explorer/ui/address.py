@@ -16,12 +16,16 @@ MOST_REPLACED = 8
 _SHOWN, _WANTED, _MOVED, _KNOWN = "address shown", "address wanted", "widget moved", "widget values"
 _BOUND, _DELIVERED, _ON_SHOW = "widgets of this run", "widgets delivered", "widgets on show"
 _REPLACED = "widget values replaced"  # A browser sends these until it has seen the run that replaced them.
+_DOUBTED = "changes to replaced values"  # They count only if the user has changed nothing else.
 
 
 def read(start: Mapping[str, str]) -> Address:
     """Once, at the top of a run. `start` stands in for an empty URL."""
     state = st.session_state
     state[_BOUND], state[_ON_SHOW] = set(), state.pop(_DELIVERED, set())
+    doubted = state.pop(_DOUBTED, [])
+    for accept in doubted if _WANTED not in state else ():
+        accept()
     sent = st.query_params.to_dict() or start
     # Streamlit sends the URL as it last saw it, without the moments that the viewer has put there since.
     moved = _SHOWN not in state or subject(sent) != subject(state[_SHOWN])
@@ -70,16 +74,19 @@ def bound(key: str, value: object, address_for: Callable[[Any], Address]) -> dic
     state = st.session_state
     known, replaced = state.setdefault(_KNOWN, {}), state.setdefault(_REPLACED, {})
 
+    def accept(moved: str | None) -> None:
+        known[key] = state[key]
+        state[_MOVED] = moved
+        go(address_for(state[key]))
+
     def on_change() -> None:
         # Streamlit also calls this when a browser that lags sends the unchanged value of a widget that is gone.
         if state.get(key, known[key]) == known[key]:
             return
-        may_be_old = state[key] in replaced.get(key, ())
-        if may_be_old and subject(st.query_params.to_dict()) != subject(state[_SHOWN]):
-            return
-        known[key] = state[key]
-        state[_MOVED] = None if may_be_old else key
-        go(address_for(state[key]))
+        if state[key] not in replaced.get(key, ()):
+            accept(moved=key)
+        elif subject(st.query_params.to_dict()) == subject(state[_SHOWN]):  # The URL can arrive before the widgets.
+            state.setdefault(_DOUBTED, []).append(lambda: accept(moved=None))
 
     others = [old for old in (state.get(key, value), known.get(key, value)) if old != value]
     replaced[key] = [*replaced.get(key, ())[-MOST_REPLACED:], *others] if others else []

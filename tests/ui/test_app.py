@@ -240,6 +240,33 @@ def test_a_click_before_the_last_one_is_answered_builds_on_it(app, visit):
     expect(page.get_by_role("slider", name="Depth")).to_have_value("6")
 
 
+HOLD_ALL_BUT_THE_URL = """{
+    const listen = WebSocket.prototype.addEventListener;
+    WebSocket.prototype.addEventListener = function (name, handler) {
+        const isUrl = (data) => data.byteLength < 300 && new TextDecoder().decode(data).includes("ask=");
+        const hold = (event) => window.held && !isUrl(event.data) ? held.push(() => handler(event)) : handler(event);
+        listen.call(this, name, name === "message" ? hold : handler);
+    };
+}"""
+
+
+def test_a_click_between_a_new_url_and_its_widgets_builds_on_the_url(app, visit):
+    page = visit("about:blank")
+    page.add_init_script(HOLD_ALL_BUT_THE_URL)
+    page.goto(f"{app}/?preset=sigmoid-chain&depth=7")
+    page.wait_for_selector(".box")
+    settle(page)
+    page.evaluate("window.held = []")
+    page.get_by_text("What if the chain is 6 deep?").click()
+    page.wait_for_url(re.compile("ask="))
+    page.wait_for_timeout(600)
+    choose(page, "External buffer")
+    page.wait_for_timeout(300)
+    page.evaluate("held.forEach((deliver) => deliver()); window.held = null")
+    expect(page).to_have_url(re.compile("strategy=buffer"))
+    assert "depth=6" in page.url
+
+
 def test_a_link_restores_everything(app, visit):
     page = visit(f"{app}/?preset=linear&steps=3&seed=7")
     choose(page, "External buffer")
