@@ -212,6 +212,8 @@ def test_a_script_that_fails_before_any_pass_leaves_an_older_page(script, tmp_pa
     page.write_text("older")
     done = command("export", script("1 / 0"), "-o", page)
     assert (done.returncode, page.read_text()) == (1, "older") and "was left as it is" in done.stderr
+    command("export", script(program("assert torch.ones(1, requires_grad=True).neg().sqrt() > 0")), "-o", page)
+    assert page.read_text() != "older"
 
 
 def test_compare(script):

@@ -174,7 +174,7 @@ def export(
         if trace.error:  # The script's failure is the cause, and its exit status is 1.
             raise click.ClickException(str(error)) from None
         raise
-    if parsed.program and trace.error and not trace.pass_count and output.exists():
+    if parsed.program and trace.error and not (trace.pass_count or trace.bad_forward) and output.exists():
         _leave_older_file(output, trace)
     write(output, content)
     _say_written(output, trace)

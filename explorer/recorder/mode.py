@@ -46,7 +46,11 @@ class Mode(torch.overrides.TorchFunctionMode):
         elif function.name in RANDOM_INSIDE:
             self._tell("drawing")
         first = internals.next_sequence_number()
-        result = func(*args, **kwargs)
+        try:
+            result = func(*args, **kwargs)
+        except Exception:
+            self._tell("refused", args)
+            raise
         if self.closing and internals.next_sequence_number() > first:
             self._forward_began()
             return result

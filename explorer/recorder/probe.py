@@ -52,6 +52,9 @@ class Probe:
     def made_indices(self, operation: Operation) -> None:
         """An operation such as `topk` returned values that are in the graph, and their indices. Its nodes follow."""
 
+    def refused(self, args: tuple[Any, ...]) -> None:
+        """A torch function has raised."""
+
     def applying(self, function: Any, apply: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> None:
         """A custom autograd.Function is about to run, as `apply(*args, **kwargs)`."""
 

@@ -278,11 +278,15 @@ class BadLeaf(Data, frozen=True):
     written: PlaceId  # The last line to write to it, or ABSENT.
 
 
+ResultUse = Literal["none", "tested", "refused"]  # The program tested or read the result, or torch raised over it.
+
+
 class BadForward(Data, frozen=True):
     """A forward after the last pass, whose result was not finite."""
 
     place: PlaceId  # Where that began.
     ended_in_nan: bool  # Otherwise in infinity.
+    use: ResultUse
     weight: BadLeaf | None  # One that the first bad operation took.
 
 
@@ -351,10 +355,10 @@ class Pass(Data, frozen=True, tag="pass"):
 
     @property
     def finite(self) -> bool:
-        """Its loss, and all that it added. If it raised, as anomaly mode does, also the gradients on their way."""
-        if self.failure:
-            sent = [self.tensors[at] for firing in self.firings for at in firing.outgoing if at != ABSENT]
-            if not all(gradient.finite for gradient in sent):
+        """Its loss, and all that it added. If it raised, as anomaly mode does, also what its last node sent."""
+        if self.failure == "other":
+            sent = next((firing.outgoing for firing in reversed(self.firings) if firing.outgoing), ())
+            if not all(self.tensors[at].finite for at in sent if at != ABSENT):
                 return False
         return self.finite_loss and all(gradient.added.finite for gradient in self.leaves if gradient.added)
 

@@ -121,6 +121,14 @@ def test_a_last_forward_that_ends_in_nan(ending, lines):
         ("(w * 200).exp()", "assert loss.isfinite().all()", "AssertionError", ["error"]),
         ("(w * 200).exp()", "1 / 0", "ZeroDivisionError", []),
         ("w.masked_fill(w > 0, -torch.inf)", "assert False", "AssertionError", []),
+        ("w.masked_fill(w > 0, -torch.inf).sum()", "assert loss.item() > -9", "AssertionError", ["error"]),
+        ("(w - 1).log()", "assert loss.argmax() == 1", "AssertionError", []),
+        ("(w - 1).log()", "open('no/inf/such')", "FileNotFoundError", []),
+        ("(w - 2).sqrt()", "assert False", "AssertionError", ["note"]),
+        ("(w - 2).sqrt()", "F.binary_cross_entropy(loss, torch.ones(2))", "RuntimeError", ["error"]),
+        ("(w * 200).exp().sum()", "w[:1].std()\nassert loss.isfinite()", "AssertionError", ["error"]),
+        ("(w - 2).sqrt()", "total = loss.sum()\nassert not loss.isnan().any()", "AssertionError", ["error"]),
+        ("torch.zeros(2).log()", "loss = loss * w\nassert loss.isfinite().all()", "AssertionError", ["error"]),
     ],
 )
 def test_a_last_forward_is_an_error_only_if_a_check_may_have_caught_it(loss, ending, raises, expected):
@@ -165,3 +173,35 @@ def test_routine_overflows_in_full_and_light_passes_get_one_note():
     """
     [finding] = explorer.diagnose(trace_of(text, every=50))
     assert finding.severity == "note" and finding.message.startswith("In pass 3,")
+
+
+@pytest.mark.parametrize("options", [{}, {"every": 100}], ids=str)
+@pytest.mark.parametrize(("window", "bad_passes", "severity"), [(1, 30, "error"), (1, 10, "note"), (4, 32, "note")])
+def test_skipping_every_step_for_good_is_no_routine_overflow(window, bad_passes, severity, options):
+    text = f"""
+        net = nn.Linear(4, 1); opt = torch.optim.SGD(net.parameters(), 0.01); scaler = torch.amp.GradScaler("cpu")
+        for i in range(32 + {bad_passes}):
+            loss = net(torch.randn(8, 4)).pow(2).mean() + (net.bias * float(i < 32)).pow(2).sqrt().sum()
+            scaler.scale(loss / {window}).backward()
+            if (i + 1) % {window} == 0: scaler.step(opt); scaler.update(); opt.zero_grad()
+    """
+    [finding] = [f for f in explorer.diagnose(trace_of(text, **options)) if f.kind == "non-finite"]
+    assert finding.severity == severity and ("From pass 33 on" in finding.message) == (severity == "error")
+
+
+@pytest.mark.parametrize(("handler", "expected"), [("opt.zero_grad()", []), ("pass", [("stale-gradient", "note")])])
+def test_a_retry_after_a_pass_that_raised_needs_only_a_clearing(handler, expected):
+    text = f"""
+        net = nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 1)); opt = torch.optim.SGD(net.parameters(), 0.01)
+        def run_out_of_memory(gradient): raise torch.OutOfMemoryError
+        for step in range(5):
+            opt.zero_grad()
+            for attempt in range(2):
+                h = net[0](torch.randn(8, 4))
+                if (step, attempt) == (2, 0): h.register_hook(run_out_of_memory)
+                loss = net[1](h).pow(2).mean() + h.relu().sqrt().mean()  # The relu drops the root's infinities.
+                try: loss.backward(); break
+                except torch.OutOfMemoryError: {handler}
+            opt.step()
+    """
+    assert [(finding.kind, finding.severity) for finding in explorer.diagnose(trace_of(text))] == expected

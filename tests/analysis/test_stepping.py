@@ -361,10 +361,10 @@ def test_a_decayed_update_after_the_clear_is_judged_by_the_gradient_that_it_read
     assert [finding.kind for finding in explorer.diagnose(trace_of(body))] == ["cleared-before-step"] * stuck
 
 
-@pytest.mark.parametrize(("cleared", "severity"), [("net[1]", "note"), ("net", "warning")])
+@pytest.mark.parametrize(("cleared", "severity"), [("net[2]", "note"), ("net[1:]", "warning"), ("net", "warning")])
 def test_clearing_a_part_of_a_model_before_its_step_may_be_a_way_to_freeze_it(cleared, severity):
     body = f"""
-        net = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1)); opt = torch.optim.SGD(net.parameters(), 0.1)
+        net = nn.Sequential(*(nn.Linear(3, 3) for _ in range(3))); opt = torch.optim.SGD(net.parameters(), 0.1)
         for _ in range(4):
             opt.zero_grad(); net(torch.ones(3)).pow(2).sum().backward()
             for parameter in {cleared}.parameters(): parameter.grad = None

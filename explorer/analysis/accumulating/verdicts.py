@@ -88,6 +88,8 @@ def _obstacle(run: Run, window: Window) -> str:
     if run.trace.loop_unseen:
         return "Part of the loop may be missing, as the notices say."
     passes = window.passes
+    if failed := next((event for event in passes if event.failure), None):
+        return f"Pass {failed.number:,} raised, and left a part of its gradients."
     flows = [run.flow(event) for event in passes]
     losses = {tuple(flow.nodes[term.node].place for term in flow.event.terms) for flow in flows}
     unlike = len({event.graph for event in passes}) > 1 and len({event.place for event in passes}) > 1

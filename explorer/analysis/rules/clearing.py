@@ -39,7 +39,7 @@ class _Discarded(NamedTuple):
     step: Change
     leaves: list[LeafId]
     step_was_empty: bool
-    partly_stepped: bool  # The step uses what the same pass gave other leaves.
+    partly_stepped: bool  # The step uses what the same pass gave as many other leaves.
 
 
 def _replay(run: Run) -> Iterator[tuple[Pass | Change, Held]]:
@@ -188,6 +188,18 @@ def spilled_probe(run: Run) -> Iterator[Finding]:
                     return
 
 
+def left_by_failed_pass(run: Run) -> Iterator[Finding]:
+    """As when a batch is tried again after running out of memory."""
+    for event, held in _replay(run) if any(event.failure for event in run.trace.passes) else ():
+        if not (isinstance(event, Change) and event.kind == "step"):
+            continue
+        if failed := [c.event for leaf, _ in event.grads for c in held[leaf] if c.event.failure]:
+            message = f"This step also uses what pass {failed[0].number:,} had added before it raised."
+            fix = "Clear the gradients where that error is caught."
+            yield run.finding("stale-gradient", "note", event.place, message, fix, failed[0])
+            return
+
+
 def _discarded(run: Run) -> tuple[list[_Discarded], set[int]]:
     """With the places of the passes that did feed a step."""
     cleared: dict[int, tuple[Change, Contribution]] = {}
@@ -201,7 +213,7 @@ def _discarded(run: Run) -> tuple[list[_Discarded], set[int]]:
             if not all(map(_is_finite, passes.values())):
                 continue  # One overflow spoils its whole window, which GradScaler then rightly drops.
             for leaf, _ in event.grads:
-                fresh = [c for c in held[leaf] if leaf not in c.stepped]
+                fresh = [c for c in held[leaf] if leaf not in c.stepped and not c.event.failure]  # As before a retry.
                 if fresh and (leaf not in cleared or cleared[leaf][1].used):
                     cleared[leaf] = event, fresh[0]
         elif event.kind == "step":
@@ -210,8 +222,8 @@ def _discarded(run: Run) -> tuple[list[_Discarded], set[int]]:
             lost = {leaf: cleared.pop(leaf) for leaf, _ in event.grads if leaf in cleared}
             if leaves := [leaf for leaf, (_, contribution) in lost.items() if empty or not contribution.used]:
                 clear, contribution = lost[leaves[0]]
-                partly = any(contribution in held[leaf] for leaf, _ in event.grads)
-                found.append(_Discarded(clear, contribution, event, leaves, empty, partly))
+                stepped = sum(contribution in held[leaf] for leaf, _ in event.grads)
+                found.append(_Discarded(clear, contribution, event, leaves, empty, stepped >= len(leaves)))
     return found, feeding_places
 
 
@@ -288,7 +300,7 @@ def _order_of_changes(event: Pass, marked: Round) -> Hashable:
 STALE_GRADIENT = Rule(
     "stale-gradient",
     "stale gradients",
-    (stale_gradient, stuck_non_finite, stale_from_light_step, spilled_probe),
+    (stale_gradient, stuck_non_finite, stale_from_light_step, spilled_probe, left_by_failed_pass),
     outline=_started_empty,
     detail=_which_started_empty,
     needs_whole_loop=True,

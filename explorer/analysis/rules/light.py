@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 
 from explorer.analysis import words
 from explorer.analysis.rule import LASTING
-from explorer.analysis.rules.own_checks import failed_a_check
+from explorer.analysis.rules.own_checks import error_names_non_finite, gave_up
 from explorer.analysis.rules.sizes import RUNAWAY, magnitude
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT, NOWHERE, LightPass, Trace
@@ -80,8 +80,7 @@ def _non_finite(run: Run) -> Iterator[tuple[int, Finding]]:
     # Within an accumulation window, the pass that went wrong comes before the one that the step follows.
     event = next(first for first in bad if first.replay_from == event.replay_from)
     leaves = [leaf for leaf, norm in event.norms.items() if not math.isfinite(norm)]
-    scaled = any(full.scaled for full in run.trace.passes if full.place == event.place)
-    what = f"the {words.loss(scaled)} was {words.number(event.loss)}"
+    what = f"the {words.loss(_is_scaled(run, event))} was {words.number(event.loss)}"
     if leaves:
         what += f" and the gradient of {words.leaves(run.trace, leaves)} was not finite"
     if not harmful:
@@ -99,7 +98,13 @@ def _are_known_overflows(run: Run, bad: list[LightPass]) -> bool:
 
 def _ended_run(run: Run, event: LightPass) -> bool:
     """Not where the program skipped its step, and then failed over something else."""
-    return event.number == run.trace.pass_count and failed_a_check(run.trace)
+    trace = run.trace
+    is_routine = event.finite_loss and _is_scaled(run, event)
+    return event.number == trace.pass_count and (error_names_non_finite(trace) or (gave_up(trace) and not is_routine))
+
+
+def _is_scaled(run: Run, event: LightPass) -> bool:
+    return any(full.scaled for full in run.trace.passes if full.place == event.place)
 
 
 def _jump(run: Run) -> Iterator[tuple[int, Finding]]:

@@ -7,11 +7,13 @@ from dataclasses import replace
 from explorer.analysis import words
 from explorer.analysis.flow import Flow, additions
 from explorer.analysis.rule import LASTING, Rule
+from explorer.analysis.rules.endless_skips import skipping_since
+from explorer.analysis.rules.light import how_to_record_passes
 from explorer.analysis.rules.non_finite_causes import Cause, explained, in_weight
 from explorer.analysis.rules.non_finite_fixes import ANY_FIX
-from explorer.analysis.rules.own_checks import failed_a_check
+from explorer.analysis.rules.own_checks import error_names_non_finite, gave_up
 from explorer.analysis.run import Finding, Run
-from explorer.trace.model import ABSENT, BadValue, Change, Gap, Pass
+from explorer.trace.model import ABSENT, BadForward, BadValue, Change, Gap, Pass, Trace
 from explorer.trace.rounds import Round
 
 _PARTIAL_WRITES = ("copy_slices", "index_put", "index_copy")  # Of a large target, only the new values are checked.
@@ -20,12 +22,14 @@ _MASKS = ("masked_fill", "where", "add", "index_put", "copy_slices", "scatter")
 
 def non_finite(run: Run) -> Iterator[Finding]:
     bad = [flow for flow in run.flows if not flow.event.finite]
-    if not bad:
-        return
-    skipped = _skipped(run)
+    skipped = _skipped(run) if bad else set()
     survived = skipped - _stalled(run)
     flow = next((flow for flow in bad if flow.event.number not in survived), None)
-    if flow is None:
+    if flow is None and (since := skipping_since(run.trace)):
+        yield _endless_skips(run, since, [flow for flow in bad if flow.event.number >= since])
+    elif not bad:
+        return
+    elif flow is None:
         first = next((flow for flow in bad if not flow.event.finite_loss), bad[0])
         yield _as_harmless(_explain(run, first))
     elif flow.event.number in skipped:
@@ -37,8 +41,11 @@ def non_finite(run: Run) -> Iterator[Finding]:
 def without_a_pass(run: Run) -> Iterator[Finding]:
     """A stop may come between any forward and its pass. After a pass that did harm, this is only the aftermath."""
     trace = run.trace
-    forward, was_caught = trace.bad_forward, failed_a_check(trace)
-    if forward is None or trace.ending == "stopped" or not (forward.ended_in_nan or was_caught):
+    forward = trace.bad_forward
+    if forward is None or trace.ending == "stopped":
+        return
+    was_caught = _was_caught(trace, forward)
+    if not (forward.ended_in_nan or was_caught):
         return
     if any(finding.severity == "error" for finding in non_finite(run)):
         return
@@ -50,14 +57,30 @@ def without_a_pass(run: Run) -> Iterator[Finding]:
     yield run.finding("non-finite", "error" if was_caught else "note", cause.place, message, cause.fix)
 
 
+def _was_caught(trace: Trace, forward: BadForward) -> bool:
+    """Whether the program failed over it."""
+    if forward.use == "refused":
+        return trace.error is not None
+    return error_names_non_finite(trace) or (forward.use == "tested" and gave_up(trace))
+
+
 def _as_harmless(finding: Finding) -> Finding:
-    fix = "Nothing, if a GradScaler or your own check skips such steps on purpose."
-    return replace(finding, severity="note", message=f"{finding.message} No step used these gradients.", fix=fix)
+    fix = "Nothing, if a GradScaler or your own check skips or mends such steps on purpose."
+    return replace(finding, severity="note", message=f"{finding.message} No step used these values.", fix=fix)
 
 
 def _as_stalled(finding: Finding) -> Finding:
     why = "No step used these gradients, but no later loss of that backward() call was finite."
     return replace(finding, message=f"{finding.message} {why}")
+
+
+def _endless_skips(run: Run, since: int, bad: list[Flow]) -> Finding:
+    why = f"From pass {since:,} on, the gradients keep being non-finite, and no step is taken."
+    if bad:
+        finding = _explain(run, bad[-1])  # The first may be a routine overflow.
+        return replace(finding, message=f"{finding.message} {why}")
+    fix = how_to_record_passes(run.trace, run.trace.pass_count, run.trace.pass_count)
+    return run.finding("non-finite", "error", run.trace.passes[-1].place, why, fix)
 
 
 def _skipped(run: Run) -> set[int]:

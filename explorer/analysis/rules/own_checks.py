@@ -5,14 +5,17 @@ import re
 from explorer.analysis import words
 from explorer.trace.model import Trace
 
-_ABOUT_NON_FINITE = re.compile(r"\b(nans?|infs?|(non-?|in|not )finite)\b", re.IGNORECASE)
+_ABOUT_NON_FINITE = re.compile(r"\b(nans?|infs?|(non-?|in|not )finite)\b(?![/\\])", re.IGNORECASE)  # Not a folder.
 _RAISES = re.compile(r"[^#]*\braise\b")
 
 
-def failed_a_check(trace: Trace) -> bool:
-    """It gave up on purpose, or its error speaks of such values. A missing folder or a Ctrl-C is neither."""
+def gave_up(trace: Trace) -> bool:
+    """On purpose, and not over a missing folder or a Ctrl-C."""
     error = trace.error
     if error is None or error.type in ("KeyboardInterrupt", "Terminated"):
         return False
-    on_purpose = error.type in ("AssertionError", "SystemExit") or _RAISES.match(words.code_at(trace, error.place))
-    return bool(on_purpose or _ABOUT_NON_FINITE.search(error.message))
+    return error.type in ("AssertionError", "SystemExit") or bool(_RAISES.match(words.code_at(trace, error.place)))
+
+
+def error_names_non_finite(trace: Trace) -> bool:
+    return bool(trace.error and _ABOUT_NON_FINITE.search(trace.error.message))

@@ -1,20 +1,24 @@
 """A forward that ended in NaN or infinity and never got its pass, as when the program's own check stops it first."""
 
 import itertools
+from typing import Any
 
+import torch
 from msgspec import Struct
 
 from explorer.recorder import internals
 from explorer.recorder.names import KnownLeaf
+from explorer.recorder.operations import tensors_in
 from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.probes.bad_leaves import BadLeaves
 from explorer.recorder.probes.non_finite import NonFiniteValues, Suspect
 from explorer.recorder.readings import NonFinite
 from explorer.recorder.scene import Scene
-from explorer.trace.model import BadForward, PlaceId
+from explorer.trace.model import BadForward, PlaceId, ResultUse
 
 MOST_ENDS = 16
 MOST_FETCHED = 16_384
+_TESTS = ("isnan", "isinf", "isfinite")  # A single number can be tested in any way, also as a float.
 _MASKS = ("masked_fill", "where", "add", "radd", "setitem", "index_put", "scatter")
 
 
@@ -26,6 +30,7 @@ class _Result(Struct, eq=False):
     inputs: list["_Result"]
     leaves: list[KnownLeaf]
     may_be_mask: bool
+    use: ResultUse = "none"
 
     @property
     def counts(self) -> NonFinite:
@@ -48,15 +53,26 @@ class LastForward(Probe):
             if (suspect := self._non_finite.suspect_of(node)) and self._key not in node.metadata:
                 self._add(operation, node, suspect)
 
+    def made_constants(self, operation: Operation) -> None:
+        if self._ends:
+            tested = [tensor for tensor in operation.sources if operation.name in _TESTS or tensor.numel() == 1]
+            self._note_use(tested, "tested")
+
+    def refused(self, args: tuple[Any, ...]) -> None:
+        self._note_use(tensors_in(args), "refused")
+
     def recording_ended(self) -> None:
         self._drop_ends([])
         self._fetch_behind(self._ends)
-        bad = [end for end in reversed(self._ends) if end.counts.any]
-        if not bad:
-            return
-        end = next((end for end in bad if end.counts.nans), bad[0])
-        if birth := _birth(end):
-            self._scene.log.set("bad_forward", self._record(end, birth))
+        used = [result for result in _bad_behind(self._ends) if result.use != "none"]
+        with_nans = [end for end in reversed(self._ends) if end.counts.nans]
+        if end := next(iter(used + with_nans), None):
+            self._scene.log.set("bad_forward", self._record(end))
+
+    def _note_use(self, tensors: list[torch.Tensor], use: ResultUse) -> None:
+        for node in filter(None, map(internals.node_of, tensors)):
+            if result := node.metadata.get(self._key):
+                result.use = use
 
     def _drop_ends(self, taken: list[_Result]) -> None:
         """A pass has followed all that came before it."""
@@ -90,21 +106,33 @@ class LastForward(Probe):
             seen.update(result.inputs)
         self._scene.meter.fetch()
 
-    def _record(self, end: _Result, birth: _Result) -> BadForward:
+    def _record(self, end: _Result) -> BadForward:
+        birth = _birth(end)
         leaves = [self._scene.leaves.tensor_of(known) for known in birth.leaves]
         weights = self._bad_leaves.among([leaf for leaf in leaves if leaf is not None])
         return BadForward(
             place=self._non_finite.maker_of_constant(birth.suspect) or birth.place,
             ended_in_nan=bool(end.counts.nans),
+            use=end.use,
             weight=weights[0] if weights else None,
         )
 
 
-def _birth(end: _Result) -> _Result | None:
-    """The first result on the way to `end` that was not finite. A mask's infinities are no fault."""
+def _bad_behind(ends: list[_Result]) -> list[_Result]:
+    """The ends that are not finite, and all that made them so. The latest end comes first."""
+    found = [end for end in reversed(ends) if end.counts.any]
+    seen = set(found)
+    for result in found:  # Grows as it goes.
+        found += [source for source in result.inputs if source.counts.any and source not in seen]
+        seen.update(result.inputs)
+    return found
+
+
+def _birth(end: _Result) -> _Result:
+    """The first result on the way to `end` that was not finite. A mask's infinities are not the fault of a NaN."""
     way = [end]
     while bad := [source for source in way[-1].inputs if source.counts.any]:
         way.append(next((source for source in bad if source.counts.nans), bad[0]))
-    if way[-1].may_be_mask:
-        way = [result for result in way if result.counts.nans]
-    return way[-1] if way else None
+    if way[-1].may_be_mask and end.counts.nans:
+        return next(result for result in reversed(way) if result.counts.nans)
+    return way[-1]

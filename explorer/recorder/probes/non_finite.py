@@ -56,7 +56,7 @@ class NonFiniteValues(Probe):
         self._include([result])
         self._meter.fetch()
         self._blame_constants()
-        return next((source.place for source in result.inputs if source.counts.nans), NOWHERE)
+        return next((source.place for source in result.inputs if source.counts.any), NOWHERE)
 
     def wrote(self, operation: Operation) -> None:
         if self._constants.by_id and operation.name not in PARTIAL_WRITES:
