@@ -74,9 +74,9 @@ def bound(key: str, value: object, address_for: Callable[[Any], Address]) -> dic
     state = st.session_state
     known, replaced = state.setdefault(_KNOWN, {}), state.setdefault(_REPLACED, {})
 
-    def accept(moved: str | None) -> None:
+    def accept() -> None:
         known[key] = state[key]
-        state[_MOVED] = moved
+        state[_MOVED] = None if replaced.get(key) else key  # The value that replaced it may still be on its way.
         go(address_for(state[key]))
 
     def on_change() -> None:
@@ -84,9 +84,9 @@ def bound(key: str, value: object, address_for: Callable[[Any], Address]) -> dic
         if state.get(key, known[key]) == known[key]:
             return
         if state[key] not in replaced.get(key, ()):
-            accept(moved=key)
+            accept()
         elif subject(st.query_params.to_dict()) == subject(state[_SHOWN]):  # The URL can arrive before the widgets.
-            state.setdefault(_DOUBTED, []).append(lambda: accept(moved=None))
+            state.setdefault(_DOUBTED, []).append(accept)
 
     others = [old for old in (state.get(key, value), known.get(key, value)) if old != value]
     replaced[key] = [*replaced.get(key, ())[-MOST_REPLACED:], *others] if others else []

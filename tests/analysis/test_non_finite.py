@@ -122,6 +122,8 @@ def test_a_last_forward_that_ends_in_nan(ending, lines):
         ("(w * 200).exp()", "1 / 0", "ZeroDivisionError", []),
         ("w.masked_fill(w > 0, -torch.inf)", "assert False", "AssertionError", []),
         ("w.masked_fill(w > 0, -torch.inf).sum()", "assert loss.item() > -9", "AssertionError", ["error"]),
+        ("w.masked_fill(w > 0, -torch.inf)", "loss + torch.ones(3)", "RuntimeError", []),
+        ("w.masked_fill(w > 0, -torch.inf)", "loss[0].item()\nassert False", "AssertionError", []),
         ("(w - 1).log()", "assert loss.argmax() == 1", "AssertionError", []),
         ("(w - 1).log()", "open('no/inf/such')", "FileNotFoundError", []),
         ("(w - 2).sqrt()", "assert False", "AssertionError", ["note"]),
@@ -205,3 +207,35 @@ def test_a_retry_after_a_pass_that_raised_needs_only_a_clearing(handler, expecte
             opt.step()
     """
     assert [(finding.kind, finding.severity) for finding in explorer.diagnose(trace_of(text))] == expected
+
+
+SCALED = """
+    def part():
+        net = nn.Linear(4, 1)
+        return net, torch.optim.SGD(net.parameters(), 0.01), torch.amp.GradScaler("cpu")
+    def turn(net, opt, scaler, bad, steps=True):
+        loss = net(torch.randn(8, 4)).pow(2).mean() + (net.bias * float(not bad)).pow(2).sqrt().sum()
+        scaler.scale(loss).backward()
+        if steps: scaler.step(opt); scaler.update(); opt.zero_grad()
+    one, other = part(), part()
+"""
+
+
+@pytest.mark.parametrize(
+    ("loop", "options", "severity"),
+    [
+        ("for i in range(40): turn(*one, bad=False); turn(*other, bad=i >= 6)", {}, "error"),
+        ("for i in range(65): turn(*one, bad=i > 32, steps=i % 32 == 0)", {}, "note"),
+        ("for i in range(130): turn(*one, bad=i > 8 and i % 4 == 2, steps=i % 4 == 0)", {}, "error"),
+        ("for i in range(40): turn(*one, bad=i == 17, steps=i % 8 == 7)", {"stop_after": 20}, "note"),
+    ],
+    ids=["one of two optimizers", "a short first window", "one bad pass in each window", "stopped inside a window"],
+)
+def test_skipped_steps_are_counted_by_optimizer_and_window(loop, options, severity):
+    findings = explorer.diagnose(trace_of(f"{SCALED}    {loop}", **options))
+    assert [finding.severity for finding in findings if finding.kind == "non-finite"] == [severity]
+
+
+def test_a_scaler_that_has_skipped_each_window_so_far_is_no_missing_step():
+    trace = trace_of(f"{SCALED}    for i in range(16): turn(*one, bad=i % 4 == 3, steps=i % 4 == 3)")
+    assert "missing-step" not in [finding.kind for finding in explorer.diagnose(trace)]

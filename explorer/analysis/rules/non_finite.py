@@ -59,7 +59,7 @@ def without_a_pass(run: Run) -> Iterator[Finding]:
 
 def _was_caught(trace: Trace, forward: BadForward) -> bool:
     """Whether the program failed over it."""
-    if forward.use == "refused":
+    if forward.use == "refused" and forward.ended_in_nan:  # A mask's infinities may meet any error.
         return trace.error is not None
     return error_names_non_finite(trace) or (forward.use == "tested" and gave_up(trace))
 
@@ -100,6 +100,8 @@ def _skipped(run: Run) -> set[int]:
                 skipped.difference_update(waiting)
             waiting = []
     scaled = any(change.kind == "unscale" for change in run.changes)
+    if scaled and run.trace.ending == "stopped":  # Before the scaler had its say.
+        skipped.update(waiting)
     finite_losses = all(event.finite_loss for event in run.trace.passes)
     return skipped if good_steps or (scaled and finite_losses) else set()
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import TypeVar
 
 from explorer.analysis import words
@@ -40,6 +40,8 @@ def missing_step(run: Run) -> Iterator[Finding]:
         whole = not trace.broke_off
         if len(feeding) < LASTING or not (whole or restarts >= LASTING) or not any(e.finite for e in feeding):
             continue
+        if _always_overflowed(run, leaves):
+            continue
         message = (
             f"{words.leaves(trace, leaves)} got gradients in {run.counted(feeding, 'pass')}, but the {optimizer.name} "
             f"made at {trace.where(optimizer.place)} never stepped."
@@ -49,6 +51,12 @@ def missing_step(run: Run) -> Iterator[Finding]:
         if optimizer.scheduler != ABSENT:
             place, fix = optimizer.scheduler, "A scheduler's step() only sets the rate: call the optimizer's as well."
         yield run.finding("missing-step", "warning", place, message, fix, own, leaves=tuple(leaves))
+
+
+def _always_overflowed(run: Run, leaves: Collection[int]) -> bool:
+    """One bad pass is enough for GradScaler to skip the step of a whole window."""
+    unscaled = [c.grads for c in run.changes if c.kind == "unscale" and any(leaf in leaves for leaf, _ in c.grads)]
+    return bool(unscaled) and all(any(grad and not grad.finite for _, grad in grads) for grads in unscaled)
 
 
 def _by_line(steps: Iterable[AnyStep]) -> dict[int, list[AnyStep]]:

@@ -18,7 +18,7 @@ from explorer.trace.model import BadForward, PlaceId, ResultUse
 
 MOST_ENDS = 16
 MOST_FETCHED = 16_384
-_TESTS = ("isnan", "isinf", "isfinite")  # A single number can be tested in any way, also as a float.
+_TESTS = ("isnan", "isinf", "isfinite")
 _MASKS = ("masked_fill", "where", "add", "radd", "setitem", "index_put", "scatter")
 
 
@@ -55,7 +55,7 @@ class LastForward(Probe):
 
     def made_constants(self, operation: Operation) -> None:
         if self._ends:
-            tested = [tensor for tensor in operation.sources if operation.name in _TESTS or tensor.numel() == 1]
+            tested = [tensor for tensor in operation.sources if operation.name in _TESTS or _is_figure(tensor)]
             self._note_use(tested, "tested")
 
     def refused(self, args: tuple[Any, ...]) -> None:
@@ -116,6 +116,11 @@ class LastForward(Probe):
             use=end.use,
             weight=weights[0] if weights else None,
         )
+
+
+def _is_figure(tensor: torch.Tensor) -> bool:
+    """Unlike one element of a larger tensor, it can be tested in any way, also as a float."""
+    return tensor.numel() == 1 and internals.base_of(tensor) is None
 
 
 def _bad_behind(ends: list[_Result]) -> list[_Result]:
