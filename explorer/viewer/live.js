@@ -35,6 +35,18 @@ export function isFollowing(store) {
   return resting && store.stop >= newestPass(store.page, store.graph?.key);
 }
 
+/** @typedef {{kind: string, offset: number}} Beside */
+/** @type {WeakMap<Store, {page: Page, stop: number, beside: Beside}>} */
+const awaited = new WeakMap(); // A version of the run may end between a pass and its step.
+
+/** The user may be at a step or a clearing beside the pass. @param {Store} store @returns {Beside} */
+function besidePass(store) {
+  const { page, stop, passStop } = store;
+  const earlier = awaited.get(store);
+  if (earlier?.page === page && earlier.stop === stop) return earlier.beside;
+  return { kind: page.stops[stop].kind, offset: stop - passStop };
+}
+
 /** @param {Store} store @param {Page} page */
 function momentIn(store, page) {
   const { pass } = store;
@@ -42,9 +54,10 @@ function momentIn(store, page) {
   const findingWent = store.finding && !findingIn(store, page); // As one about the first pass alone may.
   const following = findingWent || isFollowing(store);
   const anchor = following ? newestPass(page, store.graph?.key) : nearestPass(page, pass.number);
-  // The user may be at a step or a clearing beside the pass.
-  const beside = clamp(anchor + store.stop - store.passStop, 0, page.stops.length - 1);
-  const stop = page.stops[beside].kind === store.page.stops[store.stop].kind ? beside : anchor;
+  const beside = besidePass(store);
+  const wanted = clamp(anchor + beside.offset, 0, page.stops.length - 1);
+  const stop = page.stops[wanted].kind === beside.kind ? wanted : anchor;
+  if (following) awaited.set(store, { page, stop, beside });
   const ticks = passAt(page, stop)?.firings.length ?? 0;
   const midway = store.tick < store.ticks(store.stop);
   return { stop, tick: midway ? clamp(store.tick, firstTickOf(page, stop), ticks) : ticks };

@@ -172,6 +172,22 @@ def test_end_follows_again_after_a_finding_was_chosen(tmp_path, visit):
         expect(page.locator(".caption")).to_contain_text("step 120")
 
 
+def test_steps_are_still_followed_after_a_moment_between_a_pass_and_its_step(tmp_path, visit):
+    held = "while step == 4 == int(gate.read_text() or 4): time.sleep(0.05)\n        optimizer.step()"
+    script = write_script(tmp_path, GATED.replace("optimizer.step()", held))
+    with viewing(script) as server:
+        page = visit(server.url)
+        expect(page.locator("h1")).to_contain_text("3 backward calls")
+        expect(page.locator(".track .mark.step")).to_have_count(3)
+        page.locator("h1").click()
+        page.keyboard.press("End")
+        expect(page.locator(".caption")).to_contain_text("step 3")
+        allow(tmp_path, 4)
+        expect(page.locator(".caption")).to_contain_text("Pass 4")
+        allow(tmp_path, 6)
+        expect(page.locator(".caption")).to_contain_text("step 6")
+
+
 def test_the_run_is_followed_once_the_finding_that_it_opened_on_has_gone(tmp_path, visit):
     script = write_script(tmp_path, GATED.replace("model(torch", "(model if step > 3 else model[:4])(torch"))
     with viewing(script) as server:
