@@ -24,18 +24,14 @@ def non_finite(run: Run) -> Iterator[Finding]:
     bad = [flow for flow in run.flows if not flow.event.finite]
     skipped = _skipped(run) if bad else set()
     survived = skipped - _stalled(run)
-    flow = next((flow for flow in bad if flow.event.number not in survived), None)
-    if flow is None and (since := skipping_since(run.trace)):
+    if harmful := next((flow for flow in bad if flow.event.number not in survived), None):
+        finding = _explain(run, harmful)
+        yield _as_stalled(finding) if harmful.event.number in skipped else finding
+    elif since := skipping_since(run.trace):
         yield _endless_skips(run, since, [flow for flow in bad if flow.event.number >= since])
-    elif not bad:
-        return
-    elif flow is None:
+    elif bad:
         first = next((flow for flow in bad if not flow.event.finite_loss), bad[0])
         yield _as_harmless(_explain(run, first))
-    elif flow.event.number in skipped:
-        yield _as_stalled(_explain(run, flow))
-    else:
-        yield _explain(run, flow)
 
 
 def without_a_pass(run: Run) -> Iterator[Finding]:
