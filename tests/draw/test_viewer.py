@@ -197,7 +197,8 @@ def test_a_late_plotly_draws_only_the_latest_figure(tmp_path, visit):
     last_norm = "data.find((trace) => trace.name === 'grad')?.y.at(-1)"
     page.evaluate(f"void (window.drawn = [], window.Plotly = {{ react: (_, data) => drawn.push({last_norm}) }})")
     page.wait_for_timeout(300)
-    assert len(drawn := page.evaluate("drawn")) == 2 and drawn[1] == pytest.approx(44.15, abs=0.01)
+    drawn = page.evaluate("drawn")  # Each of the two charts waits on a timer of its own.
+    assert len(drawn) == 2 and pytest.approx(44.15, abs=0.01) in drawn
 
 
 def test_a_parameter_that_the_graph_lacks_can_be_searched_for(view):
