@@ -609,6 +609,11 @@ class Failure(Data, frozen=True):
     def text(self) -> str:
         return f"{self.type}: {self.message}" if self.message else self.type
 
+    @property
+    def from_outside(self) -> bool:
+        """A Ctrl-C or a SIGTERM, and no failure of the program's own."""
+        return self.type in ("KeyboardInterrupt", "Terminated")
+
 
 Ending = Literal["open", "finished", "stopped"]  # "open": cut short, or still being written.
 

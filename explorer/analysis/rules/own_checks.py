@@ -12,7 +12,7 @@ _RAISES = re.compile(r"[^#]*\braise\b")
 def gave_up(trace: Trace) -> bool:
     """On purpose, and not over a missing folder or a Ctrl-C."""
     error = trace.error
-    if error is None or error.type in ("KeyboardInterrupt", "Terminated"):
+    if error is None or error.from_outside:
         return False
     return error.type in ("AssertionError", "SystemExit") or bool(_RAISES.match(words.code_at(trace, error.place)))
 

@@ -72,7 +72,7 @@ def json_number(value: float | None) -> float | str | None:
 
 def _failed_while_light(trace: Trace) -> bool:
     """A pass that went wrong itself is told of elsewhere."""
-    if not trace.error or trace.error.type in ("KeyboardInterrupt", "Terminated") or not trace.history:
+    if not trace.error or trace.error.from_outside or not trace.history:
         return False
     in_full = {event.number for event in trace.passes}
     went_wrong = {event.number for event in trace.light_passes if event.failure or not event.finite}

@@ -1,6 +1,7 @@
 """A forward that ended in NaN or infinity and never got its pass, as when the program's own check stops it first."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -63,9 +64,12 @@ class LastForward(Probe):
 
     def recording_ended(self) -> None:
         self._drop_ends([])
-        self._fetch_behind(self._ends)
-        used = [result for result in _bad_behind(self._ends) if result.use != "none"]
-        with_nans = [end for end in reversed(self._ends) if end.counts.nans]
+        for result in itertools.islice(_behind(self._ends, only_bad=False), MOST_FETCHED):
+            self._scene.meter.include(result.counts)
+        self._scene.meter.fetch()
+        latest_first = self._ends[::-1]
+        used = [result for result in _behind(latest_first, only_bad=True) if result.use != "none"]
+        with_nans = [end for end in latest_first if end.counts.nans]
         if end := next(iter(used + with_nans), None):
             self._scene.log.set("bad_forward", self._record(end))
 
@@ -98,14 +102,6 @@ class LastForward(Probe):
         sources = [internals.node_of(tensor) for tensor in operation.sources] + before
         return [source.metadata[self._key] for source in sources if source and self._key in source.metadata]
 
-    def _fetch_behind(self, ends: list[_Result]) -> None:
-        results, seen = list(ends), set(ends)
-        for result in itertools.islice(results, MOST_FETCHED):  # Grows as it goes.
-            self._scene.meter.include(result.counts)
-            results += [source for source in result.inputs if source not in seen]
-            seen.update(result.inputs)
-        self._scene.meter.fetch()
-
     def _record(self, end: _Result) -> BadForward:
         birth = _birth(end)
         leaves = [self._scene.leaves.tensor_of(known) for known in birth.leaves]
@@ -123,14 +119,14 @@ def _is_figure(tensor: torch.Tensor) -> bool:
     return tensor.numel() == 1 and internals.base_of(tensor) is None
 
 
-def _bad_behind(ends: list[_Result]) -> list[_Result]:
-    """The ends that are not finite, and all that made them so. The latest end comes first."""
-    found = [end for end in reversed(ends) if end.counts.any]
-    seen = set(found)
+def _behind(ends: list[_Result], only_bad: bool) -> Iterator[_Result]:
+    """These, and then all that went into them."""
+    found, seen = list(ends), set(ends)
     for result in found:  # Grows as it goes.
-        found += [source for source in result.inputs if source.counts.any and source not in seen]
-        seen.update(result.inputs)
-    return found
+        if result.counts.any or not only_bad:
+            yield result
+            found += [source for source in result.inputs if source not in seen]
+            seen.update(result.inputs)
 
 
 def _birth(end: _Result) -> _Result:
