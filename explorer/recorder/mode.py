@@ -1,13 +1,14 @@
 """The function mode, through which the recorder sees each torch function that the program calls."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from explorer.recorder import internals
+from explorer.recorder import internals, warning_lines
 from explorer.recorder.operations import RANDOM_INSIDE, Function, classify
 from explorer.recorder.scene import Scene
 
@@ -29,6 +30,8 @@ class Mode(torch.overrides.TorchFunctionMode):
         kwargs = kwargs or {}
         if is_dynamo_compiling() or not self.on:
             return func(*args, **kwargs)
+        if not warnings.filters or warnings.filters[0] is not warning_lines.FILTER:
+            warning_lines.put_filter_first()
         try:
             function = self._functions[func]
         except KeyError:

@@ -11,7 +11,7 @@ from torch import nn
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from explorer.recorder import internals
+from explorer.recorder import internals, warning_lines
 from explorer.recorder.watcher import Watcher
 from explorer.recorder.workers import Workers
 from explorer.recorder.wrappers import compiled_calls, loops, models
@@ -48,6 +48,7 @@ def installed(watcher: Watcher, workers: Workers) -> Iterator[None]:
         (torch.ScriptMethod, "__call__"): compiled_calls.scripted(watcher, torch.ScriptMethod.__call__),
         (torch.cuda.CUDAGraph, "replay"): loops.wrap_replay(watcher, torch.cuda.CUDAGraph.replay),
         (torch.utils, "swap_tensors"): models.wrap_swap_tensors(watcher, torch.utils.swap_tensors),
+        warning_lines.SHOW: warning_lines.wrap_show(getattr(*warning_lines.SHOW)),
     }
     if not watcher.schedule.always_full:
         replacements[torch.Tensor, "backward"] = loops.wrap_tensor_backward(watcher, torch.Tensor.backward)
@@ -64,6 +65,8 @@ def installed(watcher: Watcher, workers: Workers) -> Iterator[None]:
         undo.callback(register_optimizer_step_pre_hook(steps.before).remove)
         undo.callback(register_optimizer_step_post_hook(steps.after).remove)
         undo.enter_context(internals.around_compiled_calls(functools.partial(compiled_calls.enter, watcher)))
+        warning_lines.put_filter_first()
+        undo.callback(warning_lines.remove_filter)
         undo.callback(watcher.stand_down)
         watcher.dispatcher.tell("recording_began")
         watcher.switch()

@@ -7,7 +7,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from explorer.recorder import internals
+from explorer.recorder import internals, warning_lines
 from explorer.recorder.operations import tensors_in
 from explorer.recorder.tags import Tags
 from explorer.recorder.watcher import Watcher
@@ -105,9 +105,11 @@ def wrap_add_param_group(watcher: Watcher, original: Wrapper) -> Wrapper:
 def wrap_scheduler_step(watcher: Watcher, original: Wrapper) -> Wrapper:
     @functools.wraps(original)
     def step(self: LRScheduler, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or not watcher.is_ours():
+            return original(self, *args, **kwargs)
+        warning_lines.put_filter_first()
         result = original(self, *args, **kwargs)
-        # A scheduler's constructor takes step 0.
-        if not is_dynamo_compiling() and watcher.is_ours() and self.last_epoch > 0:
+        if self.last_epoch > 0:  # A scheduler's constructor takes step 0.
             watcher.tell("scheduler_stepped", self.optimizer, isinstance(self, ReduceLROnPlateau))
         return result
 
