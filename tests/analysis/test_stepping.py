@@ -361,13 +361,22 @@ def test_a_decayed_update_after_the_clear_is_judged_by_the_gradient_that_it_read
     assert [finding.kind for finding in explorer.diagnose(trace_of(body))] == ["cleared-before-step"] * stuck
 
 
-@pytest.mark.parametrize(("cleared", "severity"), [("net[2]", "note"), ("net[1:]", "warning"), ("net", "warning")])
-def test_clearing_a_part_of_a_model_before_its_step_may_be_a_way_to_freeze_it(cleared, severity):
+@pytest.mark.parametrize(
+    ("clearing", "severity"),
+    [
+        ("for parameter in net[2].parameters(): parameter.grad = None", "note"),
+        ("for parameter in net[1:].parameters(): parameter.grad = None", "warning"),
+        ("for parameter in net.parameters(): parameter.grad = None", "warning"),
+        ("if step < 2: net[2].zero_grad()", "note"),
+        ("net[2].zero_grad()", "warning"),
+    ],
+)
+def test_clearing_a_part_of_a_model_before_its_step_may_be_a_way_to_freeze_it(clearing, severity):
     body = f"""
         net = nn.Sequential(*(nn.Linear(3, 3) for _ in range(3))); opt = torch.optim.SGD(net.parameters(), 0.1)
-        for _ in range(4):
+        for step in range(4):
             opt.zero_grad(); net(torch.ones(3)).pow(2).sum().backward()
-            for parameter in {cleared}.parameters(): parameter.grad = None
+            {clearing}
             opt.step()
     """
     [finding] = explorer.diagnose(trace_of(body))

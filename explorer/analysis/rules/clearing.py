@@ -80,6 +80,15 @@ def _outcome(event: Pass) -> tuple[float | None, dict[LeafId, float]]:
     return event.loss, {leaf: added.norm for leaf, added in additions(event).items()}
 
 
+def _looks_like_a_freeze(run: Run, one: _Discarded) -> bool:
+    """A part's zero_grad() that keeps it from every step is more likely in the wrong place."""
+    if not one.partly_stepped:
+        return False
+    if "zero_grad" not in words.code_at(run.trace, one.clear.place):
+        return True
+    return any(grad and grad.norm for step in run.steps for leaf, grad in step.grads if leaf == one.leaves[0])
+
+
 def cleared_before_step(run: Run) -> Iterator[Finding]:
     found, feeding_places = _discarded(run)
     times = Counter(one.contribution.event.place for one in found)
@@ -98,10 +107,10 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
             f"The step at {run.trace.where(one.step.place)} {result}."
         )
         fix = "Clear right after step(), or before the first backward() that feeds it."
-        if one.partly_stepped:
+        if freeze := _looks_like_a_freeze(run, one):
             fix = "Nothing, if this is meant to hold these parameters still. Otherwise, clear them after the step."
         trial_run = times[event.place] == 1 and event.place not in feeding_places
-        harmless = one.partly_stepped or trial_run or event.number in spikes or _is_repeated(run, event, one.step)
+        harmless = freeze or trial_run or event.number in spikes or _is_repeated(run, event, one.step)
         looks_meant = harmless and not one.step_was_empty
         severity: Severity = "note" if looks_meant else "warning"
         leaves = tuple(one.leaves)
