@@ -239,3 +239,29 @@ def test_skipped_steps_are_counted_by_optimizer_and_window(loop, options, severi
 def test_a_scaler_that_has_skipped_each_window_so_far_is_no_missing_step():
     trace = trace_of(f"{SCALED}    for i in range(16): turn(*one, bad=i % 4 == 3, steps=i % 4 == 3)")
     assert "missing-step" not in [finding.kind for finding in explorer.diagnose(trace)]
+
+
+@pytest.mark.parametrize(
+    ("source", "leaving", "line", "words"),
+    [
+        ("x = torch.ones(2)", "target = later.detach()", 4, "made here"),
+        ("x = torch.ones(2)", "target = later.data[:1] + 1", 4, "made here"),
+        ("x = torch.ones(2)", "with torch.no_grad(): target = later * 2", 4, "made here"),
+        ("x = torch.ones(2)", "target = (later.detach() * v).exp().detach()", 4, "made here"),
+        ("x = torch.ones(2)", "target = later.detach().nan_to_num() / 0", 6, "made here"),
+        ("x = torch.zeros(2) / 0", "target = later.detach()", 3, "made here"),
+        ("x = torch.frombuffer(bytearray([255] * 8), dtype=torch.float32)", "target = later.detach()", 7, "the data"),
+    ],
+)
+def test_a_nan_is_followed_out_of_its_graph(source, leaving, line, words):
+    body = f"""
+        v, w = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
+        {source}
+        born = (v * x - 2).sqrt()
+        later = born + 1
+        {leaving}
+        (w * target).sum().backward()
+    """
+    [finding] = [finding for finding in explorer.diagnose(trace_of(body)) if finding.kind == "non-finite"]
+    assert finding.line == line
+    assert words in finding.message

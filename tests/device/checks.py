@@ -115,6 +115,12 @@ PROGRAMS = {
         x = x.flip(0) + 1
         net(x).sum().backward()
     """,
+    "a NaN that is detached": """
+        critic, actor, x = nn.Linear(4, 1).to(device), nn.Linear(4, 1).to(device), torch.randn(5, 4).to(device)
+        root = (critic(x) - 9).sqrt()
+        advantage = (root + 1).detach() * 2
+        ((actor(x) * advantage).sum() + critic(x).sum()).backward()
+    """,
     "no zero_grad, with large layers": """
         net = nn.Sequential(nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10)).to(device)
         opt = torch.optim.SGD(net.parameters(), 0.1)

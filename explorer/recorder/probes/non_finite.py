@@ -1,6 +1,6 @@
 """Forward values that are not finite, and where a non-finite constant among their inputs was made."""
 
-from dataclasses import dataclass
+import itertools
 from typing import Any
 
 import torch
@@ -12,27 +12,16 @@ from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.probes.values import SMALL, ForwardValues
 from explorer.recorder.readings import NonFinite
 from explorer.recorder.scene import Scene
+from explorer.recorder.suspects import Result, Suspect, behind
 from explorer.recorder.tags import Tags
 from explorer.recorder.walk import Found, LiveNode, nodes_inside
 from explorer.trace.model import ABSENT, NOWHERE, BadValue, PlaceId
 
 # Work outside the graph must stay cheap, so only so many of its results are looked at.
 FIRST_CHECKS, CHECKS_PER_PASS = 1024, 64
-
-
-@dataclass(slots=True, eq=False)
-class Suspect:
-    """A tensor that may hold NaN or infinity. On a device, that is known only after the next fetch."""
-
-    counts: NonFinite
-    place: PlaceId
-    inputs: list["Suspect"]
-
-    def blame(self) -> PlaceId:
-        """The place where its fault began. Its inputs must have been blamed first."""
-        self.place = next((source.place for source in self.inputs if source.counts.any), self.place)
-        self.inputs = []
-        return self.place
+MOST_FOLLOWED = 64  # Values that leave the graph between two passes.
+MOST_FETCHED = 16_384
+_MASKS = ("masked_fill", "where", "add", "radd", "setitem", "index_put", "scatter")
 
 
 class NonFiniteValues(Probe):
@@ -41,21 +30,32 @@ class NonFiniteValues(Probe):
         self._values = values
         self._meter = scene.meter
         self._key = object()
+        self._result_key = object()
         self._constants: Tags[Suspect] = scene.tags()
         self._unblamed: list[Suspect] = []  # Constants, in order of making.
         self._checks_left = FIRST_CHECKS
+        self._follows_left = MOST_FOLLOWED
         self._results: list[tuple[LiveNode, Suspect]] = []
-        self._any_marked = False
+        self.any_marked = False
 
-    def suspect_of(self, node: internals.Node) -> Suspect | None:
-        """None if its result is known to be finite."""
-        return node.metadata.get(self._key)
+    def result_of(self, node: internals.Node) -> Result | None:
+        """None if it is known to be finite."""
+        return None if node is None else node.metadata.get(self._result_key)
+
+    def operands(self, operation: Operation, node: internals.Node) -> list[Result]:
+        """After a write in place, only the node still knows what its tensor was before."""
+        before = [child for child, _ in node.next_functions] if operation.written else []
+        sources = [internals.node_of(tensor) for tensor in operation.sources] + before
+        return list(filter(None, map(self.result_of, sources)))
+
+    def fetch_behind(self, ends: list[Result]) -> None:
+        for result in itertools.islice(behind(ends, only_bad=False), MOST_FETCHED):
+            self._include_with_inputs(result.suspect)
+        self._meter.fetch()
 
     def maker_of_constant(self, result: Suspect) -> PlaceId:
         """Of the bad one that a result took, where no pass has reached that. NOWHERE if none was seen to be made."""
-        self._include([result])
-        self._meter.fetch()
-        self._blame_constants()
+        self._blame_now([result])
         return next((source.place for source in result.inputs if source.counts.any), NOWHERE)
 
     def wrote(self, operation: Operation) -> None:
@@ -72,16 +72,15 @@ class NonFiniteValues(Probe):
                 continue
             if counts := self._meter.non_finite(_new_values(operation, tensor)):
                 inputs = self._suspect_inputs(operation, tensor)
-                node.metadata[self._key] = Suspect(counts, ABSENT, inputs)
-                self._any_marked = True
+                self._mark(operation, node, Suspect(counts, ABSENT, inputs))
                 self._check_inside(operation, node, inputs)
 
     def made_constants(self, operation: Operation) -> None:
-        if self._checks_left <= 0 and not self._constants.by_id:
+        if self._checks_left <= 0 and not self._constants.by_id and not (self.any_marked and operation.sources):
             return
         for tensor in operation.outputs:
             if operation.inputs and (operation.name in ALIASES or internals.base_of(tensor) is not None):
-                if not operation.written and (source := self._constants.get(operation.inputs[0])):
+                if not operation.written and (source := self._behind_alias(operation.inputs[0])):
                     self._constants.set(tensor, source)
                 continue
             if tensor.requires_grad or not tensor.is_floating_point() or not self._worth_checking(operation, tensor):
@@ -95,12 +94,13 @@ class NonFiniteValues(Probe):
                 self._constants.pop(tensor)
 
     def nodes_found(self, backward: Backward, nodes: Found) -> None:
-        if self._any_marked:
+        if self.any_marked:
             self._results += [(live, suspect) for live in nodes if (suspect := live.metadata.get(self._key))]
 
     def pass_ended(self, backward: Backward) -> None:
         self._include([suspect for _, suspect in self._results])
         self._checks_left = max(self._checks_left, CHECKS_PER_PASS)
+        self._follows_left = MOST_FOLLOWED
 
     def pass_facts(self, backward: Backward) -> dict[str, Any]:
         results, self._results = self._results, []
@@ -114,11 +114,50 @@ class NonFiniteValues(Probe):
 
     def _include(self, results: list[Suspect]) -> None:
         for suspect in (*self._unblamed, *results):
-            for each in (suspect, *suspect.inputs):
-                self._meter.include(each.counts)
+            self._include_with_inputs(suspect)
+
+    def _include_with_inputs(self, suspect: Suspect) -> None:
+        for each in (suspect, *suspect.inputs):
+            self._meter.include(each.counts)
+
+    def _mark(self, operation: Operation, node: internals.Node, suspect: Suspect) -> None:
+        self.any_marked = True
+        node.metadata[self._key] = suspect
+        if self._result_key not in node.metadata:
+            node.metadata[self._result_key] = Result(
+                suspect=suspect,
+                place=node.metadata[self._scene.origin_key].place,
+                inputs=self.operands(operation, node),
+                leaves=[self._scene.leaves.known(tensor) for tensor in operation.sources if tensor.is_leaf],
+                may_be_mask=operation.name.strip("_") in _MASKS,
+            )
+
+    def _behind_alias(self, source: torch.Tensor) -> Suspect | None:
+        return self._leaving_graph(source) if source.requires_grad else self._constants.get(source)
+
+    def _leaving_graph(self, tensor: torch.Tensor) -> Suspect | None:
+        result = self.result_of(internals.node_of(tensor))
+        if result is None or self._follows_left <= 0:
+            return None
+        if not result.counts.any and result.counts.on_device is None:
+            return None
+        self._follows_left -= 1
+        suspect = Suspect(result.counts, result.place, [], taken_from=result)
+        self._unblamed.append(suspect)
+        if suspect.counts.any:  # No pass may come, and all that is made from it would wait too.
+            self._blame_now([])
+        return suspect
+
+    def _blame_now(self, results: list[Suspect]) -> None:
+        self._include(results)
+        self._meter.fetch()
+        self._blame_constants()
 
     def _blame_constants(self) -> None:
         """Only after a fetch."""
+        taken = [suspect.taken_from for suspect in self._unblamed if suspect.counts.any]
+        if ends := list(filter(None, taken)):
+            self.fetch_behind(ends)
         for suspect in self._unblamed:
             suspect.blame()
         self._unblamed.clear()
@@ -160,7 +199,7 @@ class NonFiniteValues(Probe):
         return tensor.numel() <= SMALL or not internals.borrows_memory(tensor)
 
     def _await_blame(self, suspect: Suspect) -> None:
-        if any(source.counts.on_device is not None or source.inputs for source in suspect.inputs):
+        if any(source.awaits_blame for source in suspect.inputs):
             self._unblamed.append(suspect)
         else:
             suspect.blame()
@@ -170,6 +209,8 @@ class NonFiniteValues(Probe):
         suspects = []
         for tensor in operation.inputs:
             if tensor.requires_grad:
+                if not output.requires_grad and (taken := self._leaving_graph(tensor)):
+                    suspects.append(taken)
                 continue
             suspect = self._constants.get(tensor)
             if suspect is None and tensor is not output and _may_read(operation, tensor, output):
