@@ -62,6 +62,14 @@ class Run:
         return {*in_history, *in_changes, *in_passes}
 
     @functools.cached_property
+    def handed_gradients(self) -> set[int]:
+        """Trained leaves that no pass reached, and whose .grad the program wrote itself."""
+        edits = (change for change in self.changes if change.kind == "edit")
+        written = {leaf for edit in edits for leaf, grad in edit.grads if grad}
+        reached = {leaf for span in self.trace.history for leaf in span.norms}
+        return (written & self.trained) - reached
+
+    @functools.cached_property
     def steps_before(self) -> dict[int, int]:
         """By pass number, how many steps came earlier."""
         counts, steps = {}, 0

@@ -381,3 +381,25 @@ def test_clearing_a_part_of_a_model_before_its_step_may_be_a_way_to_freeze_it(cl
     """
     [finding] = explorer.diagnose(trace_of(body))
     assert (finding.kind, finding.severity, finding.line) == ("cleared-before-step", severity, 5)
+
+
+@pytest.mark.parametrize("refresh", ["local.load_state_dict(shared.state_dict())", "local = copy.deepcopy(shared)"])
+@pytest.mark.parametrize(
+    "hand_over",
+    ["own._grad = copied.grad", "own.grad = copied.grad / 2", "if own.grad is None: own.grad = copied.grad", "pass"],
+)
+def test_a_copy_whose_gradients_are_handed_over_needs_no_step(refresh, hand_over):
+    body = f"""
+        import copy
+        shared, local = nn.Linear(4, 1), nn.Linear(4, 1); opt = torch.optim.SGD(shared.parameters(), 0.1)
+        start = shared.weight.detach().clone()
+        for _ in range(5):
+            {refresh}
+            opt.zero_grad(); local.zero_grad(); local(torch.randn(8, 4)).pow(2).mean().backward()
+            for own, copied in zip(shared.parameters(), local.parameters()):
+                {hand_over}
+            opt.step()
+    """
+    real = plain(program(body))
+    kinds = {finding.kind for finding in explorer.diagnose(trace_of(body))}
+    assert "not-in-optimizer" in kinds if real["shared"].weight.equal(real["start"]) else not kinds

@@ -41,6 +41,8 @@ def _reason(run: Run, read: NoneRead) -> tuple[str, str] | None:
         return None if read.guard else ("no backward() has filled it since it was cleared", _READ_EARLIER)
     if read.leaf == ABSENT or not earlier:
         return None if read.guard else ("no pass had been recorded yet", "Read it after backward().")
+    if read.guard and read.leaf in run.handed_gradients:
+        return None
     if not reached:
         return "no loss had been computed from it", "Use it in the forward pass, before the backward()."
     if all(event.kind == "grad" for event in reached):

@@ -94,7 +94,15 @@ def _left_out(run: Run, flows: list[Flow]) -> set[int]:
     read = {leaf for change in run.changes if change.kind in ("read", "collect") for leaf, _ in change.grads}
     forgotten = piled_up - inputs - read
     untrained = {leaf for leaf in fed - run.trained - waiting if not trace.leaves[leaf].flattened}
+    untrained -= _working_copies(run, untrained)
     return {leaf for leaf in untrained if leaf in forgotten or (trace.leaves[leaf].parameter and not trace.error)}
+
+
+def _working_copies(run: Run, ids: set[int]) -> set[int]:
+    """A3C and first-order MAML run a copy of the model, and hand its gradients to the one that is stepped."""
+    leaves = run.trace.leaves
+    shapes = {leaves[leaf].value.shape for leaf in run.handed_gradients}
+    return {leaf for leaf in ids if leaves[leaf].value.shape in shapes}
 
 
 def not_in_optimizer(run: Run) -> Iterator[Finding]:
