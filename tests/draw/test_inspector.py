@@ -334,3 +334,23 @@ def test_no_sum_is_written_from_a_sample(inspect):
     expect(inspector.locator(".rule")).to_contain_text("only a sample")
     expect(inspector.locator(".line:has(b)")).to_have_text([re.compile(r"/∂big\[0,0\] = ")])
     expect(inspect("large", "big").locator(".rule")).to_contain_text("norm along its only route")
+
+
+@pytest.mark.parametrize("width", [390, 1280, 1920])
+def test_no_cards_numbers_run_into_the_next(open_trace, width):
+    body = """
+        net = nn.Sequential(nn.Linear(5, 4), nn.Linear(4, 8), nn.Linear(8, 3))
+        (net(torch.randn(6, 5)).mean() / 100).backward()
+    """
+    page = open_trace(trace_of(body))
+    page.set_viewport_size({"width": width, "height": 900})
+    overflows = page.evaluate(
+        """() => {
+            const { store } = document.querySelector(".viewer");
+            return store.graph.nodes.flatMap((_, node) => {
+                store.select(node);
+                return [...document.querySelectorAll(".card")].map((card) => card.scrollWidth - card.clientWidth);
+            });
+        }"""
+    )
+    assert len(overflows) > 40 and max(overflows) <= 1
