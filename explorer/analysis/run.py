@@ -65,7 +65,7 @@ class Run:
     def handed_gradients(self) -> set[int]:
         """Trained leaves that no pass reached, and whose .grad the program wrote itself."""
         edits = (change for change in self.changes if change.kind == "edit")
-        written = {leaf for edit in edits for leaf, grad in edit.grads if grad}
+        written: set[int] = {leaf for edit in edits for leaf, grad in edit.grads if grad}
         reached = {leaf for span in self.trace.history for leaf in span.norms}
         return (written & self.trained) - reached
 

@@ -112,7 +112,7 @@ export class BoxView {
     const mark = marks.find(({ outline }) => outline === "bold") ?? marks[0];
     element.dataset.outline = mark?.outline ?? "";
     this.tint.amounts = closed ? amountsAt(store, box.nodes) : [];
-    const tag = mark?.tag || (closed && box.nodes.includes(origin) ? "born here" : "");
+    const tag = mark?.tag || (closed && box.nodes.includes(origin) && store.pass?.taintTag) || "";
     this.tag.setAttribute("x", this.tagStart(TAG_PITCH * tag.length));
     show(this.tag, [tag]);
   }

@@ -90,8 +90,8 @@ function findingRow(store, finding) {
 }
 
 /** The program's error, unless a finding explains it. @param {Page} page */
-function crashRow({ error, findings, places }) {
-  if (!error || findings.some(({ severity }) => severity === "error")) return null;
+function crashRow({ error, places }) {
+  if (!error || error.explained) return null;
   const what = h("span.what", {}, h("b", {}, "raised"), h("span", {}, places[error.place].where));
-  return h("div.finding.error", {}, what, h("span", {}, error.text));
+  return h("div.finding.error", { title: error.text }, what, h("span", {}, error.text));
 }

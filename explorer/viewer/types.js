@@ -65,6 +65,7 @@
  * @typedef {object} Crash
  * @property {string} text
  * @property {number} place
+ * @property {boolean} explained A finding says why PyTorch raised it.
  */
 
 /**
@@ -398,7 +399,8 @@
  * @property {Results[]} results
  * @property {number[]} badValues Nodes whose forward result was not finite.
  * @property {number[]} findings Those that mark its nodes.
- * @property {number[]} tainted The nodes that a NaN or an infinity went through, from where it was born.
+ * @property {number[]} tainted The nodes that a NaN or an infinity went through, in order.
+ * @property {string} taintTag
  * @property {[number, number]} sizeRange
  */
 

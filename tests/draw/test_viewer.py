@@ -48,7 +48,7 @@ def hostile_trace():
 
 def test_markup_stays_text_in_the_page(view):
     page = view(hostile_trace())
-    for part in ("h1", ".notice", ".finding"):
+    for part in ("h1", ".notice", "button.finding"):
         expect(page.locator(part).first).to_contain_text(MARKUP)
     page.get_by_role("button", name="Tree").click()
     page.locator(".row.leaf").first.click()
@@ -103,6 +103,24 @@ def test_choosing_a_finding_goes_to_its_pass_node_and_line(view):
     expect(page.locator(".caption")).to_contain_text("Pass 1")
     expect(page.locator(".box.selected.tainted")).to_have_attribute("aria-label", re.compile("Softmax"))
     expect(page.locator(".line.current")).to_contain_text("softmax(-1)")
+
+
+@pytest.mark.parametrize(("factor", "tag"), [("(w - 2).sqrt()", "born here"), ("torch.zeros(2) / 0", "enters here")])
+def test_a_nan_is_born_only_at_a_node_that_made_it(view, factor, tag):
+    page = view(trace_of(f"w = torch.ones(2, requires_grad=True)\n(w * ({factor})).sum().backward()"))
+    expect(page.locator(".box.selected")).to_contain_text(tag)
+
+
+def test_an_error_of_the_programs_own_check_is_shown_beside_the_nan(view):
+    body = """
+        w = torch.ones(2, requires_grad=True); w.sum().backward()
+        scale = (w - 2).sqrt()
+        torch.distributions.Normal(w, scale)
+    """
+    page = view(trace_of(body, raises="ValueError"))
+    expect(page.locator(".finding")).to_contain_text(["Expected parameter scale", "After pass 1, a forward"])
+    expect(page.locator("button.finding")).to_be_in_viewport(ratio=1)
+    expect(page.locator(".inspector .details")).to_be_hidden()
 
 
 def test_a_cut_is_drawn_and_a_leaf_with_no_gradient_says_why(view):

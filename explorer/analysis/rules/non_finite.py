@@ -49,7 +49,8 @@ def without_a_pass(run: Run) -> Iterator[Finding]:
     if forward.weight:
         cause = in_weight(run, forward.weight, trace.pass_count + 1, forward.place)
     ending = "NaN" if forward.ended_in_nan else "infinity"
-    message = f"A forward ended in {ending}, and no pass followed it. {cause.what}."
+    which = f"After pass {trace.pass_count:,}, a" if trace.pass_count else "A"
+    message = f"{which} forward ended in {ending}, and no pass followed it. {cause.what}."
     yield run.finding("non-finite", "error" if was_caught else "note", cause.place, message, cause.fix)
 
 

@@ -93,7 +93,7 @@ def _left_out(run: Run, flows: list[Flow]) -> set[int]:
     inputs = {leaf for flow in run.distinct if flow.event.kind == "grad" for leaf in _asked_about(flow)}
     read = {leaf for change in run.changes if change.kind in ("read", "collect") for leaf, _ in change.grads}
     forgotten = piled_up - inputs - read
-    untrained = {leaf for leaf in fed - run.trained - waiting if not trace.leaves[leaf].flattened}
+    untrained: set[int] = {leaf for leaf in fed - run.trained - waiting if not trace.leaves[leaf].flattened}
     untrained -= _working_copies(run, untrained)
     return {leaf for leaf in untrained if leaf in forgotten or (trace.leaves[leaf].parameter and not trace.error)}
 

@@ -44,7 +44,7 @@ def finding_data(trace: Trace, finding: Found, stop_of: dict[int, int], judged: 
         cut=finding.cut,
         library=trace.places[finding.place].library,
         tab="full-batch" if finding.kind == _MISMATCH and judged else "gradient",
-        inspected=finding.kind in _SEEN_AT_NODE,
+        inspected=finding.kind in _SEEN_AT_NODE and bool(finding.nodes),
         over_run=finding.kind in _SEEN_OVER_RUN,
         urgent=finding.severity != "note" or finding.kind == _MISMATCH,
     )
@@ -63,3 +63,9 @@ def marked_in(event: Pass, findings: Sequence[Found]) -> list[int]:
 
 def tainted_in(event: Pass, findings: Sequence[Found]) -> tuple[int, ...]:
     return next((finding.nodes for finding in findings if finding.kind == _NON_FINITE and finding.event is event), ())
+
+
+def taint_tag(event: Pass, tainted: tuple[int, ...]) -> str:
+    """For the first of them. One that was given a bad constant or weight did not make the NaN."""
+    given = (value.node for value in event.bad_values if value.constant != ABSENT or event.bad_leaves)
+    return "enters here" if tainted and tainted[0] in given else "born here"

@@ -1,9 +1,11 @@
 """What the page's header says beside the findings: how much was checked, and where gradient was stopped."""
 
+from collections.abc import Sequence
+
 from explorer.analysis import words
 from explorer.analysis.coverage import unseen
 from explorer.analysis.findings import checked
-from explorer.analysis.run import Run
+from explorer.analysis.run import Finding, Run
 from explorer.analysis.stops import Stop, stops
 from explorer.draw.data.schema import Shown
 from explorer.trace.model import Trace
@@ -31,10 +33,16 @@ class GradientStops(Shown, frozen=True):
 class Crash(Shown, frozen=True):
     text: str
     place: int
+    explained: bool  # A finding says why PyTorch raised it.
 
 
-def crash(trace: Trace) -> Crash | None:
-    return Crash(trace.error.text, trace.error.place) if trace.error else None
+def crash(trace: Trace, findings: Sequence[Finding]) -> Crash | None:
+    if trace.error is None:
+        return None
+    errors = [finding for finding in findings if finding.severity == "error"]
+    in_pass = any(finding.event and finding.event.failure for finding in errors)
+    at_line = trace.where(trace.error.place) in [trace.where(finding.place) for finding in errors]
+    return Crash(trace.error.text, trace.error.place, explained=in_pass or at_line)
 
 
 def all_clear(trace: Trace) -> AllClear | None:

@@ -50,7 +50,8 @@ class PassStop(Shown, frozen=True, tag_field="kind", tag="pass"):
     results: Rows[Results]
     bad_values: list[int]  # Nodes whose forward result was not finite.
     findings: list[int]  # Those that mark its nodes.
-    tainted: tuple[int, ...]  # The nodes that a NaN or an infinity went through, from where it was born.
+    tainted: tuple[int, ...]  # The nodes that a NaN or an infinity went through, in order.
+    taint_tag: str
     size_range: tuple[float, float]
 
 
@@ -115,6 +116,7 @@ def _pass(trace: Trace, event: Pass, findings: Sequence[Finding], tensors: Tenso
     for summary in event.tensors:
         tensors.add(summary)
     sent = {index for firing in event.firings for index in firing.outgoing if index >= 0}
+    tainted = finding_data.tainted_in(event, findings)
     return PassStop(
         caption=text.describe(trace, event),
         place=event.place,
@@ -132,6 +134,7 @@ def _pass(trace: Trace, event: Pass, findings: Sequence[Finding], tensors: Tenso
         results=rows(event.results),
         bad_values=[value.node for value in event.bad_values],
         findings=finding_data.marked_in(event, findings),
-        tainted=finding_data.tainted_in(event, findings),
+        tainted=tainted,
+        taint_tag=finding_data.taint_tag(event, tainted),
         size_range=size_range([event.tensors[index] for index in sent]),
     )
