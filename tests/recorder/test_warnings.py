@@ -4,7 +4,7 @@ import warnings
 import pytest
 
 import explorer
-from tests.support import plain, program
+from tests.support import command, plain, program
 
 SETUP = """
 import warnings
@@ -69,3 +69,12 @@ def test_the_programs_filters_are_left_as_it_set_them():
         with explorer.record():
             plain(source)
         assert warnings.filters == expected
+
+
+def test_a_warning_is_shown_once_in_a_new_process(tmp_path):
+    """An import on the recorder's part could add a filter, after which Python shows old warnings again."""
+    script = tmp_path / "script.py"
+    script.write_text(
+        program("w = torch.ones(4, 1, requires_grad=True)\nfor _ in range(3): F.mse_loss(w, w[:, 0] * 2)")
+    )
+    assert command("report", script).stderr.count("Using a target size") == 1

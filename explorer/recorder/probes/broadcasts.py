@@ -3,6 +3,7 @@
 import functools
 import math
 
+import numpy as np
 import torch
 
 from explorer.recorder.backward import Backward
@@ -73,10 +74,10 @@ class Broadcasts(Probe):
         if long.shape != (*short.shape, 1) or short.numel() < 2:
             return ABSENT
         try:
-            result = tuple(torch.broadcast_shapes(left.shape, right.shape))
+            result = np.broadcast_shapes(left.shape, right.shape)  # Torch's own imports SymPy.
             if left.data_ptr() == right.data_ptr():  # A tensor against itself: all pairs are wanted.
                 return ABSENT
-        except RuntimeError:
+        except (RuntimeError, TypeError, ValueError):
             return ABSENT
         place, unsqueezed = self._scene.here(), self._unsqueezed.get(long)
         spelled_out = unsqueezed is not None and self._scene.places.same_line(unsqueezed, place)
