@@ -14,6 +14,8 @@ Gradients = tuple[torch.Tensor | None, ...]
 _FAILURES: dict[str, PassFailure] = {
     "a second time": "freed",
     "modified by an inplace": "overwritten",
+    "differentiated Tensors does not require grad": "constant-input",
+    "not have been used in the graph": "unused-input",
     "does not require grad": "no-graph",
 }
 

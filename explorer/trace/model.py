@@ -316,7 +316,7 @@ class Memory(Data, frozen=True):
 
 
 PassKind = Literal["backward", "grad"]
-PassFailure = Literal["", "freed", "overwritten", "no-graph", "other"]
+PassFailure = Literal["", "freed", "overwritten", "no-graph", "constant-input", "unused-input", "other"]
 
 
 class Pass(Data, frozen=True, tag="pass"):

@@ -403,3 +403,17 @@ def test_a_copy_whose_gradients_are_handed_over_needs_no_step(refresh, hand_over
     real = plain(program(body))
     kinds = {finding.kind for finding in explorer.diagnose(trace_of(body))}
     assert "not-in-optimizer" in kinds if real["shared"].weight.equal(real["start"]) else not kinds
+
+
+@pytest.mark.parametrize("adding", ["", "opt.add_param_group({'params': net[0].parameters()})"])
+def test_a_layer_that_is_unfrozen_needs_an_optimizer(adding):
+    body = f"""
+        net = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1)); net[0].requires_grad_(False)
+        opt, start = torch.optim.SGD(net[1].parameters(), 0.1), net[0].weight.clone()
+        for step in range(8):
+            if step == 4: net[0].requires_grad_(True); {adding}
+            opt.zero_grad(); net(torch.randn(4, 3)).pow(2).mean().backward(); opt.step()
+    """
+    real = plain(program(body))
+    found = [(finding.kind, finding.severity) for finding in explorer.diagnose(trace_of(body))]
+    assert found == [("not-in-optimizer", "warning")] * real["net"][0].weight.equal(real["start"])

@@ -161,3 +161,17 @@ def test_an_lstms_unused_final_states_are_not_blamed(length, bidirectional):
     [finding] = explorer.diagnose(trace)
     assert "weight_hh" in finding.message and "state" in finding.fix
     assert "output" not in finding.message + finding.fix
+
+
+@pytest.mark.parametrize("loss", ["F.cross_entropy(out, y.float())", "F.cross_entropy(out, y[:, 0].long() * 0)"])
+def test_cross_entropy_over_one_output_is_a_warning_though_its_loss_is_0(loss):
+    body = f"""
+        net = nn.Linear(4, 1); opt = torch.optim.SGD(net.parameters(), 0.1)
+        for _ in range(4):
+            x = torch.randn(8, 4); out, y = net(x), x[:, :1] > 0
+            opt.zero_grad(); {loss}.backward(); opt.step()
+    """
+    assert not plain(program(body))["net"].weight.grad.any()
+    [finding] = explorer.diagnose(trace_of(body))
+    assert (finding.kind, finding.severity) == ("zero-gradient", "warning")
+    assert "BCEWithLogitsLoss" in finding.fix

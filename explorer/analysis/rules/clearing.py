@@ -10,6 +10,7 @@ from explorer.analysis.flow import additions
 from explorer.analysis.rule import Rule
 from explorer.analysis.rules.contributions import Contribution, replay
 from explorer.analysis.rules.cuts import cut_off
+from explorer.analysis.rules.stepping import never_stepped
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import Change, LeafId, Pass
 from explorer.trace.rounds import Round
@@ -94,10 +95,13 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
     times = Counter(one.contribution.event.place for one in found)
     spikes = _spikes(run) if found else set()
     behind_cuts = cut_off(run) if found else set()
+    unstepped = {leaf for leaves in never_stepped(run).values() for leaf in leaves} if found else set()
     for one in found:
         event, leaf = one.contribution.event, one.leaves[0]
         if (meant_for := run.offered_next(event)) and meant_for <= behind_cuts:
             continue  # A spill from a pass for another model, which a cut keeps it from.
+        if not one.step_was_empty and not unstepped.isdisjoint(additions(event)):
+            continue  # The same, where that model's step is missing.
         result = "has no gradient at all" if one.step_was_empty else "never sees it"
         if one.step_was_empty and not one.step.moved:
             result += ", and changes nothing"

@@ -1,30 +1,19 @@
 """Values that left the graph and came back as constants."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from explorer.analysis import words
 from explorer.analysis.flow import Flow, additions
 from explorer.analysis.rule import LASTING, Rule
+from explorer.analysis.rules.cut_fixes import fix_for
+from explorer.analysis.rules.grad_inputs import refused_input
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT, Cut, Pass
 from explorer.trace.rounds import Round
 
 GRADIENT_CUTS = ("autograd.grad", ".grad")
-_FIXES = {
-    "no_grad": "Run this with gradients on (a reentrant checkpoint needs use_reentrant=False), "
-    "or freeze these parameters with requires_grad_(False) if that is meant.",
-    "torch.tensor()": (
-        "Combine tensors with torch.stack or torch.cat, and convert them with .to(): those keep the graph."
-    ),
-    "item()": "Keep the value as a tensor, and call .item() only for logging.",
-    "numpy()": "Do this computation with torch operations, or wrap it in an autograd.Function.",
-    "detach()": "Remove the detach() and stay in torch operations up to the loss.",
-    "all_gather()": "Use torch.distributed.nn.functional.all_gather, or put this rank's own tensor back in the list.",
-    ".data": "Use the tensor itself, not its .data.",
-}
-_ANY_FIX = "Use a differentiable operation here (softmax for argmax, sigmoid for a comparison), on the tensor itself."
 _CREATE_GRAPH = "Take the gradient with torch.autograd.grad(..., create_graph=True)."
 
 
@@ -103,7 +92,7 @@ def cut_parameters(run: Run) -> Iterator[Finding]:
             fix = "Return a gradient from backward() for every input that requires one."
         else:
             message = f"{lost}: {trace.cuts[cut].how} here turned the value that feeds the loss into a constant."
-            fix = _FIXES.get(trace.cuts[cut].how, _ANY_FIX)
+            fix = fix_for(run, cut)
         meant = not run.optimized and cut != ABSENT and trace.cuts[cut].how == "no_grad"
         severity: Severity = "note" if meant else "warning"
         yield run.finding("cut-graph", severity, place, message, fix, flow.event, (node,), tuple(leaves), cut)
@@ -128,9 +117,21 @@ def late_cuts(run: Run) -> Iterator[Finding]:
             f"From pass {first.event.number:,} on, {words.leaves(run.trace, leaves)} got no gradient: {found.how} "
             "here turned the value that feeds the loss into a constant."
         )
-        fix = "If that is meant, freeze them with requires_grad_(False). " + _FIXES.get(found.how, _ANY_FIX)
+        fix = "If that is meant, freeze them with requires_grad_(False). " + fix_for(run, cut)
         node = next(index for index, other in _joins(first) if other == cut)
-        yield run.finding("cut-graph", "note", found.place, message, fix, first.event, (node,), tuple(leaves), cut)
+        severity: Severity = "note"
+        if _replaces(run, first.nodes[node].leaf, leaves):
+            message += " That is a new leaf, and the optimizer still holds the old one."
+            severity, fix = "warning", "Change the tensor in place, under torch.no_grad(), as with clamp_() or copy_()."
+        yield run.finding("cut-graph", severity, found.place, message, fix, first.event, (node,), tuple(leaves), cut)
+
+
+def _replaces(run: Run, new: int, old: Sequence[int]) -> bool:
+    """As `w = w.clamp(0).detach().requires_grad_()` does."""
+    if new == ABSENT or new in run.trained:
+        return False
+    leaves = run.trace.leaves
+    return any(leaf in run.optimized and leaves[leaf].value.shape == leaves[new].value.shape for leaf in old)
 
 
 def loss_without_graph(run: Run) -> Iterator[Finding]:
@@ -138,8 +139,9 @@ def loss_without_graph(run: Run) -> Iterator[Finding]:
         if flow.event.failure != "no-graph":
             continue
         failed = f"The pass at {run.trace.where(flow.event.place)} raised because its tensor has no graph"
-        cuts = [run.trace.cuts[cut] for cut in flow.event.root_cuts]
-        cut = max(cuts, key=lambda cut: (cut.how in GRADIENT_CUTS, len(cut.leaves)), default=None)
+        cuts = {index: run.trace.cuts[index] for index in flow.event.root_cuts}
+        index = max(cuts, key=lambda at: (cuts[at].how in GRADIENT_CUTS, len(cuts[at].leaves)), default=ABSENT)
+        cut = cuts.get(index)
         if cut is None:
             message = f"{failed}: nothing it was made from requires grad."
             fix = "Check that the parameters are not all frozen."
@@ -149,7 +151,7 @@ def loss_without_graph(run: Run) -> Iterator[Finding]:
             yield run.finding("missing-create-graph", "error", cut.place, message, _CREATE_GRAPH, flow.event)
         else:
             message = f"{failed}: {cut.how} here made it a constant."
-            fix = _FIXES.get(cut.how, _ANY_FIX)
+            fix = fix_for(run, index)
             yield run.finding("cut-graph", "error", cut.place, message, fix, flow.event, leaves=cut.leaves)
 
 
@@ -174,11 +176,17 @@ def _is_anchor(flow: Flow, cut: Cut, nodes: list[int]) -> bool:
     return cut.lasting and any(not other.lasting and set(other.leaves) & set(cut.leaves) for other in beside)
 
 
+def _beside_starving_cut(run: Run, flow: Flow, nodes: list[int]) -> bool:
+    """In `log_probs * advantage.detach()`, mending a cut of the first brings the term back, and the second is right."""
+    starving = {cut for _, cut in _blockages(run)}
+    return all(starving.intersection(flow.nodes[node].cuts) for node in nodes)
+
+
 def dead_terms(run: Run) -> Iterator[Finding]:
     for flow, index, cut, nodes in _by_cut(run):
         if cut.how in GRADIENT_CUTS or not all(_adds_constant(flow, node) for node in nodes):
             continue
-        if _is_anchor(flow, cut, nodes):
+        if _is_anchor(flow, cut, nodes) or _beside_starving_cut(run, flow, nodes):
             continue
         leaves = tuple(leaf for leaf in cut.leaves if leaf in run.trained or leaf in flow.leaf_nodes)
         single = all(gradient.size == 1 for gradient in flow.incoming(nodes[0]))
@@ -191,7 +199,7 @@ def dead_terms(run: Run) -> Iterator[Finding]:
             f"{run.trace.where(flow.nodes[nodes[0]].place or cut.place)}, so it changes the loss's value, "
             f"but sends no gradient to {words.leaves(run.trace, leaves)}."
         )
-        fix = _FIXES.get(cut.how, _ANY_FIX)
+        fix = fix_for(run, index)
         yield run.finding("cut-graph", "warning", cut.place, message, fix, flow.event, (nodes[0],), leaves, index)
 
 
@@ -226,7 +234,7 @@ def _leaves_fed(event: Pass, marked: Round) -> Hashable:
 CUT_GRAPH = Rule(
     "cut-graph",
     "cut graphs",
-    (loss_without_graph, cut_parameters, dead_terms, late_cuts),
+    (loss_without_graph, refused_input, cut_parameters, dead_terms, late_cuts),
     outline=_cuts_joined,
     detail=_leaves_fed,
 )

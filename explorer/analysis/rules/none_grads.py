@@ -7,6 +7,7 @@ from explorer.analysis import words
 from explorer.analysis.flow import additions
 from explorer.analysis.rule import Rule
 from explorer.analysis.rules.cuts import cut_off
+from explorer.analysis.rules.grad_inputs import none_returned
 from explorer.analysis.run import Finding, Run
 from explorer.trace.model import ABSENT, Change, NoneRead, Pass
 
@@ -64,4 +65,4 @@ def _cleared(run: Run, read: NoneRead, last: Pass) -> str:
     return f"it was cleared some time after pass {last.number:,}"
 
 
-NONE_GRAD = Rule("none-grad", "a .grad that is None", (none_grad,))
+NONE_GRAD = Rule("none-grad", "a .grad that is None", (none_grad, none_returned))

@@ -165,6 +165,8 @@ def _judge(run: Run, flow: Flow, ids: list[int]) -> tuple[Severity, str]:
         return "note", "It is only compared with another model's weights. If it should not train, detach it there."
     if run.trace.optimizers and all(optimizer.born < leaf.born for optimizer in run.trace.optimizers):
         return "warning", "It was made after the optimizer: build the optimizer once the model is complete."
+    if any(leaf.name in frozen.parameters for frozen in run.trace.frozen):
+        return "warning", "It was frozen at first: when you unfreeze it, pass it to the optimizer's add_param_group()."
     trained_part = flow.above(node for index, node in flow.leaf_nodes.items() if index in run.trained)
     own_part = flow.above(node for index, node in flow.leaf_nodes.items() if index in ids) - trained_part
     head_only = any(flow.from_data[node] for node in own_part)

@@ -22,6 +22,10 @@ _HOOKED = "A hook runs after it, and may have made the zeros: check what the hoo
 _TENSOR_HOOK = "Only a hook runs in between: check what the hook on this tensor returns."
 _MODULE_HOOK = "This node runs the module's backward hooks: check what they return."
 _UNSEEN = "The cause was not seen: check that the loss changes when this operation's input does."
+_ONE_CLASS = (
+    "Its softmax is over a single element, and so is constant. Check `dim`. "
+    "With one output for two classes, use BCEWithLogitsLoss or a sigmoid."
+)
 JOINS = ("cat", "stack")
 _RECURRENT = ("mkldnn_rnn_layer", "cudnn_rnn", "miopen_rnn", "lstm_mps")
 _PICKS = (
@@ -69,6 +73,8 @@ def explained(flow: Flow, node: int, slot: int) -> tuple[str, str]:
     passed_on = f"{received} and passed on zeros."
     if flow.nodes[node].hooked:
         return passed_on, _HOOKED
+    if is_softmax_of_one(flow, node):
+        return passed_on, _ONE_CLASS
     if op in JOINS:
         return f"{received}, but only zeros in the part that leads there.", _UNUSED_PART
     if slot in _FACTORS.get(op, ()):
@@ -78,6 +84,13 @@ def explained(flow: Flow, node: int, slot: int) -> tuple[str, str]:
     if idle := _idle_results(flow, node):
         return f"{passed_on} Its {words.listing(idle)}.", _UNUSED_RESULT
     return passed_on, _ZERO_FIXES.get(op, _UNSEEN)
+
+
+def is_softmax_of_one(flow: Flow, node: int) -> bool:
+    dim = dict(flow.nodes[node].settings).get("dim")
+    if flow.ops[node] not in ("softmax", "log_softmax") or not isinstance(dim, int):
+        return False
+    return any(gradient.shape and gradient.shape[dim] == 1 for gradient in flow.incoming(node))
 
 
 def _product_fix(flow: Flow, node: int, slot: int) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from explorer.analysis import words
 from explorer.analysis.flow import PRODUCTS, Flow, additions
 from explorer.analysis.rule import LASTING, Rule
-from explorer.analysis.rules.zero_causes import JOINS, ON_ARRIVAL, explained
+from explorer.analysis.rules.zero_causes import JOINS, ON_ARRIVAL, explained, is_softmax_of_one
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT, Pass, Summary
 from explorer.trace.rounds import Round
@@ -180,7 +180,8 @@ def zero_gradient(run: Run) -> Iterator[Finding]:
         when = "in every pass" if from_the_start else f"from pass {_first_zero(run, flow, leaves):,} on"
         measured, fix = explained(flow, node, slot)
         message = f"{words.leaves(run.trace, leaves)} got a gradient of exactly 0 {when}: {measured}"
-        meant = _looks_meant(run, flow, node, slot) or flow.event.loss == 0 or not (run.trained or flow.event.terms)
+        solved = flow.event.loss == 0 and not is_softmax_of_one(flow, node)
+        meant = _looks_meant(run, flow, node, slot) or solved or not (run.trained or flow.event.terms)
         severity: Severity = "note" if meant else "warning"
         yield run.finding("zero-gradient", severity, place, message, fix, flow.event, (node,), leaves)
 

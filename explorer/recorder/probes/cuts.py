@@ -3,6 +3,7 @@
 There is one cut for each place, however often it runs. A set of cuts is an int with a bit for each.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FrameType
@@ -24,6 +25,7 @@ from explorer.recorder.walk import Found
 from explorer.trace.model import ABSENT, Cut, CutId, LeafId, PlaceId
 
 _KNOWN_CONSTANTS = ("detach", "data", "sign")  # Whoever writes one of these expects no gradient through it.
+_LEGACY_CONSTRUCTOR = re.compile(r"[\w.]*Tensor\(")  # A mode sees only its float() of each element.
 
 
 @dataclass(eq=False)
@@ -101,6 +103,8 @@ class Cuts(Probe):
         """nn.Parameter(x) starts a new graph, whatever x was part of."""
         if attached := [source for source in sources if source.grad_fn is not None]:
             self._carried.set(tensor, self._cut("Parameter", attached))
+        elif self._escapes.recent and not self._carried.get(tensor) and (cuts := self._escapes.among_values(tensor)):
+            self._carried.set(tensor, cuts)
 
     def grad_read(self, tensor: torch.Tensor, grad: torch.Tensor | None) -> None:
         if grad is None or not tensor.is_leaf or grad.requires_grad or not torch.is_grad_enabled():
@@ -173,7 +177,7 @@ class Cuts(Probe):
             if (tag := tags.get(id(tensor))) is not None:
                 cuts |= tag.value
             elif self._escapes.recent and torch.is_grad_enabled() and operation.name not in ESCAPES:
-                self._carried.set(tensor, found := self._escapes.behind_array(tensor))
+                self._carried.set(tensor, found := self._escapes.behind_unseen(tensor))
                 cuts |= found
         return cuts
 
@@ -207,6 +211,8 @@ class Cuts(Probe):
             return 0
         how = EXPLICIT_CUTS.get(name) or (f"{name.strip('_')}()" if torch.is_grad_enabled() else "no_grad")
         site, _ = self._scene.places.site(start=caller)
+        if how == "float()" and _LEGACY_CONSTRUCTOR.match(self._scene.places.places[site.place].code):
+            how = "torch.Tensor()"
         cut = self._running(site.place, how)
         if nodes:
             self._of_nodes |= 1 << cut.index

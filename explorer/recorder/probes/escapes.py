@@ -1,12 +1,13 @@
 """For the probe of cuts: values that became Python numbers, lists or arrays, where no mode can follow them."""
 
+import math
 from collections import deque
 
 import numpy as np
 import torch
 from msgspec import Struct
 
-from explorer.recorder import internals
+from explorer.recorder import host, internals
 from explorer.recorder.operations import ADDITIONS
 from explorer.recorder.places import Places
 from explorer.recorder.probe import Operation
@@ -51,14 +52,25 @@ class Escapes:
                 return escape.cuts
         return 0
 
-    def behind_array(self, tensor: torch.Tensor) -> int:
-        """No mode sees torch.from_numpy, but its results give themselves away by borrowing their memory."""
-        if internals.base_of(tensor) is not None or not internals.borrows_memory(tensor):
+    def behind_unseen(self, tensor: torch.Tensor) -> int:
+        """No mode sees torch.from_numpy or torch.Tensor(). The first gives itself away by borrowing its memory."""
+        if internals.base_of(tensor) is not None:
             return 0
+        if not internals.borrows_memory(tensor):
+            return self.among_values(tensor)
         if internals.storage_address(tensor) in self._lent:
             return 0
         fitting = (e.cuts for e in reversed(self.recent) if e.number is None or tensor.numel() <= len(self.recent))
         return next(fitting, 0)
+
+    def among_values(self, tensor: torch.Tensor) -> int:
+        """The cuts of the numbers that it ends in."""
+        telling = {escape.number: escape.cuts for escape in self.recent if _is_telling(escape.number)}
+        values = host.memory_of(tensor) if telling and tensor.dim() else None
+        cuts = 0
+        for number in () if values is None else telling.keys() & values[-len(self.recent) :].tolist():
+            cuts |= telling[number]
+        return cuts
 
     def behind_number(self, operation: Operation) -> int:
         """The cuts behind a float that equals one that escaped. One that is added may also share its line, or vary."""
@@ -74,3 +86,8 @@ class Escapes:
             if number and (escape.number == number or self._places.same_line(place, escape.place)):
                 return escape.cuts
         return self.recent[-1].cuts if varies else 0
+
+
+def _is_telling(number: float | None) -> bool:
+    """A round one, such as an accuracy of 0.9, may be in a tensor by chance."""
+    return isinstance(number, float) and not math.isclose(number, round(number, 4), rel_tol=1e-7)

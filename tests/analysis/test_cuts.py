@@ -1,0 +1,138 @@
+import pytest
+
+import explorer
+from tests.support import error_of, plain, program, trace_of
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def diagnosis(body):
+    return explorer.diagnose(trace_of(body, raises=error_of(body)))
+
+
+def summary(findings):
+    return [(finding.kind, finding.severity, finding.line) for finding in findings]
+
+
+@pytest.mark.parametrize(
+    "gathered",
+    [
+        "torch.Tensor(losses)",
+        "torch.FloatTensor([losses])",
+        "torch.DoubleTensor(losses).requires_grad_()",
+        "torch.Tensor([loss.item() for loss in losses])",
+        "torch.stack(losses)",
+    ],
+)
+@pytest.mark.parametrize("weight", ["scale", "1"])
+def test_a_tensor_class_that_is_given_tensors_cuts_them(gathered, weight):
+    body = f"""
+        net, scale = nn.Linear(4, 1), torch.ones((), requires_grad=True)
+        opt = torch.optim.SGD([*net.parameters(), *[scale] * ({weight} is scale)], 0.1)
+        for _ in range(4):
+            losses = [net(row).pow(2).sum() for row in torch.randn(20, 4)]
+            together = {gathered}
+            opt.zero_grad(); (together * {weight}).mean().backward(); opt.step()
+    """
+    raised = error_of(body)
+    learns = not raised and plain(program(body))["net"].weight.grad is not None
+    assert summary(diagnosis(body)) == ([] if learns else [("cut-graph", "error" if raised else "warning", 6)])
+
+
+def test_a_constant_that_equals_a_round_metric_is_no_cut():
+    body = """
+        net = nn.Linear(4, 1); opt = torch.optim.SGD(net.parameters(), 0.1)
+        for _ in range(4):
+            out = net(torch.randn(10, 4))
+            accuracy = (out > -99).float()[1:].sum().div(10).item()
+            opt.zero_grad(); (out.pow(2).mean() + torch.full((1,), 0.9)).backward(); opt.step()
+    """
+    assert plain(program(body))["accuracy"] == pytest.approx(0.9)
+    assert diagnosis(body) == []
+
+
+@pytest.mark.parametrize(("gather", "lines"), [("torch.tensor", [6]), ("torch.stack", [])])
+def test_a_detached_advantage_is_not_blamed_for_the_cut_beside_it(gather, lines):
+    body = f"""
+        actor, critic = nn.Linear(4, 1), nn.Linear(4, 1)
+        opt = torch.optim.SGD([*actor.parameters(), *critic.parameters()], 0.1)
+        for _ in range(4):
+            states = torch.randn(5, 4); advantage = 1 - critic(states)[:, 0]
+            log_probs = {gather}([F.logsigmoid(actor(state))[0] for state in states])
+            loss = -(log_probs * advantage.detach()).mean() + advantage.pow(2).mean()
+            opt.zero_grad(); loss.backward(); opt.step()
+    """
+    assert [finding.line for finding in diagnosis(body)] == lines
+
+
+@pytest.mark.parametrize(
+    "projection",
+    [
+        "net.weight = nn.Parameter(net.weight.clamp(min=0))",
+        "w = w.clamp(min=0).detach().requires_grad_()",
+        "with torch.no_grad(): w.clamp_(min=0)",
+    ],
+)
+def test_a_tensor_that_is_replaced_after_its_step_stops_training(projection):
+    body = f"""
+        net, w = nn.Linear(3, 3), torch.rand(3, requires_grad=True); held = [w, *net.parameters()]
+        opt = torch.optim.SGD(held, 0.1)
+        for _ in range(6):
+            opt.zero_grad(); (net(torch.randn(8, 3)) @ w).pow(2).mean().backward(); opt.step()
+            {projection}
+    """
+    stuck = any(tensor.grad is None for tensor in plain(program(body))["held"])
+    cuts = [finding for finding in diagnosis(body) if finding.kind == "cut-graph"]
+    assert summary(cuts) == [("cut-graph", "warning", 6)] * stuck
+    assert all("in place" in finding.fix for finding in cuts)
+
+
+GAN = """
+    G, D = nn.Linear(2, 3), nn.Linear(3, 1)
+    for_G, for_D = torch.optim.SGD(G.parameters(), 0.1), torch.optim.SGD(D.parameters(), 0.1)
+    for _ in range(5):
+        fake = G(torch.randn(4, 2)){early}
+        for_D.zero_grad(); F.softplus(D(fake{late})).mean().backward(); for_D.step()
+        for_G.zero_grad(); F.softplus(-D(fake)).mean().backward(); for_G.step{call}
+"""
+
+
+def test_a_detach_that_two_losses_share_must_move_and_not_go():
+    assert error_of(GAN.format(early="", late="", call="()")) == "RuntimeError"
+    assert diagnosis(GAN.format(early="", late=".detach()", call="()")) == []
+    [finding] = diagnosis(GAN.format(early=".detach()", late="", call="()"))
+    assert finding.line == 5 and "only where the other loss" in finding.fix
+
+
+def test_a_generators_missing_step_is_not_blamed_on_the_discriminators_clearing():
+    assert summary(diagnosis(GAN.format(early="", late=".detach()", call=""))) == [("missing-step", "warning", 7)]
+
+
+def test_a_penalty_on_a_state_dict_is_told_to_use_parameters():
+    [finding] = diagnosis("""
+        net = nn.Linear(4, 1)
+        penalty = sum(value.abs().sum() for value in net.state_dict().values())
+        (net(torch.ones(4)).sum() + penalty).backward()
+    """)
+    assert finding.line == 3 and "parameters()" in finding.fix
+
+
+@pytest.mark.parametrize(
+    ("asking", "found", "words"),
+    [
+        ("torch.autograd.grad(y, fixed)", ("cut-graph", "error", 4), "does not require grad"),
+        ("torch.autograd.grad(y, fixed.requires_grad_())", ("cut-graph", "error", 4), "not in the graph"),
+        ("torch.autograd.grad(y, x[:1])", ("cut-graph", "error", 4), "not in the graph"),
+        ("torch.autograd.grad(y, x[:1], allow_unused=True)[0] + 1", ("none-grad", "note", 4), "only None"),
+        ("torch.autograd.grad(y, x[:1], allow_unused=True)", None, ""),
+        ("torch.autograd.grad(y, x, allow_unused=True); None + 1", None, ""),
+    ],
+)
+def test_autograd_grad_about_a_tensor_outside_the_graph(asking, found, words):
+    findings = diagnosis(f"""
+        x, fixed = torch.ones(2, requires_grad=True), torch.ones(2)
+        y = (x * fixed).sum()
+        {asking}
+    """)
+    assert summary(findings) == ([found] if found else [])
+    assert all(words in finding.message for finding in findings)
