@@ -175,3 +175,20 @@ def test_cross_entropy_over_one_output_is_a_warning_though_its_loss_is_0(loss):
     [finding] = explorer.diagnose(trace_of(body))
     assert (finding.kind, finding.severity) == ("zero-gradient", "warning")
     assert "BCEWithLogitsLoss" in finding.fix
+
+
+@pytest.mark.parametrize("activation", ["ReLU", "LeakyReLU", "ReLU6", "PReLU", "Tanh", "ELU"])
+@pytest.mark.parametrize("last", ["Identity", "Sigmoid"])
+def test_a_second_derivative_through_a_piecewise_linear_network(activation, last):
+    body = f"""
+        net = nn.Sequential(nn.Linear(1, 8), nn.{activation}(), nn.Linear(8, 1), nn.{last}())
+        opt, x = torch.optim.SGD(net.parameters(), 0.01), torch.randn(9, 1, requires_grad=True)
+        for _ in range(3):
+            u = net(x)
+            [slope] = torch.autograd.grad(u.sum(), x, create_graph=True)
+            [curvature] = torch.autograd.grad(slope.sum(), x, create_graph=True)
+            opt.zero_grad(); ((curvature + x.sin()).pow(2).mean() + u.pow(2).mean()).backward(); opt.step()
+    """
+    flat = not plain(program(body))["curvature"].any()
+    found = [(finding.kind, finding.severity, finding.line) for finding in explorer.diagnose(trace_of(body))]
+    assert found == [("zero-gradient", "warning", 5)] * flat

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from explorer.analysis import words
 from explorer.analysis.flow import PRODUCTS, Flow, additions
 from explorer.analysis.rule import LASTING, Rule
+from explorer.analysis.rules.flat_derivatives import flat_second_derivative
 from explorer.analysis.rules.zero_causes import JOINS, ON_ARRIVAL, explained, is_softmax_of_one
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT, Pass, Summary
@@ -194,4 +195,6 @@ def _which_zero(event: Pass, marked: Round) -> Hashable:
     return frozenset([gradient.leaf for gradient in event.leaves if gradient.added and gradient.added.norm == 0])
 
 
-ZERO_GRADIENT = Rule("zero-gradient", "zero gradients", (zero_gradient,), outline=_any_zero, detail=_which_zero)
+ZERO_GRADIENT = Rule(
+    "zero-gradient", "zero gradients", (zero_gradient, flat_second_derivative), outline=_any_zero, detail=_which_zero
+)
