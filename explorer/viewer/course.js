@@ -101,13 +101,14 @@ function otherTrace(like, color, name, points, top) {
   };
 }
 
-/** One line for each picked value, coloured by its latest sign. @param {Course} course @param {ReadPoint[]} past */
+/** One line for each picked value, coloured by its latest sign, which a clearing leaves. @param {Course} course @param {ReadPoint[]} past */
 function valueLines(course, past) {
   /** @type {Record<string, {x: (?number)[], y: (?number)[]}>} */
   const lines = { positive: { x: [], y: [] }, negative: { x: [], y: [] } };
   const points = past.filter(({ traces }) => traces.includes("values"));
   const start = course.fromZero.includes("values") ? [0] : [];
-  points.at(-1)?.values.forEach((latest, index) => {
+  course.picks.forEach((_, index) => {
+    const latest = points.findLast(({ values }) => values[index])?.values[index] ?? 0;
     const line = latest < 0 ? lines.negative : lines.positive;
     line.x.push(...start, ...points.map(({ x }) => x), null);
     line.y.push(...start, ...points.map(({ values }) => values[index]), null);

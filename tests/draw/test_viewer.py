@@ -123,6 +123,17 @@ def test_an_error_of_the_programs_own_check_is_shown_beside_the_nan(view):
     expect(page.locator(".inspector .details")).to_be_hidden()
 
 
+def test_a_clearing_leaves_negative_elements_their_colour(view):
+    page = view(trace_of("w = torch.ones(2, requires_grad=True)\n(-w).sum().backward()\nw.grad = None"))
+    page.keyboard.press("End")
+    page.wait_for_function(
+        """() => {
+            const lines = document.querySelector(".accumulation .course .plot").data ?? [];
+            return lines.find(({ name }) => name === "negative")?.y.join() === "0,-1,0,,0,-1,0,";
+        }"""
+    )
+
+
 def test_a_cut_is_drawn_and_a_leaf_with_no_gradient_says_why(view):
     page = view(preset_trace("faults", fault="cut"))
     expect(page.locator(".edge[data-state=cut]")).to_have_count(1)

@@ -26,8 +26,9 @@ def flat_second_derivative(run: Run) -> Iterator[Finding]:
         )
         fix = "Use a smooth activation, such as tanh, SiLU or softplus."
         severity: Severity = "warning" if run.trained and len(flows) >= LASTING else "note"
-        node = activations[0]
-        yield run.finding("zero-gradient", severity, first.nodes[node].place, message, fix, first.event, (node,))
+        node, leaves = activations[0], tuple(additions(first.event))
+        line = first.nodes[node].place
+        yield run.finding("zero-gradient", severity, line, message, fix, first.event, (node,), leaves)
         return
 
 
