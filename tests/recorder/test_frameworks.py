@@ -2,9 +2,10 @@
 
 import pytest
 
+import explorer
 from explorer.analysis.accumulating.verdicts import verdicts
 from explorer.analysis.run import Run
-from tests.support import run_both_ways
+from tests.support import run_both_ways, trace_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -73,3 +74,18 @@ def test_training_code(body, lines, windows):
     assert all(leaf.name.startswith(("model.", "net.")) for leaf in trace.leaves)
     assert {trace.places[node.place].line for node in trace.graphs[0].nodes if node.leaf < 0} >= lines
     assert [verdict.answer for verdict in verdicts(Run(trace))] == ["equal"] * windows
+
+
+@pytest.mark.parametrize(("features", "severity"), [("bert(ids)[0]", "note"), ("torch.randn(2, 8)", "warning")])
+def test_an_unused_pooler_is_a_note_and_an_unused_model_a_warning(features, severity):
+    trace = trace_of(f"""
+        import transformers
+        sizes = dict(vocab_size=9, hidden_size=8, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8)
+        bert = transformers.BertModel(transformers.BertConfig(**sizes))
+        head, ids = nn.Linear(8, 1), torch.randint(9, (2, 4))
+        opt = torch.optim.SGD([*bert.parameters(), *head.parameters()], 0.01)
+        for _ in range(3):
+            opt.zero_grad(); head({features}).pow(2).mean().backward(); opt.step()
+    """)
+    found = {(finding.kind, finding.severity, finding.line) for finding in explorer.diagnose(trace)}
+    assert found == {("unused-parameter", severity, 4)}

@@ -68,9 +68,21 @@ def unused_parameter(run: Run) -> Iterator[Finding]:
         fix = "Call the layer in forward() and call backward() on a loss that includes its result, or remove it."
         if not first.held:
             fix += " If it was replaced, as in weight tying, make the optimizer after that."
+        severity: Severity = "warning"
+        if first.held and all(_is_spare_part(run, leaf) for leaf in ids):
+            severity, fix = "note", "Nothing, if you do not need that part of the library's model, as with a pooler."
         event = run.backwards[0].event
         place = first.place or event.place
-        yield run.finding("unused-parameter", "warning", place, message, fix, event, leaves=tuple(ids))
+        yield run.finding("unused-parameter", severity, place, message, fix, event, leaves=tuple(ids))
+
+
+def _is_spare_part(run: Run, leaf: int) -> bool:
+    """A library made it, in a call whose other parameters get gradients."""
+    trace = run.trace
+    place = trace.leaves[leaf].place
+    fed_places = {trace.leaves[other].place for other in run.fed}
+    libraries = {trace.where(other) for other in fed_places if trace.places[other].library}
+    return bool(trace.places[place].library) and trace.where(place) in libraries
 
 
 def _asked_about(flow: Flow) -> list[int]:
