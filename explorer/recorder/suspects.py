@@ -17,6 +17,7 @@ class Suspect:
     place: PlaceId
     inputs: list["Suspect"]  # The constants that it was made from.
     taken_from: "Result | None" = None  # For a value that has left the graph, as by detach().
+    only_masked: bool = False  # Its infinities are from a mask in the graph, and not the fault of a later NaN.
 
     @property
     def awaits_blame(self) -> bool:
@@ -27,10 +28,15 @@ class Suspect:
         if self.taken_from and self.counts.any:
             birth = birth_of(self.taken_from)
             self.place, self.inputs = birth.place, birth.suspect.inputs
-        self.taken_from = None
-        self.place = next((source.place for source in self.inputs if source.counts.any), self.place)
-        self.inputs = []
+            self.only_masked = birth.may_be_mask and not self.counts.nans
+        if source := next(filter(self._may_come_from, self.inputs), None):
+            self.place = source.place
+            self.only_masked |= source.only_masked
+        self.inputs, self.taken_from = [], None
         return self.place
+
+    def _may_come_from(self, source: "Suspect") -> bool:
+        return source.counts.any and not (source.only_masked and self.counts.nans)
 
 
 @dataclass(slots=True, eq=False)

@@ -21,6 +21,7 @@ def summary(findings):
         "torch.FloatTensor([losses])",
         "torch.DoubleTensor(losses).requires_grad_()",
         "torch.Tensor([loss.item() for loss in losses])",
+        "torch.Tensor([loss * 1e4 for loss in losses])",
         "torch.stack(losses)",
     ],
 )
@@ -82,7 +83,7 @@ def test_a_tensor_that_is_replaced_after_its_step_stops_training(projection):
             {projection}
     """
     stuck = any(tensor.grad is None for tensor in plain(program(body))["held"])
-    cuts = [finding for finding in diagnosis(body) if finding.kind == "cut-graph"]
+    cuts = diagnosis(body)
     assert summary(cuts) == [("cut-graph", "warning", 6)] * stuck
     assert all("in place" in finding.fix for finding in cuts)
 
@@ -126,13 +127,42 @@ def test_a_penalty_on_a_state_dict_is_told_to_use_parameters():
         ("torch.autograd.grad(y, x[:1], allow_unused=True)[0] + 1", ("none-grad", "note", 4), "only None"),
         ("torch.autograd.grad(y, x[:1], allow_unused=True)", None, ""),
         ("torch.autograd.grad(y, x, allow_unused=True); None + 1", None, ""),
+        ("with contextlib.suppress(RuntimeError): torch.autograd.grad(y, x[:1])", None, ""),
     ],
 )
 def test_autograd_grad_about_a_tensor_outside_the_graph(asking, found, words):
     findings = diagnosis(f"""
-        x, fixed = torch.ones(2, requires_grad=True), torch.ones(2)
+        import contextlib; x, fixed = torch.ones(2, requires_grad=True), torch.ones(2)
         y = (x * fixed).sum()
         {asking}
     """)
     assert summary(findings) == ([found] if found else [])
     assert all(words in finding.message for finding in findings)
+
+
+def test_a_refusal_in_a_light_pass_is_named():
+    body = "x = torch.ones(2, requires_grad=True)\ntorch.autograd.grad(x.sum(), x[:1])"
+    findings = explorer.diagnose(trace_of(body, raises="RuntimeError", start_at=5))
+    assert summary(findings) == [("cut-graph", "error", 3)]
+
+
+def test_a_detach_that_two_loops_meet_one_after_the_other_must_go():
+    [finding] = diagnosis("""
+        body, head = nn.Linear(2, 2), nn.Linear(2, 1)
+        opt = torch.optim.SGD([*body.parameters(), *head.parameters()], 0.1)
+        def loss(): return head(body(torch.randn(4, 2)).detach()).pow(2).mean()
+        for _ in range(3): opt.zero_grad(); loss().backward(); opt.step()
+        for _ in range(3): opt.zero_grad(); loss().backward(); opt.step()
+    """)
+    assert finding.fix.startswith("Remove the detach()")
+
+
+def test_a_carried_state_does_not_replace_a_learned_first_state():
+    findings = diagnosis("""
+        cell, first = nn.RNNCell(2, 3), torch.zeros(1, 3, requires_grad=True)
+        opt, state = torch.optim.SGD([first, *cell.parameters()], 0.1), first
+        for _ in range(6):
+            state = cell(torch.randn(1, 2), state); carried = state.detach().requires_grad_()
+            opt.zero_grad(); state.pow(2).sum().backward(); opt.step(); state = carried
+    """)
+    assert {finding.severity for finding in findings} == {"note"}

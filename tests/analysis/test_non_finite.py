@@ -265,3 +265,22 @@ def test_a_nan_is_followed_out_of_its_graph(source, leaving, line, words):
     [finding] = [finding for finding in explorer.diagnose(trace_of(body)) if finding.kind == "non-finite"]
     assert finding.line == line
     assert words in finding.message
+
+
+@pytest.mark.parametrize(
+    ("use", "line"),
+    [
+        ("target = (scores.detach()[:1] - 2).log()", 5),
+        ("with torch.no_grad(): target = scores.softmax(0) * scores.log_softmax(0)", 5),
+        ("target = scores.detach() + 1", 3),
+    ],
+)
+def test_a_mask_that_leaves_its_graph_is_blamed_only_for_infinities(use, line):
+    trace = trace_of(f"""
+        w = torch.ones(2, requires_grad=True)
+        masked = w.masked_fill(torch.tensor([False, True]), -torch.inf)
+        scores = masked * 1
+        {use}
+        (w * target).sum().backward()
+    """)
+    assert [finding.line for finding in explorer.diagnose(trace) if finding.kind == "non-finite"] == [line]

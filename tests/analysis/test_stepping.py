@@ -417,3 +417,49 @@ def test_a_layer_that_is_unfrozen_needs_an_optimizer(adding):
     real = plain(program(body))
     found = [(finding.kind, finding.severity) for finding in explorer.diagnose(trace_of(body))]
     assert found == [("not-in-optimizer", "warning")] * real["net"][0].weight.equal(real["start"])
+
+
+def test_a_layer_that_is_frozen_only_later_was_not_unfrozen():
+    trace = trace_of("""
+        net = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1)); opt = torch.optim.SGD(net[1].parameters(), 0.1)
+        for step in range(8):
+            if step == 4: net[0].requires_grad_(False)
+            opt.zero_grad(); net(torch.randn(4, 3)).pow(2).mean().backward(); opt.step()
+    """)
+    assert [(finding.kind, finding.severity) for finding in explorer.diagnose(trace)] == [("not-in-optimizer", "note")]
+
+
+def test_a_hand_over_does_not_hide_a_parameter_of_the_same_shape():
+    trace = trace_of("""
+        shared, local, log_std = nn.Linear(4, 2), nn.Linear(4, 2), nn.Parameter(torch.zeros(2))
+        opt = torch.optim.SGD(shared.parameters(), 0.1)
+        for _ in range(4):
+            local.zero_grad(); (local(torch.randn(8, 4)) * log_std.exp()).pow(2).mean().backward()
+            for own, copied in zip(shared.parameters(), local.parameters()): own.grad = copied.grad
+            opt.step()
+    """)
+    [finding] = explorer.diagnose(trace)
+    assert finding.kind == "not-in-optimizer" and finding.message.startswith("log_std")
+
+
+def test_an_idle_optimizer_does_not_hide_a_clearing_inside_a_window():
+    trace = trace_of("""
+        body, head = nn.Linear(3, 3), nn.Linear(3, 1)
+        idle, opt = torch.optim.SGD(body.parameters(), 0.1), torch.optim.SGD(head.parameters(), 0.1)
+        for step in range(8):
+            opt.zero_grad(); idle.zero_grad(); (head(body(torch.ones(3))).pow(2).sum() / 2).backward()
+            if step % 2: opt.step()
+    """)
+    assert {finding.kind for finding in explorer.diagnose(trace)} >= {"missing-step", "cleared-before-step"}
+
+
+def test_a_hand_over_does_not_hide_a_forgotten_twin():
+    trace = trace_of("""
+        shared, local, twin = (nn.Linear(4, 2) for _ in range(3)); opt = torch.optim.SGD(shared.parameters(), 0.1)
+        for _ in range(4):
+            local.zero_grad(); x = torch.randn(8, 4); (local(x) + twin(x)).pow(2).mean().backward()
+            for own, copied in zip(shared.parameters(), local.parameters()): own.grad = copied.grad.clone()
+            opt.step()
+    """)
+    [finding] = explorer.diagnose(trace)
+    assert finding.message.startswith("twin.weight and twin.bias (")

@@ -185,8 +185,8 @@ def test_a_second_derivative_through_a_piecewise_linear_network(activation, last
         opt, x = torch.optim.SGD(net.parameters(), 0.01), torch.randn(9, 1, requires_grad=True)
         for _ in range(3):
             u = net(x)
-            [slope] = torch.autograd.grad(u.sum(), x, create_graph=True)
-            [curvature] = torch.autograd.grad(slope.sum(), x, create_graph=True)
+            def derivative(of): return torch.autograd.grad(of.sum(), x, create_graph=True)[0]
+            curvature = derivative(derivative(u))
             opt.zero_grad(); ((curvature + x.sin()).pow(2).mean() + u.pow(2).mean()).backward(); opt.step()
     """
     flat = not plain(program(body))["curvature"].any()

@@ -100,7 +100,8 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
         event, leaf = one.contribution.event, one.leaves[0]
         if (meant_for := run.offered_next(event)) and meant_for <= behind_cuts:
             continue  # A spill from a pass for another model, which a cut keeps it from.
-        if not one.step_was_empty and not unstepped.isdisjoint(additions(event)):
+        for_another = event.place not in feeding_places and not one.step_was_empty
+        if for_another and not unstepped.isdisjoint(additions(event)):
             continue  # The same, where that model's step is missing.
         result = "has no gradient at all" if one.step_was_empty else "never sees it"
         if one.step_was_empty and not one.step.moved:

@@ -1,5 +1,7 @@
 """What to do about a cut."""
 
+import itertools
+
 from explorer.analysis.run import Run
 
 _STACK = "Combine tensors with torch.stack or torch.cat, and convert them with .to(): those keep the graph."
@@ -27,12 +29,14 @@ def fix_for(run: Run, index: int) -> str:
     cut = run.trace.cuts[index]
     if cut.how == "detach()" and "state_dict(" in run.trace.places[cut.place].code:
         return _STATE_DICT
-    if cut.how in ("detach()", ".data") and _feeds_several_losses(run, index):
+    if cut.how in ("detach()", ".data") and _feeds_losses_in_turn(run, index):
         return _SHARED
     return _FIXES.get(cut.how, _ANY_FIX)
 
 
-def _feeds_several_losses(run: Run, cut: int) -> bool:
-    """Without the cut, the first of their passes would free the graph that the next one needs."""
-    passes = (flow for flow in run.distinct if flow.event.kind == "backward")
-    return len({flow.event.place for flow in passes if any(cut in node.cuts for node in flow.nodes)}) > 1
+def _feeds_losses_in_turn(run: Run, cut: int) -> bool:
+    """Without the cut, one of their passes would free the graph that the next one needs."""
+    graphs = {flow.event.graph for flow in run.distinct if any(cut in node.cuts for node in flow.nodes)}
+    places = (flow.event.place for flow in run.backwards if flow.event.graph in graphs)
+    turns = [place for place, _ in itertools.groupby(places)]
+    return len(turns) > len(set(turns))

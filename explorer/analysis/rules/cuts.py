@@ -120,7 +120,7 @@ def late_cuts(run: Run) -> Iterator[Finding]:
         fix = "If that is meant, freeze them with requires_grad_(False). " + fix_for(run, cut)
         node = next(index for index, other in _joins(first) if other == cut)
         severity: Severity = "note"
-        if _replaces(run, first.nodes[node].leaf, leaves):
+        if still_trained.issubset(leaves) and _replaces(run, first.nodes[node].leaf, leaves):
             message += " That is a new leaf, and the optimizer still holds the old one."
             severity, fix = "warning", "Change the tensor in place, under torch.no_grad(), as with clamp_() or copy_()."
         yield run.finding("cut-graph", severity, found.place, message, fix, first.event, (node,), tuple(leaves), cut)
@@ -131,7 +131,7 @@ def _replaces(run: Run, new: int, old: Sequence[int]) -> bool:
     if new == ABSENT or new in run.trained:
         return False
     leaves = run.trace.leaves
-    return any(leaf in run.optimized and leaves[leaf].value.shape == leaves[new].value.shape for leaf in old)
+    return all(leaf in run.optimized and leaves[leaf].value.shape == leaves[new].value.shape for leaf in old)
 
 
 def loss_without_graph(run: Run) -> Iterator[Finding]:
@@ -176,18 +176,15 @@ def _is_anchor(flow: Flow, cut: Cut, nodes: list[int]) -> bool:
     return cut.lasting and any(not other.lasting and set(other.leaves) & set(cut.leaves) for other in beside)
 
 
-def _beside_starving_cut(run: Run, flow: Flow, nodes: list[int]) -> bool:
-    """In `log_probs * advantage.detach()`, mending a cut of the first brings the term back, and the second is right."""
-    starving = {cut for _, cut in _blockages(run)}
-    return all(starving.intersection(flow.nodes[node].cuts) for node in nodes)
-
-
 def dead_terms(run: Run) -> Iterator[Finding]:
+    starving = {cut for _, cut in _blockages(run)}
     for flow, index, cut, nodes in _by_cut(run):
         if cut.how in GRADIENT_CUTS or not all(_adds_constant(flow, node) for node in nodes):
             continue
-        if _is_anchor(flow, cut, nodes) or _beside_starving_cut(run, flow, nodes):
+        if _is_anchor(flow, cut, nodes):
             continue
+        if all(starving.intersection(flow.nodes[node].cuts) for node in nodes):
+            continue  # In `log_probs * advantage.detach()`, mending a cut of the first brings the term back.
         leaves = tuple(leaf for leaf in cut.leaves if leaf in run.trained or leaf in flow.leaf_nodes)
         single = all(gradient.size == 1 for gradient in flow.incoming(nodes[0]))
         if not leaves or starved(run).intersection(leaves):

@@ -13,23 +13,27 @@ _PIECEWISE_CONSTANT = ("threshold_backward", "leaky_relu_backward", "hardtanh_ba
 def flat_second_derivative(run: Run) -> Iterator[Finding]:
     by_place: dict[int, list[Flow]] = defaultdict(list)
     for flow in run.flows:
-        if flow.event.kind == "grad" and flow.event.create_graph and not flow.event.failure:
+        if flow.event.kind == "grad" and flow.event.create_graph and not flow.event.failure and _activations(flow):
             by_place[flow.event.place].append(flow)
     for place, flows in by_place.items():
         first = flows[0]
-        activations = [node for node in first.fired if first.ops[node] in _PIECEWISE_CONSTANT and first.arriving(node)]
-        if not activations or not all(map(_returned_zeros, flows)):
+        if not all(map(_returned_zeros, flows)):
             continue
         message = (
-            f"The second derivative that is taken at {run.trace.where(place)} was exactly 0 each time "
+            f"The higher derivative that is taken at {run.trace.where(place)} was exactly 0 each time "
             f"({run.counted(flows, 'pass')}). An activation here is piecewise linear."
         )
         fix = "Use a smooth activation, such as tanh, SiLU or softplus."
         severity: Severity = "warning" if run.trained and len(flows) >= LASTING else "note"
-        node, leaves = activations[0], tuple(additions(first.event))
+        node, leaves = _activations(first)[0], tuple(additions(first.event))
         line = first.nodes[node].place
         yield run.finding("zero-gradient", severity, line, message, fix, first.event, (node,), leaves)
         return
+
+
+def _activations(flow: Flow) -> list[int]:
+    """Only an earlier pass with create_graph makes these nodes."""
+    return [node for node in flow.fired if flow.ops[node] in _PIECEWISE_CONSTANT and flow.arriving(node)]
 
 
 def _returned_zeros(flow: Flow) -> bool:

@@ -1,32 +1,45 @@
-"""Calls of autograd.grad about a tensor that its outputs were not computed from."""
+"""Programs that fail over an autograd.grad about a tensor that its outputs were not computed from."""
 
 from collections.abc import Iterator
 
 from explorer.analysis.run import Finding, Run
+from explorer.trace.model import LightPass, Pass
 
-_ASK_ABOUT_THE_SAME = (
-    "Pass the very tensor that the forward used, with requires_grad set before that. "
-    "A slice, a reshape or a .to() made afterwards is another tensor: index the gradient instead."
+_CHECK_THE_WAY = (
+    "Check that nothing cuts the graph in between, and that the forward used this very tensor, with requires_grad "
+    "already set: a slice or a .to() that is made afterwards is another."
 )
-_WHY = {
-    "constant-input": "one of its inputs does not require grad",
-    "unused-input": "one of its inputs is not in the graph of its outputs",
+_REFUSALS = {
+    "constant-input": (
+        "one of its inputs does not require grad",
+        "Set requires_grad on it before the forward, or leave it out if it is a frozen parameter.",
+    ),
+    "unused-input": (
+        "one of its inputs is not in the graph of its outputs",
+        f"{_CHECK_THE_WAY} If it need not be used, pass allow_unused=True.",
+    ),
 }
 
 
+def _last_pass(run: Run) -> Pass | None:
+    return next((flow.event for flow in run.flows[-1:] if flow.event.number == run.trace.pass_count), None)
+
+
 def refused_input(run: Run) -> Iterator[Finding]:
-    for flow in run.flows:
-        if why := _WHY.get(flow.event.failure):
-            message = f"autograd.grad raised because {why}."
-            yield run.finding("cut-graph", "error", flow.event.place, message, _ASK_ABOUT_THE_SAME, flow.event)
+    """A program may catch the error, and ask again."""
+    trace, full = run.trace, _last_pass(run)
+    light = (event for event in trace.light_passes if event.number == trace.pass_count)
+    event: Pass | LightPass | None = full or next(light, None)
+    if event and event.failure in _REFUSALS and trace.error and trace.error.type == "RuntimeError":
+        why, fix = _REFUSALS[event.failure]
+        yield run.finding("cut-graph", "error", event.place, f"autograd.grad raised because {why}.", fix, full)
 
 
 def none_returned(run: Run) -> Iterator[Finding]:
     """With allow_unused, None is an ordinary answer. It matters where the program then fails over one."""
-    error = run.trace.error
-    if not run.flows or error is None or "NoneType" not in error.message:
+    event, error = _last_pass(run), run.trace.error
+    if event is None or error is None or "NoneType" not in error.message:
         return
-    event = run.flows[-1].event
-    if event.number == run.trace.pass_count and event.kind == "grad" and not event.firings and not event.failure:
-        message = "autograd.grad returned only None: none of its inputs is in the graph of its outputs."
-        yield run.finding("none-grad", "note", event.place, message, _ASK_ABOUT_THE_SAME, event)
+    if event.kind == "grad" and not event.firings and not event.failure:
+        message = "autograd.grad ran no node: none of its inputs is behind its outputs, so it has only None for them."
+        yield run.finding("none-grad", "note", event.place, message, _CHECK_THE_WAY, event)

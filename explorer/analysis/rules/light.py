@@ -14,11 +14,7 @@ from explorer.trace.model import ABSENT, NOWHERE, LightPass, Trace
 AFTERWARDS = 3  # Passes to record after it, to see whether the fault lasts.
 _CAUSE_UNSEEN = "That pass was only watched lightly, so its cause was not seen."
 _IN_FULL = "in-full.gradtrace"
-_RAISED = {
-    "freed": "second-backward",
-    "overwritten": "in-place",
-    **dict.fromkeys(("no-graph", "constant-input", "unused-input"), "cut-graph"),
-}
+_RAISED = {"freed": "second-backward", "overwritten": "in-place", "no-graph": "cut-graph"}
 
 
 def mark(event: LightPass) -> Hashable:
@@ -69,8 +65,7 @@ def _finding(run: Run, event: LightPass, kind: str, severity: Severity, what: st
 def _raised(run: Run) -> Iterator[tuple[int, Finding]]:
     for event in run.trace.light_passes:
         if event.failure in _RAISED:
-            call = "backward()" if event.kind == "backward" else "autograd.grad"
-            yield _finding(run, event, _RAISED[event.failure], "error", f"{call} raised")
+            yield _finding(run, event, _RAISED[event.failure], "error", "backward() raised")
 
 
 def _non_finite(run: Run) -> Iterator[tuple[int, Finding]]:

@@ -1,15 +1,16 @@
 """Parameters that are not what the author took them for: not leaves, not used, or not trained."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 from explorer.analysis import words
 from explorer.analysis.flow import Flow, additions
 from explorer.analysis.rule import LASTING, Rule
-from explorer.analysis.rules.cuts import cut_off, starved
+from explorer.analysis.rules.cuts import cut_off, late_cuts, starved
 from explorer.analysis.rules.stepping import never_stepped
 from explorer.analysis.run import Finding, Run, Severity
-from explorer.trace.model import ABSENT, Change, Pass
+from explorer.trace.model import ABSENT, Change, Leaf, LeafId, Pass
 
 _DIFFERENCES = ("sub", "mse_loss", "dist")
 
@@ -106,15 +107,22 @@ def _left_out(run: Run, flows: list[Flow]) -> set[int]:
     read = {leaf for change in run.changes if change.kind in ("read", "collect") for leaf, _ in change.grads}
     forgotten = piled_up - inputs - read
     untrained: set[int] = {leaf for leaf in fed - run.trained - waiting if not trace.leaves[leaf].flattened}
-    untrained -= _working_copies(run, untrained)
+    untrained -= _working_copies(run, untrained, read)
     return {leaf for leaf in untrained if leaf in forgotten or (trace.leaves[leaf].parameter and not trace.error)}
 
 
-def _working_copies(run: Run, ids: set[int]) -> set[int]:
+def _working_copies(run: Run, ids: set[int], read: set[LeafId]) -> set[int]:
     """A3C and first-order MAML run a copy of the model, and hand its gradients to the one that is stepped."""
     leaves = run.trace.leaves
-    shapes = {leaves[leaf].value.shape for leaf in run.handed_gradients}
-    return {leaf for leaf in ids if leaves[leaf].value.shape in shapes}
+    handed = {_role(leaves[leaf]) for leaf in run.handed_gradients}
+    taken = {_role(leaves[leaf]) for leaf in read - run.handed_gradients}  # A plain assignment is not seen as a read.
+    alike = {leaf for leaf in ids if _role(leaves[leaf]) in handed}
+    return {leaf for leaf in alike if leaf in read or _role(leaves[leaf]) not in taken}
+
+
+def _role(leaf: Leaf) -> tuple[str, tuple[int, ...]]:
+    """Its name within its layer, without the mark that tells namesakes apart, and its shape."""
+    return re.sub(r".*\.| #\d+|\+$", "", leaf.name), leaf.value.shape
 
 
 def not_in_optimizer(run: Run) -> Iterator[Finding]:
@@ -124,7 +132,10 @@ def not_in_optimizer(run: Run) -> Iterator[Finding]:
     before_a_step = [flow for flow in run.backwards if run.steps_before[flow.event.number] < run.step_count]
     # A hand-written update is not seen in a lightly watched pass.
     no_step = "no step that was seen" if any(span.light for span in trace.history) else "no step ever"
-    for ids in _by_cause(run, _left_out(run, before_a_step)):
+    replaced_at = {trace.where(cut.place) for cut in late_cuts(run) if cut.severity == "warning"}
+    left_out = _left_out(run, before_a_step)
+    left_out = {leaf for leaf in left_out if trace.where(trace.leaves[leaf].place) not in replaced_at}
+    for ids in _by_cause(run, left_out):
         flow = next(flow for flow in before_a_step if ids[0] in flow.leaf_nodes)
         values = sum(trace.leaves[index].value.size for index in ids)
         message = (
@@ -161,6 +172,14 @@ def _is_reference(run: Run, flow: Flow, leaf: int) -> bool:
     return True
 
 
+def _was_unfrozen(run: Run, first: Flow, leaf: Leaf) -> bool:
+    """It was seen frozen, and its model had been stepped before `first`, the first pass to reach it."""
+    leaves = run.trace.leaves
+    earlier = run.steps[: run.steps_before[first.event.number]]
+    stepped = {leaves[other].owner for step in earlier for other, grad in step.grads if grad}
+    return leaf.owner in stepped and any(leaf.name in frozen.parameters for frozen in run.trace.frozen)
+
+
 def _judge(run: Run, flow: Flow, ids: list[int]) -> tuple[Severity, str]:
     """Leaving a model's body or a whole second model out of the optimizer is a common way to freeze it."""
     leaf = run.trace.leaves[ids[0]]
@@ -177,7 +196,7 @@ def _judge(run: Run, flow: Flow, ids: list[int]) -> tuple[Severity, str]:
         return "note", "It is only compared with another model's weights. If it should not train, detach it there."
     if run.trace.optimizers and all(optimizer.born < leaf.born for optimizer in run.trace.optimizers):
         return "warning", "It was made after the optimizer: build the optimizer once the model is complete."
-    if any(leaf.name in frozen.parameters for frozen in run.trace.frozen):
+    if _was_unfrozen(run, flow, leaf):
         return "warning", "It was frozen at first: when you unfreeze it, pass it to the optimizer's add_param_group()."
     trained_part = flow.above(node for index, node in flow.leaf_nodes.items() if index in run.trained)
     own_part = flow.above(node for index, node in flow.leaf_nodes.items() if index in ids) - trained_part

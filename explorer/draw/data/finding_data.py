@@ -61,11 +61,12 @@ def marked_in(event: Pass, findings: Sequence[Found]) -> list[int]:
     return [index for index, finding in enumerate(findings) if applies(finding)]
 
 
-def tainted_in(event: Pass, findings: Sequence[Found]) -> tuple[int, ...]:
-    return next((finding.nodes for finding in findings if finding.kind == _NON_FINITE and finding.event is event), ())
-
-
-def taint_tag(event: Pass, tainted: tuple[int, ...]) -> str:
-    """For the first of them. One that was given a bad constant or weight did not make the NaN."""
-    given = (value.node for value in event.bad_values if value.constant != ABSENT or event.bad_leaves)
-    return "enters here" if tainted and tainted[0] in given else "born here"
+def tainted_in(trace: Trace, event: Pass, findings: Sequence[Found]) -> tuple[tuple[int, ...], str]:
+    """The nodes, and a tag for the first. One that was given a bad constant or weight did not make the NaN."""
+    found = next((finding for finding in findings if finding.kind == _NON_FINITE and finding.event is event), None)
+    if found is None or not found.nodes:
+        return (), ""
+    first = found.nodes[0]
+    from_constant = any(value.node == first and value.constant != ABSENT for value in event.bad_values)
+    from_weight = event.bad_leaves and found.place != trace.graphs[event.graph].nodes[first].place
+    return found.nodes, "enters here" if from_constant or from_weight else "born here"

@@ -40,9 +40,10 @@ def crash(trace: Trace, findings: Sequence[Finding]) -> Crash | None:
     if trace.error is None:
         return None
     errors = [finding for finding in findings if finding.severity == "error"]
-    in_pass = any(finding.event and finding.event.failure for finding in errors)
-    at_line = trace.where(trace.error.place) in [trace.where(finding.place) for finding in errors]
-    return Crash(trace.error.text, trace.error.place, explained=in_pass or at_line)
+    places = [finding.place for finding in errors]
+    places += [finding.event.place for finding in errors if finding.event and finding.event.failure]
+    explained = trace.where(trace.error.place) in map(trace.where, places)
+    return Crash(trace.error.text, trace.error.place, explained)
 
 
 def all_clear(trace: Trace) -> AllClear | None:

@@ -116,7 +116,7 @@ def _pass(trace: Trace, event: Pass, findings: Sequence[Finding], tensors: Tenso
     for summary in event.tensors:
         tensors.add(summary)
     sent = {index for firing in event.firings for index in firing.outgoing if index >= 0}
-    tainted = finding_data.tainted_in(event, findings)
+    tainted, taint_tag = finding_data.tainted_in(trace, event, findings)
     return PassStop(
         caption=text.describe(trace, event),
         place=event.place,
@@ -135,6 +135,6 @@ def _pass(trace: Trace, event: Pass, findings: Sequence[Finding], tensors: Tenso
         bad_values=[value.node for value in event.bad_values],
         findings=finding_data.marked_in(event, findings),
         tainted=tainted,
-        taint_tag=finding_data.taint_tag(event, tainted),
+        taint_tag=taint_tag,
         size_range=size_range([event.tensors[index] for index in sent]),
     )

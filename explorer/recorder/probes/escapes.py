@@ -65,11 +65,13 @@ class Escapes:
 
     def among_values(self, tensor: torch.Tensor) -> int:
         """The cuts of the numbers that it ends in."""
-        telling = {escape.number: escape.cuts for escape in self.recent if _is_telling(escape.number)}
+        telling = [escape for escape in self.recent if _is_telling(escape.number)]
         values = host.memory_of(tensor) if telling and tensor.dim() else None
+        last = [] if values is None else values[-len(self.recent) :].tolist()
         cuts = 0
-        for number in () if values is None else telling.keys() & values[-len(self.recent) :].tolist():
-            cuts |= telling[number]
+        for escape in telling:
+            if escape.number in last:
+                cuts |= escape.cuts
         return cuts
 
     def behind_number(self, operation: Operation) -> int:
@@ -90,4 +92,4 @@ class Escapes:
 
 def _is_telling(number: float | None) -> bool:
     """A round one, such as an accuracy of 0.9, may be in a tensor by chance."""
-    return isinstance(number, float) and not math.isclose(number, round(number, 4), rel_tol=1e-7)
+    return isinstance(number, float) and not math.isclose(number, float(f"{number:.4g}"), rel_tol=1e-7)
