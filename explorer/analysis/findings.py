@@ -21,6 +21,7 @@ from explorer.analysis.rules import (
     sizes,
     stale,
     stepping,
+    untrained,
     weights,
     zeros,
 )
@@ -42,7 +43,7 @@ RULES = (
     custom.WRONG_BACKWARD,
     stepping.MISSING_STEP,
     parameters.UNUSED_PARAMETER,
-    parameters.NOT_IN_OPTIMIZER,
+    untrained.NOT_IN_OPTIMIZER,
     zeros.ZERO_GRADIENT,
     sizes.VANISHING,
     sizes.EXPLODING,

@@ -1,18 +1,13 @@
-"""Parameters that are not what the author took them for: not leaves, not used, or not trained."""
+"""Parameters that are not what the author took them for: not leaves, or not used."""
 
-import re
-from collections import defaultdict
 from collections.abc import Iterator
 
 from explorer.analysis import words
-from explorer.analysis.flow import Flow, additions
-from explorer.analysis.rule import LASTING, Rule
-from explorer.analysis.rules.cuts import cut_off, late_cuts, starved
-from explorer.analysis.rules.stepping import never_stepped
+from explorer.analysis.rule import Rule
+from explorer.analysis.rules.cuts import cut_off, starved
+from explorer.analysis.rules.untrained import by_cause, not_in_optimizer
 from explorer.analysis.run import Finding, Run, Severity
-from explorer.trace.model import ABSENT, Change, Leaf, LeafId, Pass
-
-_DIFFERENCES = ("sub", "mse_loss", "dist")
+from explorer.trace.model import Pass
 
 
 def non_leaf_grad(run: Run) -> Iterator[Finding]:
@@ -38,21 +33,12 @@ def _made_at(run: Run, place: int) -> tuple[Pass | None, tuple[int, ...]]:
     return None, ()
 
 
-def _by_cause(run: Run, ids: set[int]) -> list[list[int]]:
-    """Leaves of one model, or made on one line, go together."""
-    groups = defaultdict(list)
-    for index in sorted(ids, key=lambda index: run.trace.leaves[index].born):
-        leaf = run.trace.leaves[index]
-        groups[leaf.owner or run.trace.places[leaf.place].line].append(index)
-    return list(groups.values())
-
-
 def unused_parameter(run: Run) -> Iterator[Finding]:
     if any(flow.event.failure for flow in run.flows):
         return
     in_graphs = {leaf for flow in run.distinct for leaf in flow.leaf_nodes}
     owners = {run.trace.leaves[leaf].owner for leaf in in_graphs}
-    for ids in _by_cause(run, starved(run) - cut_off(run) - in_graphs):
+    for ids in by_cause(run, starved(run) - cut_off(run) - in_graphs):
         first = run.trace.leaves[ids[0]]
         # With no optimizer, only their neighbours say that they should get a gradient. The model may have run on
         # stand-ins for all of them.
@@ -86,124 +72,5 @@ def _is_spare_part(run: Run, leaf: int) -> bool:
     return bool(trace.places[place].library) and trace.where(place) in libraries
 
 
-def _asked_about(flow: Flow) -> list[int]:
-    """The leaves behind what autograd.grad was asked about. It sends gradients only towards those."""
-    reached = [
-        child
-        for firing in flow.event.firings
-        for child, sent in zip(flow.nodes[firing.node].edges, firing.outgoing)
-        if sent != ABSENT and (child not in flow.fired or flow.nodes[child].leaf != ABSENT)
-    ]
-    return flow.leaves_in(flow.below(reached))
-
-
-def _left_out(run: Run, flows: list[Flow]) -> set[int]:
-    """Leaves that these passes fed and nothing trains. A plain tensor counts only if its .grad piles up unread."""
-    trace = run.trace
-    fed = {leaf for flow in flows for leaf in additions(flow.event)}
-    waiting = {leaf for leaves in never_stepped(run).values() for leaf in leaves}
-    piled_up = {g.leaf for flow in run.backwards for g in flow.event.leaves if g.added and g.before}
-    inputs = {leaf for flow in run.distinct if flow.event.kind == "grad" for leaf in _asked_about(flow)}
-    read = {leaf for change in run.changes if change.kind in ("read", "collect") for leaf, _ in change.grads}
-    forgotten = piled_up - inputs - read
-    untrained: set[int] = {leaf for leaf in fed - run.trained - waiting if not trace.leaves[leaf].flattened}
-    untrained -= _working_copies(run, untrained, read)
-    return {leaf for leaf in untrained if leaf in forgotten or (trace.leaves[leaf].parameter and not trace.error)}
-
-
-def _working_copies(run: Run, ids: set[int], read: set[LeafId]) -> set[int]:
-    """A3C and first-order MAML run a copy of the model, and hand its gradients to the one that is stepped."""
-    leaves = run.trace.leaves
-    handed = {_role(leaves[leaf]) for leaf in run.handed_gradients}
-    taken = {_role(leaves[leaf]) for leaf in read - run.handed_gradients}  # A plain assignment is not seen as a read.
-    alike = {leaf for leaf in ids if _role(leaves[leaf]) in handed}
-    return {leaf for leaf in alike if leaf in read or _role(leaves[leaf]) not in taken}
-
-
-def _role(leaf: Leaf) -> tuple[str, tuple[int, ...]]:
-    """Its name within its layer, without the mark that tells namesakes apart, and its shape."""
-    return re.sub(r".*\.| #\d+|\+$", "", leaf.name), leaf.value.shape
-
-
-def not_in_optimizer(run: Run) -> Iterator[Finding]:
-    if not run.steps:
-        return
-    trace = run.trace
-    before_a_step = [flow for flow in run.backwards if run.steps_before[flow.event.number] < run.step_count]
-    # A hand-written update is not seen in a lightly watched pass.
-    no_step = "no step that was seen" if any(span.light for span in trace.history) else "no step ever"
-    replaced_at = {trace.where(cut.place) for cut in late_cuts(run) if cut.severity == "warning"}
-    left_out = _left_out(run, before_a_step)
-    left_out = {leaf for leaf in left_out if trace.where(trace.leaves[leaf].place) not in replaced_at}
-    for ids in _by_cause(run, left_out):
-        flow = next(flow for flow in before_a_step if ids[0] in flow.leaf_nodes)
-        values = sum(trace.leaves[index].value.size for index in ids)
-        message = (
-            f"{words.leaves(trace, ids)} ({words.count(values, 'value')}, made here) got gradients, "
-            f"but {no_step} updated {'it' if len(ids) == 1 else 'them'}."
-        )
-        severity, fix = _judge(run, flow, ids)
-        if severity == "note" and (idle := _idle_step(run, ids)):
-            message += f" The step at {trace.where(idle.place)} holds other parameters, and has no gradient at all."
-            severity, fix = "warning", "Make the optimizer from this model, once it has been built or loaded."
-        place = trace.leaves[ids[0]].place or run.steps[0].place
-        nodes = (flow.leaf_nodes[ids[0]],)
-        yield run.finding("not-in-optimizer", severity, place, message, fix, flow.event, nodes, tuple(ids))
-
-
-def _idle_step(run: Run, ids: list[int]) -> Change | None:
-    """The step after these leaves' passes, if those reach nothing that is trained and no cut explains that."""
-    feeding = [flow.event for flow in run.backwards if ids[0] in additions(flow.event)]
-    if any(not run.trained.isdisjoint(additions(event)) for event in feeding):
-        return None
-    steps = list(filter(None, map(run.next_step, feeding)))
-    if len(steps) < LASTING or any(grad for step in steps for _, grad in step.grads):
-        return None
-    return steps[0] if cut_off(run).isdisjoint(leaf for leaf, _ in steps[0].grads) else None
-
-
-def _is_reference(run: Run, flow: Flow, leaf: int) -> bool:
-    """Its only use is in a difference from another model's trained weight, as a federation's global model has."""
-    leaves = run.trace.leaves
-    for user, _ in flow.parents[flow.leaf_nodes[leaf]]:
-        trained = run.trained.intersection(flow.leaves_in(flow.children(user)))
-        if flow.ops[user] not in _DIFFERENCES or all(leaves[other].owner == leaves[leaf].owner for other in trained):
-            return False
-    return True
-
-
-def _was_unfrozen(run: Run, first: Flow, leaf: Leaf) -> bool:
-    """It was seen frozen, and its model had been stepped before `first`, the first pass to reach it."""
-    leaves = run.trace.leaves
-    earlier = run.steps[: run.steps_before[first.event.number]]
-    stepped = {leaves[other].owner for step in earlier for other, grad in step.grads if grad}
-    return leaf.owner in stepped and any(leaf.name in frozen.parameters for frozen in run.trace.frozen)
-
-
-def _judge(run: Run, flow: Flow, ids: list[int]) -> tuple[Severity, str]:
-    """Leaving a model's body or a whole second model out of the optimizer is a common way to freeze it."""
-    leaf = run.trace.leaves[ids[0]]
-    trained = [run.trace.leaves[index] for index in run.trained]
-    hand_over = "Pass it to the optimizer, or freeze it with requires_grad_(False) if it should not train."
-    if leaf.owner and not leaf.registered:
-        return "warning", "parameters() does not see it: hold it in an nn.ModuleList, or assign it as an nn.Parameter."
-    if not leaf.owner:
-        fix = "Pass it to the optimizer. In a module, call .to() or scale it before wrapping it in nn.Parameter."
-        return "warning" if leaf.parameter or len(leaf.value.shape) <= 1 else "note", fix
-    if not leaf.training or not any(other.owner for other in trained):
-        return "note", hand_over
-    if all(_is_reference(run, one, index) for one in run.distinct for index in ids if index in one.leaf_nodes):
-        return "note", "It is only compared with another model's weights. If it should not train, detach it there."
-    if run.trace.optimizers and all(optimizer.born < leaf.born for optimizer in run.trace.optimizers):
-        return "warning", "It was made after the optimizer: build the optimizer once the model is complete."
-    if _was_unfrozen(run, flow, leaf):
-        return "warning", "It was frozen at first: when you unfreeze it, pass it to the optimizer's add_param_group()."
-    trained_part = flow.above(node for index, node in flow.leaf_nodes.items() if index in run.trained)
-    own_part = flow.above(node for index, node in flow.leaf_nodes.items() if index in ids) - trained_part
-    head_only = any(flow.from_data[node] for node in own_part)
-    return "note" if head_only else "warning", hand_over
-
-
 NON_LEAF_GRAD = Rule("non-leaf-grad", "non-leaf tensors", (non_leaf_grad,))
 UNUSED_PARAMETER = Rule("unused-parameter", "unused parameters", (unused_parameter,))
-NOT_IN_OPTIMIZER = Rule("not-in-optimizer", "untrained parameters", (not_in_optimizer,))
