@@ -67,7 +67,7 @@ def classify(function: Callable[..., Any]) -> Function | None:
     name = getattr(function, "__name__", "")
     if name in ("__get__", "__set__", "__delete__"):
         attribute = getattr(getattr(function, "__self__", None), "__name__", "")
-        attribute = "grad" if attribute == "_grad" else attribute  # An older name, which A3C's code still uses.
+        attribute = "grad" if attribute == internals.OLD_NAME_OF_GRAD else attribute
         if name == "__get__":
             return Function(attribute, attribute=attribute == "grad") if attribute in _PROPERTIES else None
         return Function(f"set {attribute}", attribute=True) if attribute in ("grad", "data", "requires_grad") else None

@@ -10,6 +10,7 @@ import torch
 from explorer.recorder.internals.lookup import find
 
 _CLIPPING = vars(torch.nn.utils.clip_grad)
+OLD_NAME_OF_GRAD = "_grad"  # A3C's code still sets it.
 UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"
 
 
