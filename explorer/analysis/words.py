@@ -91,3 +91,9 @@ def code_at(trace: Trace, place: int) -> str:
     """Its whole line. Empty in library code."""
     source, line = trace.source_of(place), trace.places[place].line
     return "".join(source.text.split("\n")[line - 1 : line]).strip() if source else ""
+
+
+def assignment(name: str, code: str) -> str:
+    """The code of an update such as `total += loss` has its name already."""
+    updates = re.match(rf"{re.escape(name)} *[-+*/@]+=", code)
+    return f"{name} = {code}" if name and not updates else code

@@ -2,7 +2,7 @@
 import { courseFigure } from "./course.js";
 import { h, prose, show } from "./dom.js";
 import { equationFigure } from "./equation.js";
-import { afterPaint, plot } from "./plots.js";
+import { afterPaint, plot, plotToFit } from "./plots.js";
 import { tensor } from "./tensors.js";
 
 /** @import { Panels } from "./equation.js" */
@@ -28,7 +28,7 @@ export function accumulationView(store) {
 
   const draw = () => {
     if (store.leaf === null || store.tab !== "gradient") return;
-    const { page } = store;
+    const { page, colours } = store;
     const leaf = page.leaves[store.leaf];
     const move = leaf.frames[store.frame]?.move;
     const panels = (!showsUsed && move) || (leaf.frames[store.frame] ?? leaf.opening);
@@ -43,7 +43,7 @@ export function accumulationView(store) {
     show(blanks, panelOverlays(page, panels));
     show(captions, courseCaptions(leaf));
     course.style.visibility = equation.style.visibility = leaf.frames.length ? "" : "hidden";
-    plot(equation, equationFigure(store, leaf, panels, grid));
+    plotToFit(equation, (height) => equationFigure({ page, colours }, leaf, panels, grid, height));
     plot(course, courseFigure(store, leaf.course));
   };
 

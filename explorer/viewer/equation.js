@@ -1,4 +1,5 @@
 // Three panels on one scale: before + this = now.
+import { clamp } from "./dom.js";
 import { padded, themed } from "./plots.js";
 import { inRows, number, tensor, valuesOf } from "./tensors.js";
 
@@ -10,18 +11,26 @@ import { inRows, number, tensor, valuesOf } from "./tensors.js";
 
 const MOST_BARS = 64;
 const MOST_CROSSES = 150;
+const MOST_TICKS = 5;
 const MOST_TINTED = 64;
 const MOST_SPACED_CELLS = 256;
 const BAR_CHARACTERS = 24; // Across a panel.
 const HEATMAP_CHARACTERS = 21;
 const MOST_ROOMY_COLUMNS = 2;
 const CROWDED_FONT_SIZE = 10;
+const PIXELS = { forRow: 10, forTick: 16, forBadge: 12 };
 
-/** @param {Store} store @param {Leaf} leaf @param {Panels} panels @param {Tensor} grid */
-export function equationFigure({ page, colours }, leaf, panels, { rows, columns }) {
+/**
+ * @param {Pick<Store, "page" | "colours">} store @param {Leaf} leaf @param {Panels} panels @param {Tensor} grid
+ * @param {number} height
+ */
+export function equationFigure({ page, colours }, leaf, panels, { rows, columns }, height) {
   const asBars = rows === 1 && columns <= MOST_BARS;
-  const labelled = columns <= 4 && rows <= 8;
   const { data, layout } = themed(page.charts[asBars ? "bars" : "heatmap"], colours);
+  if (panels.badge) layout.margin.b = PIXELS.forBadge;
+  const room = height - layout.margin.t - layout.margin.b;
+  const labelled = columns <= 4 && rows <= 8 && rows * PIXELS.forRow <= room;
+  const ticks = clamp(Math.floor(room / PIXELS.forTick), 2, MOST_TICKS);
   layout.shapes = [];
   panels.tensors.forEach((id, panel) => {
     const zoom = (panel === 1 && panels.zoom) || 1;
@@ -35,7 +44,9 @@ export function equationFigure({ page, colours }, leaf, panels, { rows, columns 
 
     const axis = panel ? panel + 1 : "";
     const bad = badCells(values, columns);
-    const crosses = Object.assign(data[2 * panel + 1], { x: bad.map(({ x }) => x), y: bad.map(({ y }) => y) });
+    const crossed = bad.length > MOST_CROSSES ? [] : bad;
+    const crosses = Object.assign(data[2 * panel + 1], { x: crossed.map(({ x }) => x), y: crossed.map(({ y }) => y) });
+    if (bad.length > MOST_CROSSES) data.push(badRegions(values, columns, `${axis}`, colours));
     if (texts.length) {
       const text = bad.map(({ value }) => number(value));
       const form = asBars ? { mode: "markers+text", textposition: "top center" } : { mode: "text" };
@@ -46,6 +57,7 @@ export function equationFigure({ page, colours }, leaf, panels, { rows, columns 
     }
 
     if (zoom > 1) layout[`yaxis${axis}`].showgrid = false; // Its lines would not meet those on either side.
+    layout[`yaxis${axis}`].nticks = ticks;
     layout[`xaxis${axis}`].range = [-0.5, columns - 0.5];
     layout[`yaxis${axis}`].range = asBars ? padded(ends, labelled ? 0.2 : 0.05) : [rows - 0.5, -0.5];
   });
@@ -104,13 +116,28 @@ function firstDigitOf(size) {
   return Number(size.toExponential().replace(/\.\d*/, ""));
 }
 
-/** Those that are not finite, thinned where they are many. @param {number[]} values @param {number} columns */
+/** Those that are not finite. @param {number[]} values @param {number} columns */
 function badCells(values, columns) {
   const bad = [...values.keys()].filter((index) => !Number.isFinite(values[index]));
-  const every = Math.ceil(bad.length / MOST_CROSSES);
-  return bad
-    .filter((_, position) => position % every === 0)
-    .map((index) => ({ x: index % columns, y: Math.floor(index / columns), value: values[index] }));
+  return bad.map((index) => ({ x: index % columns, y: Math.floor(index / columns), value: values[index] }));
+}
+
+/**
+ * For more such cells than can be crossed out.
+ * @param {number[]} values @param {number} columns @param {string} axis @param {Record<string, string>} colours
+ */
+function badRegions(values, columns, axis, colours) {
+  return {
+    type: "heatmap",
+    z: inRows(values.map((value) => (Number.isFinite(value) ? null : 1)), columns),
+    colorscale: [[0, colours.alarm], [1, colours.alarm]],
+    opacity: 0.7,
+    showscale: false,
+    hoverongaps: false,
+    hovertemplate: "NaN or ∞<extra></extra>",
+    xaxis: `x${axis}`,
+    yaxis: `y${axis}`,
+  };
 }
 
 /** @param {{x: number, y: number}} cell @param {string} axis @param {Record<string, string>} colours */

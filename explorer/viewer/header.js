@@ -76,6 +76,7 @@ function findingRow(store, finding) {
     if (finding.overRun && store.page.training) store.set({ tab: "training" });
   };
   const library = finding.library && h("span.library", {}, `In ${finding.library}: `);
+  const fix = h("span.fix", {}, h("b", {}, "Fix: "), ...prose(finding.fix));
   return h(
     `button.finding.${finding.severity}`,
     { type: "button", onclick: choose },
@@ -85,7 +86,7 @@ function findingRow(store, finding) {
       h("b", {}, finding.kind),
       h("span", {}, `${finding.severity} · ${store.page.places[finding.place].where}`),
     ),
-    h("span", {}, library, ...prose(finding.message), " ", h("span.fix", {}, h("b", {}, "Fix: "), finding.fix)),
+    h("span", {}, library, ...prose(finding.message), " ", fix),
   );
 }
 

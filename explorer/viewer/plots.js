@@ -2,6 +2,8 @@
 
 /** @import { Figure } from "./types.js" */
 
+/** @typedef {(height: number) => Figure} FigureFor */
+
 const LECTURE = { width: 900, values: 19, axes: 14 }; // Pixels.
 const PLOT_CONFIG = { displayModeBar: false, showSendToCloud: false, responsive: false, doubleClick: false };
 
@@ -19,7 +21,7 @@ async function plotly() {
   return scope.Plotly;
 }
 
-/** @type {WeakMap<HTMLElement, Figure>} */
+/** @type {WeakMap<HTMLElement, {figureFor: FigureFor}>} */
 const latestFigures = new WeakMap();
 
 /** A chart takes a while to build, so a click's other effects are shown first. @param {() => void} draw */
@@ -49,12 +51,12 @@ function isBelowItsTab(element) {
 
 /** @param {HTMLElement & {layout?: {width: number, height: number}}} element */
 function refitPlot(element) {
-  const figure = latestFigures.get(element);
+  const latest = latestFigures.get(element);
   const { width = 0, height = 0 } = element.layout ?? {};
-  if (!figure || Math.hypot(width - element.clientWidth, height - element.clientHeight) <= 1) return;
+  if (!latest || Math.hypot(width - element.clientWidth, height - element.clientHeight) <= 1) return;
   // Streamlit is about to replace the page, most likely.
   if (element.closest('[data-stale="true"]')) afterPaint(() => refitPlot(element));
-  else plot(element, { ...figure });
+  else plotToFit(element, latest.figureFor);
 }
 
 /** An axis range with room for labels. @param {number[]} range */
@@ -74,13 +76,20 @@ export function purgePlots(root) {
 }
 
 /** @param {HTMLElement} element @param {Figure} figure */
-export async function plot(element, figure) {
+export function plot(element, figure) {
+  return plotToFit(element, () => figure);
+}
+
+/** For a figure that depends on its height. @param {HTMLElement} element @param {FigureFor} figureFor */
+export async function plotToFit(element, figureFor) {
   if (!latestFigures.has(element)) plotResizes.observe(element);
-  latestFigures.set(element, figure);
+  const request = { figureFor };
+  latestFigures.set(element, request);
   const library = await plotly();
   const { clientWidth: width, clientHeight: height } = element;
-  if (latestFigures.get(element) !== figure || !width || !height) return;
+  if (latestFigures.get(element) !== request || !width || !height) return;
   if (!element.firstChild && isBelowItsTab(element)) return plotArrivals.observe(element);
+  const figure = figureFor(height);
   const { data, layout } = width >= LECTURE.width && element.closest(".filled") ? forLecture(figure) : figure;
   await library.react(element, data.filter(isNeeded), { ...layout, width, height }, PLOT_CONFIG);
 }

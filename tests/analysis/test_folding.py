@@ -136,3 +136,14 @@ def test_a_slow_layout_is_stopped():
     layouts = Layouts(seconds=0.3)
     layout = layouts.of(Shape(((80, 40),) * 90, tuple((a, b) for a in range(90) for b in range(a))))
     assert layouts.ran_out and len(layout.curves) == 90 * 89 // 2
+
+
+def test_a_line_that_updates_a_variable_names_it_once():
+    trace = trace_of("""
+        w = torch.ones(3, requires_grad=True); total = w.sum()
+        total += F.mse_loss(w.exp().sin().cos().tanh().abs(), w.sigmoid().sqrt().log().neg().relu())
+        for _ in range(30): total = total.sin()
+        total.backward()
+    """)
+    updates = [title for title in titles(diagram_of(trace)) if "+=" in title]
+    assert updates and not any("total = total +=" in title for title in updates)

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import msgspec
@@ -111,3 +112,11 @@ def test_the_headline_names_the_pass_that_its_value_is_from():
     )
     last = trace.passes[-1].number
     assert json.loads(page_data(trace))["headline"].startswith(f"95 backward calls; the first {last} gave")
+
+
+def test_a_chart_with_a_gap_labels_both_of_its_sides():
+    trace = trace_of("w = torch.ones(2, requires_grad=True)\nfor _ in range(300): w.sum().backward()")
+    kept = [event.number for event in trace.passes]
+    [gap] = [(one, other) for one, other in itertools.pairwise(kept) if other > one + 1]
+    ticks = json.loads(page_data(trace))["leaves"]["0"]["course"]["ticks"]
+    assert [int(text) for _, text in ticks] == [1, *gap]

@@ -134,6 +134,29 @@ def test_a_clearing_leaves_negative_elements_their_colour(view):
     )
 
 
+def test_every_cell_of_a_large_gradient_of_nans_is_marked(view):
+    page = view(trace_of("w = torch.ones(16, 16, requires_grad=True)\n(w[:12] - 2).sqrt().sum().backward()"))
+    marked = """() => {
+        const regions = document.querySelector(".equation .plot").data?.slice(-2);
+        return regions?.map(({ z }) => z.flat().filter(Boolean).length);
+    }"""
+    assert page.wait_for_function(marked).json_value() == [12 * 16, 12 * 16]
+
+
+def test_a_matrix_has_numbers_only_while_its_rows_have_room(view):
+    page = view(trace_of("w = torch.ones(8, 2, requires_grad=True)\nw.sum().backward()"))
+    numbers = page.locator(".equation .heatmap-label text")
+    expect(numbers).to_have_count(2 * 16)
+    page.get_by_role("button", name="Open the inspector").click()
+    page.set_viewport_size({"width": 1280, "height": 720})
+    expect(numbers).to_have_count(0)
+
+
+def test_a_fix_has_its_code_in_code_type(view):
+    page = view(trace_of("w = torch.ones(1, requires_grad=True)\nw.softmax(0).sum().backward()"))
+    expect(page.locator(".fix code")).to_have_text("dim")
+
+
 def test_a_cut_is_drawn_and_a_leaf_with_no_gradient_says_why(view):
     page = view(preset_trace("faults", fault="cut"))
     expect(page.locator(".edge[data-state=cut]")).to_have_count(1)

@@ -130,7 +130,7 @@ class _Folder:
         code = self._trace.places[last.place].code
         parts = _in_ranges(run, MOST_PARTS, "parts")
         if code and (last.role == "written" or last.scope == ABSENT):
-            title = f"{last.name} = {code}" if last.name else code
+            title = words.assignment(last.name, code)
             first = self._trace.places[self._nodes[first_result(self._flow, nodes)].place].code
             return Group("line", f"{first} … {code}" if first and first != code else title, parts, where)
         # The user's line only called the library that did this.

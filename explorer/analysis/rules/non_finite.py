@@ -149,8 +149,10 @@ def _explain(run: Run, flow: Flow) -> Finding:
     message = f"In pass {event.number:,}, {what}. "
     if reached:
         message += f"It reached {words.leaves(run.trace, reached)}."
+    elif event.failure:
+        message += "The pass raised before it reached a leaf."
     else:
-        message += "The pass raised before it reached a leaf." if event.failure else "The gradients stayed finite."
+        message += "It reached no leaf in that pass."
     spread = flow.below([node]) | (flow.above([node]) if birth else set())
     tainted = {value.node for value in event.bad_values}
     path = [n for n in sorted(spread - {node}) if n in tainted or not all(g.finite for g in flow.incoming(n))]

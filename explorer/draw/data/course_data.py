@@ -1,5 +1,6 @@
 """A leaf's gradient over the run, as the lower chart of the Gradient panel draws it."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -132,10 +133,11 @@ def _traces(frame: Frame, has_buffer: bool, crowded: bool) -> list[str]:
 
 
 def _spaced(spots: Sequence[_Spot]) -> list[AxisLabel]:
-    """A few labels that do not touch. In a long run, only the starts of its stretches: the axis is not even."""
+    """A few labels that do not touch. In a long run, only the bounds of its stretches: the axis is not even."""
     gaps = [spot for spot in spots if spot.after_gap]
+    ends = [spot for spot, following in itertools.pairwise(spots) if following.after_gap]
     chosen: list[AxisLabel] = []
-    for spot in [spots[0], *reversed(gaps)] if gaps else spots:
+    for spot in [spots[0], *reversed(gaps), *ends] if gaps else spots:
         if all(abs(spot.x - label.x) >= spots[-1].x / (7 if gaps else 6) for label in chosen):
             chosen.append(AxisLabel(spot.x, spot.label))
     return sorted(chosen)

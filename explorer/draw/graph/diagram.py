@@ -4,7 +4,6 @@ Boxes are numbered: the graph's nodes, then the severed ends, then the constants
 """
 
 import functools
-import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -48,8 +47,7 @@ def node_title(flow: Flow, index: int) -> str:
     if node.leaf != ABSENT:
         return flow.trace.leaves[node.leaf].name
     if node.role == "written" and code:
-        updates = re.match(rf"{re.escape(node.name)} *[-+*/@]+=", code)
-        return f"{node.name} = {code}" if node.name and not updates else code
+        return words.assignment(node.name, code)
     if node.scope != ABSENT and (node.role == "result" or flow.ops[index] in PRODUCTS):
         return f"{flow.graph.scopes[node.scope].name}: {flow.ops[index].removesuffix('_with_indices')}"
     return node.name or ("transpose" if flow.ops[index] == "t" else flow.ops[index])

@@ -52,7 +52,7 @@ def _equation(as_bars: bool) -> Figure:
         traces.append(_bars(on) if as_bars else _heatmap(on, with_scale=panel == 2))
         traces.append(go.Scatter(mode="markers", marker=_CROSS, hovertemplate="NaN or ∞<extra></extra>", **on))
         left = panel * 0.355
-        upright = _AXIS | {"showticklabels": not panel, "nticks": 5} if as_bars else _UNSEEN
+        upright = _AXIS | {"showticklabels": not panel} if as_bars else _UNSEEN
         axes[f"xaxis{suffix}"] = _UNSEEN | {"domain": [left, left + 0.29], "anchor": f"y{suffix}"}
         axes[f"yaxis{suffix}"] = upright | {"anchor": f"x{suffix}"}
     return _figure(traces, margin={"l": 52, "r": 8, "t": 6, "b": 6, "autoexpand": False}, bargap=0.18, **axes)
