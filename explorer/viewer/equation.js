@@ -18,7 +18,7 @@ const BAR_CHARACTERS = 24; // Across a panel.
 const HEATMAP_CHARACTERS = 21;
 const MOST_ROOMY_COLUMNS = 2;
 const CROWDED_FONT_SIZE = 10;
-const PIXELS = { forRow: 10, forTick: 16, forBadge: 12 };
+const PIXELS = { forRow: 9, forTick: 12, forBadge: 12 };
 
 /**
  * @param {Pick<Store, "page" | "colours">} store @param {Leaf} leaf @param {Panels} panels @param {Tensor} grid
@@ -27,8 +27,8 @@ const PIXELS = { forRow: 10, forTick: 16, forBadge: 12 };
 export function equationFigure({ page, colours }, leaf, panels, { rows, columns }, height) {
   const asBars = rows === 1 && columns <= MOST_BARS;
   const { data, layout } = themed(page.charts[asBars ? "bars" : "heatmap"], colours);
+  const room = height - layout.margin.t - layout.margin.b; // Before any badge, or the numbers would come and go.
   if (panels.badge) layout.margin.b = PIXELS.forBadge;
-  const room = height - layout.margin.t - layout.margin.b;
   const labelled = columns <= 4 && rows <= 8 && rows * PIXELS.forRow <= room;
   const ticks = clamp(Math.floor(room / PIXELS.forTick), 2, MOST_TICKS);
   layout.shapes = [];

@@ -463,3 +463,23 @@ def test_a_hand_over_does_not_hide_a_forgotten_twin():
     """)
     [finding] = explorer.diagnose(trace)
     assert finding.message.startswith("twin.weight and twin.bias (")
+
+
+@pytest.mark.parametrize(
+    "copying",
+    ["list(copy.deepcopy(net).parameters())", "[nn.Parameter(p.detach().clone()) for p in net.parameters()]"],
+)
+def test_first_order_maml_sums_the_gradients_of_its_copies(copying):
+    trace = trace_of(f"""
+        import copy
+        net = nn.Linear(4, 2); opt = torch.optim.SGD(net.parameters(), 0.1)
+        for _ in range(4):
+            opt.zero_grad()
+            for task in range(3):
+                fast = {copying}
+                F.linear(torch.randn(8, 4), *fast).pow(2).mean().backward()
+                for own, copied in zip(net.parameters(), fast):
+                    own.grad = copied.grad if own.grad is None else own.grad + copied.grad
+            opt.step()
+    """)
+    assert explorer.diagnose(trace) == []

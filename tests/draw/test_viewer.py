@@ -115,7 +115,7 @@ def test_an_error_of_the_programs_own_check_is_shown_beside_the_nan(view):
     body = """
         w = torch.ones(2, requires_grad=True); w.sum().backward()
         scale = (w - 2).sqrt()
-        torch.distributions.Normal(w, scale)
+        torch.distributions.Normal(w, scale, validate_args=True)
     """
     page = view(trace_of(body, raises="ValueError"))
     expect(page.locator(".finding")).to_contain_text(["Expected parameter scale", "After pass 1, a forward"])

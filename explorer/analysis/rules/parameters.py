@@ -56,20 +56,11 @@ def unused_parameter(run: Run) -> Iterator[Finding]:
         if not first.held:
             fix += " If it was replaced, as in weight tying, make the optimizer after that."
         severity: Severity = "warning"
-        if first.held and all(_is_spare_part(run, leaf) for leaf in ids):
-            severity, fix = "note", "Nothing, if you do not need that part of the library's model, as with a pooler."
+        if run.trace.places[first.place].library and all(".pooler." in run.trace.leaves[leaf].name for leaf in ids):
+            severity, fix = "note", "Nothing, if you use the library's encoder without its pooled output."
         event = run.backwards[0].event
         place = first.place or event.place
         yield run.finding("unused-parameter", severity, place, message, fix, event, leaves=tuple(ids))
-
-
-def _is_spare_part(run: Run, leaf: int) -> bool:
-    """A library made it, in a call whose other parameters get gradients."""
-    trace = run.trace
-    place = trace.leaves[leaf].place
-    fed_places = {trace.leaves[other].place for other in run.fed}
-    libraries = {trace.where(other) for other in fed_places if trace.places[other].library}
-    return bool(trace.places[place].library) and trace.where(place) in libraries
 
 
 NON_LEAF_GRAD = Rule("non-leaf-grad", "non-leaf tensors", (non_leaf_grad,))

@@ -53,14 +53,21 @@ def _working_copies(run: Run, ids: set[int], read: set[LeafId]) -> set[int]:
     """A3C and first-order MAML run a copy of the model, and hand its gradients to the one that is stepped."""
     leaves = run.trace.leaves
     handed = {_role(leaves[leaf]) for leaf in run.handed_gradients}
-    taken = {_role(leaves[leaf]) for leaf in read - run.handed_gradients}  # A plain assignment is not seen as a read.
-    alike = {leaf for leaf in ids if _role(leaves[leaf]) in handed}
-    return {leaf for leaf in alike if leaf in read or _role(leaves[leaf]) not in taken}
+    shapes = {shape for _, shape in handed}
+    givers = {_plain_name(leaves[leaf]): _role(leaves[leaf]) for leaf in read - run.handed_gradients}
+    by_assignment = handed - set(givers.values())  # That is not seen as a read.
+    seen_to_give = {leaf for leaf in ids if _plain_name(leaves[leaf]) in givers and leaves[leaf].value.shape in shapes}
+    return seen_to_give | {leaf for leaf in ids if _role(leaves[leaf]) in by_assignment}
+
+
+def _plain_name(leaf: Leaf) -> str:
+    """Without the mark that tells namesakes apart."""
+    return re.sub(r" #\d+|\+$", "", leaf.name)
 
 
 def _role(leaf: Leaf) -> tuple[str, tuple[int, ...]]:
-    """Its name within its layer, without the mark that tells namesakes apart, and its shape."""
-    return re.sub(r".*\.| #\d+|\+$", "", leaf.name), leaf.value.shape
+    """Its name within its layer, and its shape."""
+    return _plain_name(leaf).rpartition(".")[2], leaf.value.shape
 
 
 def not_in_optimizer(run: Run) -> Iterator[Finding]:
