@@ -50,7 +50,7 @@ def test_warnings_meet_the_same_filters_and_name_the_same_lines(call, filters):
     source = program(f"{SETUP}{FILTERS[filters]}\nfor _ in range(2):\n    {line}\n    {line}")
     expected = outcome(source, contextlib.nullcontext())
     assert outcome(source, explorer.record()) == expected
-    assert expected != ([], None) or call == "a module"
+    assert expected != ([], None) or "ignore" in FILTERS[filters]
 
 
 def test_a_warning_names_its_line_while_passes_are_light():
