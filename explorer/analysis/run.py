@@ -56,18 +56,20 @@ class Run:
     @functools.cached_property
     def fed(self) -> set[int]:
         """Leaves that got a gradient at any time in the run."""
-        in_history = {leaf for span in self.trace.history for leaf in span.norms}
         in_changes = {leaf for change in self.changes for leaf, grad in change.grads if grad}
         in_passes = {leaf for event in self.trace.passes for leaf in additions(event)}
-        return {*in_history, *in_changes, *in_passes}
+        return {*self._in_history, *in_changes, *in_passes}
 
     @functools.cached_property
     def handed_gradients(self) -> set[int]:
         """Trained leaves that no pass reached, and whose .grad the program wrote itself."""
         edits = (change for change in self.changes if change.kind == "edit")
         written: set[int] = {leaf for edit in edits for leaf, grad in edit.grads if grad}
-        reached = {leaf for span in self.trace.history for leaf in span.norms}
-        return (written & self.trained) - reached
+        return (written & self.trained) - self._in_history
+
+    @functools.cached_property
+    def _in_history(self) -> set[int]:
+        return {leaf for span in self.trace.history for leaf in span.norms}
 
     @functools.cached_property
     def steps_before(self) -> dict[int, int]:

@@ -10,7 +10,7 @@ from explorer.analysis.flow import additions
 from explorer.analysis.rule import Rule
 from explorer.analysis.rules.contributions import Contribution, replay
 from explorer.analysis.rules.cuts import cut_off
-from explorer.analysis.rules.stepping import never_stepped
+from explorer.analysis.rules.stepping import awaiting_step
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import Change, LeafId, Pass
 from explorer.trace.rounds import Round
@@ -92,10 +92,12 @@ def _looks_like_a_freeze(run: Run, one: _Discarded) -> bool:
 
 def cleared_before_step(run: Run) -> Iterator[Finding]:
     found, feeding_places = _discarded(run)
+    if not found:
+        return
     times = Counter(one.contribution.event.place for one in found)
-    spikes = _spikes(run) if found else set()
-    behind_cuts = cut_off(run) if found else set()
-    unstepped = {leaf for leaves in never_stepped(run).values() for leaf in leaves} if found else set()
+    spikes = _spikes(run)
+    behind_cuts = cut_off(run)
+    unstepped = awaiting_step(run)
     for one in found:
         event, leaf = one.contribution.event, one.leaves[0]
         if (meant_for := run.offered_next(event)) and meant_for <= behind_cuts:

@@ -31,6 +31,11 @@ def never_stepped(run: Run) -> dict[Optimizer, list[LeafId]]:
     return {optimizer: leaves for optimizer, leaves in waiting.items() if leaves}
 
 
+def awaiting_step(run: Run) -> set[LeafId]:
+    """Those leaves, of all such optimizers."""
+    return {leaf for leaves in never_stepped(run).values() for leaf in leaves}
+
+
 def missing_step(run: Run) -> Iterator[Finding]:
     trace = run.trace
     for optimizer, leaves in never_stepped(run).items():

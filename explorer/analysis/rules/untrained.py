@@ -8,7 +8,7 @@ from explorer.analysis import words
 from explorer.analysis.flow import Flow, additions
 from explorer.analysis.rule import LASTING, Rule
 from explorer.analysis.rules.cuts import cut_off, late_cuts
-from explorer.analysis.rules.stepping import never_stepped
+from explorer.analysis.rules.stepping import awaiting_step
 from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT, Change, Leaf, LeafId
 
@@ -39,7 +39,7 @@ def _left_out(run: Run, flows: list[Flow]) -> set[int]:
     """Leaves that these passes fed and nothing trains. A plain tensor counts only if its .grad piles up unread."""
     trace = run.trace
     fed = {leaf for flow in flows for leaf in additions(flow.event)}
-    waiting = {leaf for leaves in never_stepped(run).values() for leaf in leaves}
+    waiting = awaiting_step(run)
     piled_up = {g.leaf for flow in run.backwards for g in flow.event.leaves if g.added and g.before}
     inputs = {leaf for flow in run.distinct if flow.event.kind == "grad" for leaf in _asked_about(flow)}
     read = {leaf for change in run.changes if change.kind in ("read", "collect") for leaf, _ in change.grads}
