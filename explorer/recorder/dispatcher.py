@@ -26,6 +26,7 @@ from explorer.recorder.probes.cuts import Cuts
 from explorer.recorder.probes.divergences import Divergences
 from explorer.recorder.probes.edges import Edges
 from explorer.recorder.probes.freezes import Freezes
+from explorer.recorder.probes.grad_switch import GradSwitch
 from explorer.recorder.probes.higher_order import HigherOrder
 from explorer.recorder.probes.inner_values import InnerValues
 from explorer.recorder.probes.last_forward import LastForward
@@ -62,7 +63,8 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
     inner_values = InnerValues(scene, values)
     non_finite = NonFiniteValues(scene, values)
     bad_leaves = BadLeaves(scene, writes)
-    scaling, cuts = LossScaling(), Cuts(scene, lifetime.has_run)
+    scaling, switch = LossScaling(), GradSwitch(scene)
+    cuts = Cuts(scene, switch, lifetime.has_run)
     return [
         Origins(scene),
         PythonNodes(scene, watch_this_thread),
@@ -95,6 +97,7 @@ def all_probes(scene: Scene, watch_this_thread: Callable[[], object]) -> list[Pr
         changes,
         NonLeaves(scene),
         lifetime,
+        switch,
         cuts,
     ]
 

@@ -44,6 +44,9 @@ class Mode(torch.overrides.TorchFunctionMode):
         scene = self._scene
         if scene.thread.stepping or scene.thread.muted or internals.is_tracing():
             return func(*args, **kwargs)
+        if function.name == internals.GRAD_SWITCH:
+            self._tell("switching_grad", any(args), caller)
+            return func(*args, **kwargs)
         if function.name == "detach_":
             self._tell("detaching", args[0])
         elif function.name in RANDOM_INSIDE:

@@ -71,7 +71,7 @@ def classify(function: Callable[..., Any]) -> Function | None:
         if name == "__get__":
             return Function(attribute, attribute=attribute == "grad") if attribute in _PROPERTIES else None
         return Function(f"set {attribute}", attribute=True) if attribute in ("grad", "data", "requires_grad") else None
-    if name in _NO_VALUES or name.startswith(("is_", "empty", "new_empty", *internals.BOOKKEEPING)):
+    if name in _NO_VALUES or name.startswith(("is_", "empty", "new_empty", internals.BOOKKEEPING)):
         return None
     if name == "requires_grad_":
         return Function("set requires_grad", attribute=True)

@@ -61,6 +61,9 @@ class Probe:
     def detaching(self, tensor: torch.Tensor) -> None:
         """It is about to lose its graph in place."""
 
+    def switching_grad(self, on: bool, caller: FrameType) -> None:
+        """Gradients are about to be turned on or off."""
+
     def drawing(self) -> None:
         """A function is about to run that may draw random numbers between its nodes."""
 

@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 import explorer
 from tests.support import error_of, plain, program, trace_of
@@ -128,6 +129,12 @@ def test_a_penalty_on_a_state_dict_is_told_to_use_parameters():
         ("torch.autograd.grad(y, x[:1], allow_unused=True)", None, ""),
         ("torch.autograd.grad(y, x, allow_unused=True); None + 1", None, ""),
         ("with contextlib.suppress(RuntimeError): torch.autograd.grad(y, x[:1])", None, ""),
+        ("with contextlib.suppress(RuntimeError): torch.autograd.grad(y, x[:1])\n        x @ torch.ones(3)", None, ""),
+        (
+            "try: torch.autograd.grad(y, x[:1])\n        except RuntimeError as error: raise ValueError(error)",
+            ("cut-graph", "error", 4),
+            "not in the graph",
+        ),
     ],
 )
 def test_autograd_grad_about_a_tensor_outside_the_graph(asking, found, words):
@@ -166,3 +173,26 @@ def test_a_carried_state_does_not_replace_a_learned_first_state():
             opt.zero_grad(); state.pow(2).sum().backward(); opt.step(); state = carried
     """)
     assert {finding.severity for finding in findings} == {"note"}
+
+
+@pytest.mark.parametrize(
+    ("before", "around", "line", "how"),
+    [
+        ("torch.set_grad_enabled(False)", "contextlib.nullcontext()", 3, "set_grad_enabled()"),
+        ("torch.set_grad_enabled(False)", "torch.no_grad()", 3, "set_grad_enabled()"),
+        ("torch.set_grad_enabled(False); torch.set_grad_enabled(True)", "torch.no_grad()", 5, "no_grad"),
+        ("pass", "torch.set_grad_enabled(False)", 5, "no_grad"),
+        ("pass", "torch.inference_mode()", 5, "inference_mode"),
+    ],
+)
+def test_the_line_that_left_gradients_off_is_named(before, around, line, how):
+    with torch.enable_grad():  # It turns them on again for later tests.
+        [finding] = diagnosis(f"""
+            import contextlib; torch.set_grad_enabled(True); net = nn.Linear(4, 1)
+            {before}
+            with {around}:
+                loss = net(torch.ones(4)).sum()
+            loss.backward()
+        """)
+    assert (finding.kind, finding.line) == ("cut-graph", line)
+    assert f"{how} here" in finding.message

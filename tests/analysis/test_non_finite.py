@@ -6,7 +6,7 @@ from tests.support import trace_of
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 START = "w = torch.tensor([-1.0, 0.0, 2.0, 300.0], requires_grad=True); h = w * 1\n"
-KL = "F.kl_div(input=h.log_softmax(0), target=-torch.ones(4), reduction='batchmean')"
+KL = "loss = F.kl_div(h.log_softmax(0), {}, reduction='batchmean')"
 # Each makes a `loss`. Then words of the message and of the fix.
 CAUSES = {
     "a root of 0": ("loss = h.abs().sqrt().sum()", "the forward pass was finite", "away from 0"),
@@ -19,7 +19,13 @@ CAUSES = {
     "a spread of one": ("loss = h[:, None].std(1).sum()", "4 NaNs", "too few elements"),
     "a variance and mean of one": ("loss = sum(torch.var_mean(h[:1]))", "1 NaN", "too few elements"),
     "inside a call": ("loss = F.lp_pool1d(h.view(1, 4), 1.5, 2).sum()", "the pow inside `F.lp_pool1d(", "negative"),
-    "inside a call, from a constant that it makes": (f"loss = {KL}", "at or before its div", "is not known"),
+    "inside a call, from a constant that it makes": (
+        KL.format("torch.full((4,), 1e3), log_target=True"),
+        "at or before its",
+        "is not known",
+    ),
+    "log-probabilities as a target": (KL.format("torch.ones(4).log_softmax(0)"), "negative values", "log_target=True"),
+    "a teacher's log-probabilities": (KL.format("(h / 300).log_softmax(0)"), "negative values", "log_target=True"),
     "an overflow beside a mask inside attention": (
         "x, hidden = w.view(2, 1, 2) * 1e30, torch.eye(2, dtype=torch.bool)\n"
         "loss = nn.MultiheadAttention(2, 1)(x, x, x, attn_mask=hidden)[0].sum()",

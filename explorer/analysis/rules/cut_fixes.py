@@ -8,6 +8,9 @@ _STACK = "Combine tensors with torch.stack or torch.cat, and convert them with .
 _FIXES = {
     "no_grad": "Run this with gradients on (a reentrant checkpoint needs use_reentrant=False), "
     "or freeze these parameters with requires_grad_(False) if that is meant.",
+    "inference_mode": "Run this outside inference_mode, or freeze these parameters if that is meant.",
+    "set_grad_enabled()": "This turns gradients off until they are turned on again. "
+    "Use `with torch.no_grad():` around only the code that needs none.",
     "torch.tensor()": _STACK,
     "torch.Tensor()": _STACK,
     "tolist()": _STACK,

@@ -14,6 +14,7 @@ from explorer.trace.model import ABSENT, Cut, Pass
 from explorer.trace.rounds import Round
 
 GRADIENT_CUTS = ("autograd.grad", ".grad")
+_GRADIENTS_OFF = ("no_grad", "inference_mode", "set_grad_enabled()")
 _CREATE_GRAPH = "Take the gradient with torch.autograd.grad(..., create_graph=True)."
 
 
@@ -93,7 +94,7 @@ def cut_parameters(run: Run) -> Iterator[Finding]:
         else:
             message = f"{lost}: {trace.cuts[cut].how} here turned the value that feeds the loss into a constant."
             fix = fix_for(run, cut)
-        meant = not run.optimized and cut != ABSENT and trace.cuts[cut].how == "no_grad"
+        meant = not run.optimized and cut != ABSENT and trace.cuts[cut].how in _GRADIENTS_OFF
         severity: Severity = "note" if meant else "warning"
         yield run.finding("cut-graph", severity, place, message, fix, flow.event, (node,), tuple(leaves), cut)
 

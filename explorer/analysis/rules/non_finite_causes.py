@@ -13,6 +13,7 @@ _GRAD_WRITES = ("edit", "clip", "unscale", "all-reduce")
 _INSIDE_CALL = (
     "Which of the call's operations made it is not known: check that each argument is in the range that it expects."
 )
+_LOG_TARGET = "Give it probabilities as the target, or pass log_target=True if they are log-probabilities."
 
 
 class Cause(NamedTuple):
@@ -69,13 +70,25 @@ def _despite(event: Pass) -> str:
 def _in_forward(flow: Flow, birth: BadValue, place: PlaceId) -> Cause:
     name, fix = flow.describe(birth.node), fix_for(flow, birth.node, birth)
     call = flow.describe(flow.call_results[birth.node])
-    if _follows_unseen(flow, birth.node):
+    if birth.nans and _has_negative_kl_target(flow, birth.node):
+        name, fix = "kl_div, whose target has negative values,", _LOG_TARGET
+    elif _follows_unseen(flow, birth.node):
         fix = _INSIDE_CALL
         if not name.startswith("`"):  # Only the user's own expression stands for the whole call.
             name = f"this line's call, at or before its {name},"
     elif call != name and call.startswith("`"):
         name = f"the {flow.ops[birth.node]} inside {call}"
     return Cause(f"the forward pass was already bad: {name} gave {_counted(birth)}", place, fix)
+
+
+def _has_negative_kl_target(flow: Flow, node: int) -> bool:
+    """Without log_target, the call multiplies its input by the target, and saves that."""
+    result = flow.call_results[node]
+    for index, product in enumerate(flow.nodes):
+        if product.kl_input != ABSENT and flow.ops[index] == "mul" and flow.call_results[index] == result:
+            target = flow.saved(index, "self" if product.kl_input else "other")
+            return target is not None and bool((target.values() < 0).any())
+    return False
 
 
 def _follows_unseen(flow: Flow, node: int) -> bool:

@@ -3,7 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -32,7 +32,8 @@ _OWN_MODULES = {
     *("torch", "torch._tensor", "torch.functional", "torch.nn.functional"),
     *("torch._C", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft"),
 }
-BOOKKEEPING = ("_set_grad_enabled", "_record_function")  # How the names of functions that compute nothing begin.
+BOOKKEEPING = "_record_function"  # How the names of functions that compute nothing begin.
+GRAD_SWITCH = "_set_grad_enabled"
 
 
 class measuring:
@@ -48,6 +49,17 @@ class measuring:
     def __exit__(self, *_: object) -> None:
         for guard in reversed(self._guards):
             guard.__exit__(None, None, None)
+
+
+def is_bare_grad_switch(frame: FrameType) -> bool:
+    """For the caller of GRAD_SWITCH. Torch's own blocks, such as `no_grad`, go through `set_grad_enabled` too."""
+    if frame.f_code.co_qualname != "set_grad_enabled.__init__" or frame.f_back is None:
+        return False
+    return not frame.f_back.f_globals.get("__name__", "").startswith("torch.")
+
+
+def enters_grad_block(frame: FrameType) -> bool:
+    return frame.f_code.co_qualname == "set_grad_enabled.__enter__"
 
 
 def is_tracing() -> bool:

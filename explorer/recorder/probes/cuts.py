@@ -19,6 +19,7 @@ from explorer.recorder.names import KnownLeaf
 from explorer.recorder.operations import CONSTRUCTORS, ESCAPES, EXPLICIT_CUTS
 from explorer.recorder.probe import NewNodes, Operation, Probe
 from explorer.recorder.probes.escapes import Escapes
+from explorer.recorder.probes.grad_switch import GradSwitch
 from explorer.recorder.scene import Scene
 from explorer.recorder.tags import Tags
 from explorer.recorder.walk import Found
@@ -37,8 +38,9 @@ class _LiveCut:
 
 
 class Cuts(Probe):
-    def __init__(self, scene: Scene, has_run: Callable[[internals.Node], bool]) -> None:
+    def __init__(self, scene: Scene, switch: GradSwitch, has_run: Callable[[internals.Node], bool]) -> None:
         self._scene = scene
+        self._switch = switch
         self._has_run = has_run
         self._key = object()
         self._indices_key = object()  # On the node of a call's values, the cut of its indices.
@@ -209,11 +211,7 @@ class Cuts(Probe):
                 nodes.append(node)
         if not leaves and not nodes:
             return 0
-        how = EXPLICIT_CUTS.get(name) or (f"{name.strip('_')}()" if torch.is_grad_enabled() else "no_grad")
-        site, _ = self._scene.places.site(start=caller)
-        if how == "float()" and _LEGACY_CONSTRUCTOR.match(self._scene.places.places[site.place].code):
-            how = "torch.Tensor()"
-        cut = self._running(site.place, how)
+        cut = self._running(*self._where_and_how(name, caller))
         if nodes:
             self._of_nodes |= 1 << cut.index
         while nodes:
@@ -227,6 +225,21 @@ class Cuts(Probe):
         for leaf in leaves:
             cut.waiting.add(self._scene.leaves.names.leaf(leaf))
         return 1 << cut.index
+
+    def _where_and_how(self, name: str, caller: FrameType | None) -> tuple[PlaceId, str]:
+        places = self._scene.places
+        site, _ = places.site(start=caller)
+        if name == "__float__" and _LEGACY_CONSTRUCTOR.match(places.places[site.place].code):
+            return site.place, "torch.Tensor()"
+        if name in EXPLICIT_CUTS:
+            return site.place, EXPLICIT_CUTS[name]
+        if torch.is_inference_mode_enabled():
+            return site.place, "inference_mode"
+        if torch.is_grad_enabled():
+            return site.place, f"{name.strip('_')}()"
+        if self._switch.place:
+            return self._switch.place, "set_grad_enabled()"
+        return site.place, "no_grad"
 
     def _gradient_cut(self, place: PlaceId, how: str, leaves: list[KnownLeaf]) -> int:
         """A gradient computed without create_graph is a constant too."""
