@@ -23,29 +23,51 @@ const ALONG_AN_EDGE = Array.from({ length: 24 }, (_, step) => step / 24);
  * border. Failing that, and on a short edge, one right beside it.
  * @param {Picture} picture @returns {Spot[]}
  */
-export function labelSpots({ size, boxes, edges }) {
+export function labelSpots(picture) {
+  const { edges } = picture;
+  const bestSpot = spotFinder(picture);
   /** @type {Area[]} */
+  const lasting = [];
+  const spots = edges.map((edge, index) => {
+    const spot = edge.evident ? null : bestSpot(index, lasting);
+    if (!spot || spot.quiet) return null;
+    lasting.push(areaOf(spot));
+    return spot;
+  });
+  // The quiet numbers of one box's edges show together.
+  /** @type {Map<number, Area[]>} */
+  const quietAt = new Map();
+  return edges.map(({ from, to }, index) => {
+    if (spots[index]) return spots[index];
+    const spot = bestSpot(index, [...lasting, ...quietAt.get(from) ?? [], ...quietAt.get(to) ?? []]);
+    for (const end of [from, to]) quietAt.set(end, [...quietAt.get(end) ?? [], areaOf(spot)]);
+    return { ...spot, quiet: true };
+  });
+}
+
+/** @param {Picture} picture @returns {(edge: number, numbers: Area[]) => Spot} A quiet one if none is free. */
+function spotFinder({ size, boxes, edges }) {
   const taken = [...boxes.map((box) => (box.inside ? titleOf(box) : box)), ...edges.map(arrowheadOf)];
   const whole = { x: size[0] / 2, y: size[1] / 2, width: size[0], height: size[1] };
   const borders = [...boxes.filter((box) => box.inside).flatMap(bordersOf), ...bordersOf(whole).slice(0, 2)];
   const traces = edges.map(traceOf);
-  return edges.map((edge, index) => {
+  return (index, numbers) => {
     const own = traces[index];
     const reach = { ...own.whole, width: own.whole.width + 2 * REACH, height: own.whole.height + NUMBER_HEIGHT };
     const near = taken.filter((area) => overlap(area, reach));
+    const nearNumbers = numbers.filter((area) => overlap(area, reach));
     const others = traces.filter((trace) => trace !== own && overlap(trace.whole, reach));
+    const isLegible = (/** @type {Spot} */ spot) => !covers(areaOf(spot), nearNumbers);
     const isClear = (/** @type {Spot} */ spot) =>
-      !covers(areaOf(spot), near) && !(spot.side && covers(areaOf(spot), own.pieces));
+      isLegible(spot) && !covers(areaOf(spot), near) && !(spot.side && covers(areaOf(spot), own.pieces));
     const isFree = (/** @type {Spot} */ spot) =>
       isClear(spot) && !others.some(({ pieces }) => covers(clearingOf(spot), pieces));
     const isShort = Math.hypot(own.whole.width, own.whole.height) < SHORT_EDGE;
     const sides = isShort ? [1, -1, 0] : [0, 1, -1];
-    const spots = sides.flatMap((side) => SHARES_TRIED.map((share) => spotOn(edge, share, side)));
+    const spots = sides.flatMap((side) => SHARES_TRIED.map((share) => spotOn(edges[index], share, side)));
     const free = spots.find((spot) => isFree(spot) && !covers(areaOf(spot), borders)) ?? spots.find(isFree);
-    if (!free || edge.evident) return { ...(free ?? spots.find(isClear) ?? spots[0]), quiet: true };
-    taken.push(areaOf(free));
-    return free;
-  });
+    return free ?? { ...(spots.find(isClear) ?? spots.find(isLegible) ?? spots[0]), quiet: true };
+  };
 }
 
 /** @param {Edge} edge @param {number} share @param {number} side @returns {Spot} */

@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 from xml.etree import ElementTree
@@ -189,6 +190,29 @@ def test_a_number_on_a_short_edge_leaves_its_arrow_in_sight(view):
     box(page, "model(x)").click()
     numbers = page.evaluate(NUMBERS_AT_EDGES)
     assert [arrowheads for _, arrowheads in numbers] == [0, 0, 0]
+
+
+def test_the_numbers_at_a_selected_box_do_not_cover_each_other(view):
+    text = """
+        enc, dec, book = nn.Linear(16, 4), nn.Linear(4, 16), nn.Embedding(8, 4)
+        x = torch.randn(32, 16); z = enc(x)
+        idx = torch.cdist(z, book.weight).argmin(1)
+        zq = book(idx)
+        vq = F.mse_loss(zq, z.detach()) + .25 * F.mse_loss(z, zq.detach())
+        zq = z + (zq - z.detach())
+        loss = F.mse_loss(dec(zq), x) + vq
+        loss.backward()
+    """
+    page, pairs = view(trace_of(text)), 0
+    for selected in page.locator(".box").all():
+        selected.dispatch_event("click")
+        page.evaluate("new Promise(requestAnimationFrame)")
+        backings = [backing.bounding_box() for backing in page.locator(".edge-number:not(.unseen) rect").all()]
+        for one, other in itertools.combinations(backings, 2):
+            pairs += 1
+            left, right = sorted((one, other), key=lambda area: area["x"])
+            assert left["x"] + left["width"] <= right["x"] or abs(one["y"] - other["y"]) >= one["height"] - 1
+    assert pairs > 10
 
 
 def test_a_transformer_opens_whole_and_readable_with_one_block_open(view):
