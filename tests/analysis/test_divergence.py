@@ -62,6 +62,7 @@ def where(found):
         ),
         ("    h = torch.tanh(h)\n", "", ("value", "pass 1, forward", 7, 6), ["only-a"]),
         ("g + h", "g + g", ("value", "pass 1, forward", 7, 8), ["rewired"]),
+        (".pow(2).mean()", ".mean().pow(2)", ("value", "pass 1, forward", 10, 10), ["rewired"]),
         (".pow(2)", ".pow(4)", ("value", "pass 1, forward", 10, 10), []),
         (".mean()", ".mean() + h.sum()", ("value", "pass 1, forward", 10, 10), ["only-b"]),
         ("torch.tanh(h)", "torch.tanh(h).detach()", ("gradient", "pass 1, backward", 9, 7), ["only-a"]),
@@ -129,6 +130,14 @@ def test_a_pass_that_starts_from_another_result():
     body = "w = torch.ones(2, requires_grad=True)\nfirst, second = (w * 2).unbind()\nfirst.backward()"
     [edit] = edited("first.backward", "second.backward", body)[1]["structure"]
     assert edit["message"].startswith("The pass starts from output 0 of ")
+
+
+def test_an_epsilon_on_the_other_side_of_a_root_is_one_swap():
+    body = "w = torch.tensor([0.5, 2.0], requires_grad=True)\n(w * w + 0.1).sqrt().sum().backward()"
+    _, data = edited("(w * w + 0.1).sqrt()", "((w * w).sqrt() + 0.1)", body)
+    [edit] = data["structure"]
+    assert edit["message"] == "A runs add and then sqrt, and B runs them the other way round."
+    assert data["first_difference"]["message"].startswith(edit["message"])
 
 
 def test_a_trace_that_does_not_tell_results_apart_is_not_called_rewired():

@@ -20,7 +20,7 @@ from explorer.analysis.comparing.sites import (
     node_site,
     result_name,
 )
-from explorer.analysis.comparing.structure import fork_remark, other_results
+from explorer.analysis.comparing.structure import fork_remark, other_results, swapped
 from explorer.analysis.flow import Flow
 from explorer.trace.model import ABSENT, Summary
 
@@ -104,6 +104,10 @@ class Search:
         for own, theirs in self._pair.changed_operands(node):
             values = value_of(self._a, own), value_of(self._b, theirs)
             if not (apart := distance(*values)).exceeds(self._tolerance):
+                continue
+            if swap := swapped(self._pair, node, theirs):
+                message = f"{swap.message} So the input of the first differs: {contrast(*values, apart)}."
+                yield self._parting("value", message, swap.a, swap.b, apart)
                 continue
             a, b = node_site(self._a, own), node_site(self._b, theirs)
             paired = own in self._pair.partners, theirs in self._pair.partners_of_b

@@ -150,6 +150,19 @@ class PassPair:
         return [(a, b) for a, b in self.operands(node) if (a, b) != (ABSENT, ABSENT) and self.partners.get(a) != b]
 
     @functools.cached_property
+    def swaps(self) -> dict[int, int]:
+        """Each operation with the one that follows it in A and precedes it in B, as in `sqrt(x + eps)`."""
+        found = {}
+        for first in self.partners:
+            for own, theirs in self.changed_operands(first):
+                second = self.partners_of_b.get(theirs)
+                if second is None or first not in self.a.children(second):
+                    continue
+                if self.partners.get(own) in self.b.children(theirs):
+                    found[first] = second
+        return found
+
+    @functools.cached_property
     def constants(self) -> dict[int, list[tuple[int, int]]]:
         """By node, the constants that it is given in both runs: by name, and then in order if as many are left."""
         own, theirs = _constants_by_user(self.a), _constants_by_user(self.b)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from explorer.analysis import words
 from explorer.analysis.comparing.pass_pair import Fork, PassPair
-from explorer.analysis.comparing.sites import Site, both_names, cut_site, node_site, result_name
+from explorer.analysis.comparing.sites import Site, both_names, call_name, cut_site, node_site, result_name
 from explorer.analysis.flow import Flow
 from explorer.trace.model import ABSENT
 
@@ -53,9 +53,28 @@ def _each_edit(pair: PassPair) -> Iterator[Edit]:
                 yield Edit("only-a", f"Only A has {has_a}.{_cut(pair.b, 'B', theirs, b)}", a, b, nodes)
             elif only_b:
                 yield Edit("only-b", f"Only B has {has_b}.{_cut(pair.a, 'A', own, a)}", a, b, nodes)
-            else:
+            elif swap := swapped(pair, user, theirs):
+                yield swap
+            elif not _follows_from_swap(pair, user, own, theirs):
                 yield _rewired(pair, user, (own, theirs), a, b)
         yield from other_results(pair, user)
+
+
+def swapped(pair: PassPair, user: int, theirs: int) -> Edit | None:
+    """Where B gives `user` the result of the operation that A runs after it."""
+    second = pair.swaps.get(user)
+    if second is None or pair.partners[second] != theirs:
+        return None
+    early, late = pair.a.ops[user], pair.a.ops[second]
+    if early == late:
+        early, late = call_name(pair.a, user), call_name(pair.a, second)
+    message = f"A runs {early} and then {late}, and B runs them the other way round."
+    return Edit("rewired", message, node_site(pair.a, user), node_site(pair.b, theirs), (0, 0))
+
+
+def _follows_from_swap(pair: PassPair, user: int, own: int, theirs: int) -> bool:
+    """The second of the two takes another operand as well, and so does whatever comes after both."""
+    return pair.swaps.get(own) == user or pair.swaps.get(pair.partners_of_b.get(theirs, ABSENT)) == own
 
 
 def other_results(pair: PassPair, user: int) -> Iterator[Edit]:
