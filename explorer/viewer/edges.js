@@ -1,6 +1,7 @@
 // One edge of the graph, with the gradient that it carries.
 import { carried } from "./boxes.js";
 import { clamp, show, svg } from "./dom.js";
+import { sizeText } from "./figures.js";
 import { along } from "./geometry.js";
 import { BESIDE, NUMBER_HEIGHT } from "./spots.js";
 import { normText } from "./tensors.js";
@@ -69,11 +70,11 @@ export class EdgeView {
     const log = state === "flow" && gradient?.measured ? Math.log10(gradient.norm) : low;
     element.dataset.state = state;
     element.style.setProperty("--width", `${thin + clamp((log - low) / (high - low), 0, 1) * (thick - thin)}px`);
-    const prefix = state === "flow" && links.filter(({ sender }) => sender >= 0).length > 1 ? "max " : "";
+    const ofSeveral = state === "flow" && links.filter(({ sender }) => sender >= 0).length > 1;
     const numbered = gradient?.measured && !store.lensPass?.amounts.length; // A lens's amounts take that room.
-    show(this.number, numbered ? backedText(prefix + normText(gradient, 3), this.spot) : []);
+    show(this.number, numbered ? backedText(numberText(store, gradient, ofSeveral), this.spot) : []);
     this.number.classList.toggle("bad", state === "bad");
-    this.number.classList.toggle("largest", Boolean(prefix && numbered));
+    this.number.classList.toggle("largest", Boolean(ofSeveral && numbered));
     this.tick = links.reduce(
       (first, { sender }) => Math.min(first, (store.position(sender) ?? Infinity) + 1),
       Infinity,
@@ -93,6 +94,11 @@ export class EdgeView {
     const isLit = classes.contains("live") || classes.contains("near");
     this.number.classList.toggle("unseen", waiting || (this.spot.quiet && !isLit));
   }
+}
+
+/** A single number keeps its sign. @param {Store} store @param {Tensor} gradient @param {boolean} ofSeveral */
+function numberText(store, gradient, ofSeveral) {
+  return ofSeveral ? `max ${normText(gradient, 3)}` : sizeText(store, gradient).replaceAll("‖", "");
 }
 
 /** @param {string} text @param {Spot} spot */

@@ -44,7 +44,7 @@ export function arrivalTick(store, node) {
 }
 
 /** One number as itself, and anything larger as its norm. @param {Store} store @param {Tensor} summary */
-function sizeText(store, summary) {
+export function sizeText(store, summary) {
   if (!summary.measured) return "?";
   if (summary.size === 1 && summary.rows) return number(valuesOf(store.page, summary)[0], 3);
   if (summary.bad) return summary.nans ? "NaN" : "∞";

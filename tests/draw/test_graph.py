@@ -4,6 +4,7 @@ import re
 from xml.etree import ElementTree
 
 import pytest
+import torch
 from playwright.sync_api import expect
 
 from explorer import exports
@@ -102,6 +103,18 @@ def test_boxes_show_what_plain_pytorch_computes_and_only_once_it_has_run(view):
 def test_an_export_has_the_same_figures():
     real, texts = plain(program(NEURON)), exported_texts(trace_of(NEURON))
     assert {"x", "target", f"{real['z'].item():.3g}", f"∇ {real['w'].grad.item():.3g}"} <= set(texts)
+
+
+def test_an_edge_that_carries_one_number_shows_its_sign(view):
+    text = """
+        w = torch.tensor(2.0, requires_grad=True)
+        falling, rising = w * -0.7, w * 0.2
+    """
+    real = plain(program(text))
+    [share] = torch.autograd.grad(real["falling"], real["w"])
+    trace = trace_of(text + "    (falling + rising).backward()")
+    assert f"{share.item():.3g}" in view(trace).locator(".edge-number text").all_text_contents()
+    assert f"{share.item():.3g}" in exported_texts(trace)
 
 
 def test_a_node_with_several_results_shows_the_norm_of_all_their_gradients(view):

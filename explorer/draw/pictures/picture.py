@@ -17,7 +17,7 @@ from explorer.draw.graph.edge_widths import THICKEST, THINNEST, size_range
 from explorer.draw.graph.fitting import SLIDE
 from explorer.draw.graph.framing import FITTED, Framing
 from explorer.draw.graph.group_labels import result
-from explorer.draw.graph.labels import TITLE_PITCH, columns
+from explorer.draw.graph.labels import TITLE_PITCH, columns, size_text
 from explorer.draw.graph.layout import POINTS, Area, Point
 from explorer.draw.graph.slide import Slide, slide
 from explorer.draw.pictures.picture_boxes import TITLE_SIZE, Palette, box_table, cell, escaped, font, table
@@ -182,10 +182,11 @@ class _Drawing:
                 style["pos"] = _route(points, has_head=style.get("arrowhead") != "none")
             self.dot.edge(f"n{ends[0]}", f"n{ends[1]}", **style)
             if points and largest and not self._repeats_its_target(links, ends[1]):
-                prefix = "max " if len(gradients) > 1 and largest.finite else ""
-                if prefix:
+                number = size_text(largest).strip("‖")
+                if len(gradients) > 1 and largest.finite:
                     self._legend.explain("max", "text", "of several edges")
-                numbers.append((ends, prefix + words.number(largest.norm, 3), largest.finite))
+                    number = f"max {words.number(largest.norm, 3)}"
+                numbers.append((ends, number, largest.finite))
         # A number interrupts its own edge, so that it cannot be taken for a neighbour's.
         for ends, number, finite in numbers:
             markup = font(self._palette["text" if finite else "alarm"], number, 11)
