@@ -429,6 +429,18 @@ def test_a_layer_that_is_frozen_only_later_was_not_unfrozen():
     assert [(finding.kind, finding.severity) for finding in explorer.diagnose(trace)] == [("not-in-optimizer", "note")]
 
 
+def test_copies_in_a_list_may_hand_their_gradients_over():
+    trace = trace_of("""
+        net = nn.Linear(4, 1); opt = torch.optim.SGD(net.parameters(), 0.1)
+        for _ in range(5):
+            fast = [parameter.detach().clone().requires_grad_() for parameter in net.parameters()]
+            for _ in range(2): F.linear(torch.randn(8, 4), *fast).pow(2).mean().backward()
+            for own, copied in zip(net.parameters(), fast): own.grad = copied.grad
+            opt.step()
+    """)
+    assert explorer.diagnose(trace) == []
+
+
 def test_a_hand_over_does_not_hide_a_parameter_of_the_same_shape():
     trace = trace_of("""
         shared, local, log_std = nn.Linear(4, 2), nn.Linear(4, 2), nn.Parameter(torch.zeros(2))

@@ -52,22 +52,14 @@ def _left_out(run: Run, flows: list[Flow]) -> set[int]:
 def _working_copies(run: Run, ids: set[int], read: set[LeafId]) -> set[int]:
     """A3C and first-order MAML run a copy of the model, and hand its gradients to the one that is stepped."""
     leaves = run.trace.leaves
-    handed = {_role(leaves[leaf]) for leaf in run.handed_gradients}
-    shapes = {shape for _, shape in handed}
-    givers = {_plain_name(leaves[leaf]): _role(leaves[leaf]) for leaf in read - run.handed_gradients}
-    by_assignment = handed - set(givers.values())  # That is not seen as a read.
-    seen_to_give = {leaf for leaf in ids if _plain_name(leaves[leaf]) in givers and leaves[leaf].value.shape in shapes}
-    return seen_to_give | {leaf for leaf in ids if _role(leaves[leaf]) in by_assignment}
+    shapes = {leaves[leaf].value.shape for leaf in run.handed_gradients}
+    givers = {_plain_name(leaves[leaf]) for leaf in read - run.handed_gradients}
+    return {leaf for leaf in ids if _plain_name(leaves[leaf]) in givers and leaves[leaf].value.shape in shapes}
 
 
 def _plain_name(leaf: Leaf) -> str:
     """Without the mark that tells namesakes apart."""
     return re.sub(r" #\d+|\+$", "", leaf.name)
-
-
-def _role(leaf: Leaf) -> tuple[str, tuple[int, ...]]:
-    """Its name within its layer, and its shape."""
-    return _plain_name(leaf).rpartition(".")[2], leaf.value.shape
 
 
 def not_in_optimizer(run: Run) -> Iterator[Finding]:

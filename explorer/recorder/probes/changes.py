@@ -49,7 +49,10 @@ class Changes(Probe):
     def grads_assigned(self, leaves: list[torch.Tensor]) -> None:
         place = self._scene.here()
         for leaf in leaves:
-            self._grad_changed(self._leaves.known(leaf), "edit", place)
+            known = self._leaves.known(leaf)
+            if leaf.grad is not None:
+                self._note_hand_over(leaf.grad, known, place)
+            self._grad_changed(known, "edit", place)
 
     def clipped(self, tensors: list[torch.Tensor], most: float, norm: torch.Tensor) -> None:
         place = self._scene.here()
@@ -127,6 +130,12 @@ class Changes(Probe):
     def _lend(self, gradient: torch.Tensor, alias: _Alias, leaf: torch.Tensor) -> None:
         self._aliases.set(gradient, alias)
         self._expect_step(alias.leaf.index, leaf)
+
+    def _note_hand_over(self, grad: torch.Tensor, taker: KnownLeaf, place: PlaceId) -> None:
+        """`a.grad = b.grad` uses b's gradient, though no operation does."""
+        giver = self._aliases.get(grad)
+        if giver and giver.part == "grad" and giver.leaf is not taker and giver.leaf.index != ABSENT:
+            self._scene.changes.add(LeafChange("read", place, giver.leaf.index, None))
 
     def _expect_step(self, index: LeafId, leaf: torch.Tensor) -> None:
         if index == ABSENT or index in self.optimized or index in self._written or index in self._movements:
