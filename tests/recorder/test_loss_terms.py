@@ -55,7 +55,11 @@ SUMS = {
     "a function's dict": (
         "def total():\n d = {'fit': F.mse_loss(out, y), 'l1': 0.3 * out.abs().mean()}\n return sum(d.values())\n"
         "loss = total()",
-        {"fit": (1, "F.mse_loss(out, y)"), "l1": (0.3, "out.abs().mean()")},
+        {"fit": (1, "F.mse_loss(out, y)"), "l1": (1, "0.3 * out.abs().mean()")},
+    ),
+    "a dict's entry with a factor of its own": (
+        "d = {'fit': F.mse_loss(out, y), 'kl': -0.5 * (1 - out.exp()).mean()}\nloss = d['fit'] + 0.1 * d['kl']",
+        {"fit": (1, "d['fit']"), "kl": (0.1, "d['kl']")},
     ),
     "a dict from one line": (
         "d = {key: out[:, i].pow(2).mean() for i, key in enumerate('uv')}; w = dict(u=2, v=3); loss = 0\n"

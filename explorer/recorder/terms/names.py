@@ -77,17 +77,19 @@ class TermNames:
     def name(self, part: Part) -> Named:
         """The first name on the way down through its factors. With none, it is called by its expression."""
         way = list(_through_factors(part.edge))
-        key = ""
+        entry = None  # In a dict. Its own factors are a weight only if they multiply a variable.
         for edge in way:
             alias = self._alias(edge)
             if alias and alias.is_key and alias.name not in part.totals:
-                key = key or alias.name
+                entry = entry or Named(alias.name, _place(edge), edge)
             elif name := self._variable(edge, part):
-                return Named(key or name, _place(edge), edge)
+                return Named(entry.name if entry else name, _place(edge), edge)
+        if entry:
+            return entry
         edge = self._last_written_together(way)
-        if not key and (name := self._reduced_variable(edge.child, part)):
+        if name := self._reduced_variable(edge.child, part):
             return Named(name, _place(sums.edges_of(edge.child)[0]), edge)
-        return Named(key or self._unnamed(edge), _place(edge), edge)
+        return Named(self._unnamed(edge), _place(edge), edge)
 
     def _alias(self, edge: Edge) -> _Alias | None:
         aliases: dict[int, _Alias] = edge.child.metadata.get(self._key, {})
