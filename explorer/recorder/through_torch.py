@@ -56,14 +56,21 @@ def read(
         projections = sampling.sketch_of_row(got["row"]) if "row" in got and math.isfinite(known.norm) else ()
         summary = host.with_figures(how.outline, known)
         data = host.stored(got["sample"]).tobytes()
-        reading.summary = replace(summary, rows=how.rows, columns=how.columns, data=data, sketch=projections)
+        reading.summary = _telling(replace(summary, rows=how.rows, columns=how.columns, data=data, sketch=projections))
 
     ask(list(parts.values()), receive)
     return reading
 
 
 def _take_small(reading: Reading, how: host.Plan, sketch: bool, values: np.ndarray) -> None:
-    reading.summary = host.summarize(host.stored(values), how, None, sketch)
+    reading.summary = _telling(host.summarize(host.stored(values), how, None, sketch))
+
+
+def _telling(summary: Summary) -> Summary:
+    """One value of many is no sample: it would be drawn, and compared, as if it stood for them all."""
+    if summary.rows * summary.columns == 1 < summary.size:
+        return replace(summary, rows=0, columns=0, data=b"")
+    return summary
 
 
 def outline(tensor: torch.Tensor) -> Summary:

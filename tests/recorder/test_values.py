@@ -7,7 +7,7 @@ from torch import nn
 
 import explorer
 from explorer.trace.model import ABSENT
-from tests.support import trace_of
+from tests.support import plain, program, trace_of
 
 STEPS = [torch.tanh, torch.t, torch.flatten, torch.relu_, lambda x: x[..., ::2], lambda x: x * x, torch.Tensor.double]
 
@@ -129,3 +129,14 @@ def test_an_input_has_the_value_that_each_use_saw():
         array[0] = 5
         (first + x).sum().backward()
     assert [value.values().tolist() for _, value in constants_of(recording.trace)] == [[1, 1], [5, 1]]
+
+
+def test_a_large_graph_keeps_no_lone_value_of_a_tensor_that_numpy_cannot_read():
+    body = """
+        h = w = torch.randn(4, 4, dtype=torch.bfloat16, requires_grad=True)
+        for _ in range(450): h = h + 0
+        h.sum().backward()
+    """
+    [event] = trace_of(body).passes
+    last = event.tensors[event.values[-2]]
+    assert last.data == b"" and last.norm == pytest.approx(plain(program(body))["h"].double().norm().item())
