@@ -162,6 +162,7 @@ def check_pass(trace: Trace, graph: Graph, event: Pass) -> None:
     _refer([event.place, *(reentry.place for reentry in event.reentries)], trace.places, "place")
     maybe_places = [*(saved.overwritten for saved in event.saved), *(bad.constant for bad in event.bad_values)]
     _refer(maybe_places, trace.places, "place", ABSENT)
+    _refer(event.empty_losses, nodes, "node")
     _refer(event.root_cuts, trace.cuts, "cut")
     _refer((saved.tensor for saved in event.saved), event.tensors, "tensor")
     _check_firings(event.firings, nodes, event)

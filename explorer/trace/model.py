@@ -348,6 +348,7 @@ class Pass(Data, frozen=True, tag="pass"):
     memory: Memory | None = None
     scaled: bool = False  # By a GradScaler.
     results: tuple[Results, ...] = ()  # These nodes have no entry in `values`.
+    empty_losses: tuple[int, ...] = ()  # Nodes of losses that counted no item, as when every target is ignored.
 
     @property
     def finite_loss(self) -> bool:

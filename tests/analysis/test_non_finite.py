@@ -122,7 +122,7 @@ def test_a_last_forward_that_ends_in_nan(ending, lines):
     [
         ("(w - 2).sqrt()", "assert loss.isfinite().all()", "AssertionError", ["error"]),
         ("(w - 2).sqrt()", "if loss.isnan().any(): raise ValueError('diverged')", "ValueError", ["error"]),
-        ("(w - 2).sqrt()", "torch.distributions.Normal(loss, 1)", "ValueError", ["error"]),
+        ("(w - 2).sqrt()", "torch.distributions.Normal(loss, 1, validate_args=True)", "ValueError", ["error"]),
         ("(w - 2).sqrt()", "1 / 0", "ZeroDivisionError", ["note"]),
         ("(w * 200).exp()", "assert loss.isfinite().all()", "AssertionError", ["error"]),
         ("(w * 200).exp()", "1 / 0", "ZeroDivisionError", []),
@@ -290,3 +290,22 @@ def test_a_mask_that_leaves_its_graph_is_blamed_only_for_infinities(use, line):
         (w * target).sum().backward()
     """)
     assert [finding.line for finding in explorer.diagnose(trace) if finding.kind == "non-finite"] == [line]
+
+
+@pytest.mark.parametrize(
+    ("loss", "kinds"),
+    [
+        ("F.cross_entropy(net(x), labels)", {"non-finite", "zero-gradient"}),
+        ("F.cross_entropy(net(x), labels, reduction='sum') / (labels >= 0).sum()", {"non-finite", "zero-gradient"}),
+        ("F.cross_entropy(net(x), labels, reduction='sum')", {"zero-gradient"}),
+        ("F.cross_entropy(net(x), labels.clamp(0), reduction='none').sum() / 0", set()),
+    ],
+)
+def test_labels_that_are_all_ignored_are_named(loss, kinds):
+    trace = trace_of(f"""
+        net, x, labels = nn.Linear(2, 3), torch.randn(4, 2), torch.full((4,), -100)
+        opt = torch.optim.SGD(net.parameters(), 0.1)
+        ({loss}).backward(); opt.step()
+    """)
+    named = [finding for finding in explorer.diagnose(trace) if "ignore_index" in finding.fix]
+    assert {finding.kind for finding in named if finding.severity != "note"} == kinds

@@ -55,7 +55,7 @@ ZEROS = {
         "c = nn.Linear(2, 2); nn.init.zeros_(c.weight); loss = (a(x) + c(b(x))).sum()",
         "Addmm",
         "zeros.",
-        "c.weight, is all zeros: start one of the two from random values",
+        "c.weight, is all zeros: if both start at zero, start one from random values",
     ),
     "a layer that starts at zero, in a large graph": (
         f"c = nn.Linear(2, 2); nn.init.zeros_(c.weight); loss = (a(x) + c(b(x))).sum(){LENGTHENED}",

@@ -4,6 +4,10 @@ from explorer.analysis.flow import Flow
 from explorer.trace.model import BadValue, Summary
 
 ANY_FIX = "Check this operation's inputs for zeros, huge values or empty selections."
+ALL_IGNORED = (
+    "The loss counted no item: every target is its ignore_index (-100), or has a weight of 0. "
+    "Check how the labels are masked or truncated."
+)
 _ZERO = "Keep its input away from 0: add a small epsilon, or clamp it."
 _ZERO_DIVISOR = "Keep the divisor away from 0: add a small epsilon, or clamp it."
 _NEGATIVE = "Its input has negative values: clamp it above 0, or check what should have kept it positive."
@@ -18,6 +22,7 @@ _BY_NAME = {
     ),
     **dict.fromkeys(("acos", "asin", "atanh"), "Clamp its input just inside the range, to ±(1 - 1e-6)."),
     **dict.fromkeys(("softmax", "log_softmax"), "Make sure that no row is masked out entirely."),
+    "ctc_loss": "Check that no target is too long for its input, or pass zero_infinity=True.",
     "exp": "Subtract the maximum first, or use logsumexp, softmax or softplus.",
 }
 _EXPONENTS = {"sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1}
@@ -26,6 +31,9 @@ _EXPONENTS = {"sqrt": 0.5, "rsqrt": -0.5, "reciprocal": -1}
 def fix_for(flow: Flow, node: int, birth: BadValue | None) -> str:
     """`birth` is None if the fault is in the node's backward."""
     op = flow.ops[node]
+    operands = flow.children(node) if op == "div" else []
+    if not {node, *operands}.isdisjoint(flow.event.empty_losses):
+        return ALL_IGNORED
     exponent = _EXPONENTS.get(op, dict(flow.nodes[node].settings).get("exponent"))
     measured = None
     if isinstance(exponent, int | float):

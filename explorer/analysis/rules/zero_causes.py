@@ -2,6 +2,7 @@
 
 from explorer.analysis import words
 from explorer.analysis.flow import Flow
+from explorer.analysis.rules.non_finite_fixes import ALL_IGNORED
 from explorer.trace.model import ABSENT, Summary
 
 ON_ARRIVAL = -1  # In place of a slot: the zeros were made before the node ran.
@@ -59,6 +60,7 @@ _ZERO_FACTOR = (
     "The other factor is all zeros: check what makes it, "
     "such as a mask, dropout, an initial state or a layer that starts at zero."
 )
+_ZERO_START = "if both start at zero, start one from random values. Otherwise, as in LoRA, a step on it ends this."
 _UNDERFLOW = "The product is too small for float16: scale the loss with a GradScaler, or compute this in float32."
 _PRODUCT_CHECKS = "check whether it is 0 wherever a gradient arrives, and whether the terms cancel or underflow."
 
@@ -73,6 +75,8 @@ def explained(flow: Flow, node: int, slot: int) -> tuple[str, str]:
     passed_on = f"{received} and passed on zeros."
     if flow.nodes[node].hooked:
         return passed_on, _HOOKED
+    if node in flow.event.empty_losses:
+        return passed_on, ALL_IGNORED
     if is_softmax_of_one(flow, node):
         return passed_on, _ONE_CLASS
     if op in JOINS:
@@ -101,7 +105,7 @@ def _product_fix(flow: Flow, node: int, slot: int) -> str:
     if factor is None or factor.estimated:
         return f"The other factor was not measured: {_PRODUCT_CHECKS}"
     if factor.norm == 0 and source != ABSENT and flow.began_at_zero(source):
-        return f"The other factor, {flow.describe(source)}, is all zeros: start one of the two from random values."
+        return f"The other factor, {flow.describe(source)}, is all zeros: {_ZERO_START}"
     if factor.norm == 0:
         return _ZERO_FACTOR
     if _underflows(flow, node, factor):

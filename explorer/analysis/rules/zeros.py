@@ -181,7 +181,7 @@ def zero_gradient(run: Run) -> Iterator[Finding]:
         when = "in every pass" if from_the_start else f"from pass {_first_zero(run, flow, leaves):,} on"
         measured, fix = explained(flow, node, slot)
         message = f"{words.leaves(run.trace, leaves)} got a gradient of exactly 0 {when}: {measured}"
-        solved = flow.event.loss == 0 and not is_softmax_of_one(flow, node)
+        solved = flow.event.loss == 0 and not is_softmax_of_one(flow, node) and node not in flow.event.empty_losses
         meant = _looks_meant(run, flow, node, slot) or solved or not (run.trained or flow.event.terms)
         severity: Severity = "note" if meant else "warning"
         yield run.finding("zero-gradient", severity, place, message, fix, flow.event, (node,), leaves)

@@ -45,7 +45,9 @@ class Reductions(Probe):
             elif term := _term(backward, firing, reduction == _MEAN, counts.get(live)):
                 terms.append(term)
         terms.sort(key=lambda term: term.node)
-        return {"terms": tuple(terms[:MOST_TERMS]), "loss": self._loss.number() if self._loss else None}
+        empty = [live.index for live, count in counts.items() if count.number() == 0 and _reduction(live)]
+        loss = self._loss.number() if self._loss else None
+        return {"terms": tuple(terms[:MOST_TERMS]), "empty_losses": tuple(empty), "loss": loss}
 
 
 @internals.cached_by_kind
