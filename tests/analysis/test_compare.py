@@ -72,7 +72,7 @@ def test_a_match_is_of_the_whole_run():
 def test_agreement_in_part_is_not_called_a_match(record, missed):
     trace = record()
     text, data = told(trace, trace)
-    assert "Match" not in text and missed in text and "No difference in what was compared" in text
+    assert "Match" not in text and missed in text and "No difference in the gradients that were compared" in text
     assert data["match"] and not data["complete"] and missed in data["not_compared"][0]
 
 

@@ -426,3 +426,14 @@ def test_classic_faults(fault, kind):
     broken = preset_trace("faults", "RuntimeError" if kind == "raised" else None, fault=fault)
     _, data = told(preset_trace("faults", fault=fault, version="fixed"), broken)
     assert data["first_difference"]["kind"] == kind
+
+
+def test_an_error_from_a_sample_is_within_what_the_norms_allow():
+    body = """
+        scores = torch.randn(8, 4, 32, 32, requires_grad=True)
+        att = scores.masked_fill(torch.ones(32, 32).tril() == 0, -1e9).softmax(-1)
+        att.pow(2).sum().backward()
+    """
+    own, theirs = (plain(program(text))["att"].norm().item() for text in (body, body.replace("(-1)", "(-2)")))
+    found = compare(recorded(body), recorded(body.replace("(-1)", "(-2)"))).divergence.first.distance
+    assert found.basis == "sample" and 0.5 < found.error <= (own + theirs) / own

@@ -45,11 +45,19 @@ def distance(a: Summary | None, b: Summary | None, noise: float = 0) -> Distance
     if not math.isclose(a.norm, b.norm, rel_tol=NORM_ROUNDING) and not (pair and (a.estimated or b.estimated)):
         apart = abs(a.norm - b.norm)
     if pair and pair[0].data != pair[1].data:
-        with np.errstate(all="ignore"):
-            apart = max(apart, float(np.linalg.norm(vector(pair[:1]) - vector(pair[1:]))))
+        apart = max(apart, _norm_of_difference(*pair))
     if apart <= noise:
         return Distance(0.0, basis)
     return Distance(apart / a.norm if a.norm else math.inf, basis)
+
+
+@np.errstate(all="ignore")
+def _norm_of_difference(a: Summary, b: Summary) -> float:
+    """A sample that happens to hold the large values, as of an attention's first column, is scaled to the norms."""
+    own, theirs = vector([a]), vector([b])
+    apart = float(np.linalg.norm(own - theirs))
+    by_sample, by_norms = float(np.linalg.norm(own) + np.linalg.norm(theirs)), a.norm + b.norm
+    return apart * by_norms / by_sample if a.sampled and by_sample > by_norms else apart
 
 
 def _at_same_positions(a: Summary, b: Summary) -> list[Summary]:

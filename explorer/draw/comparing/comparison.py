@@ -57,12 +57,13 @@ def outcome(comparison: Comparison) -> str:
     elif not comparison.match:
         answer = "Cannot tell"
     else:
-        answer = "Match" if comparison.complete else "No difference in what was compared"
+        answer = "Match" if comparison.complete else "No difference in the gradients that were compared"
     if not compared:
         return f"{answer}: no gradient was compared."
     sampled = sum(row.figures.sampled for row in compared if row.figures)
     how = f" ({sampled:,} compared by sample)" if sampled else ""
-    return f"{answer}: {agreeing:,} of {len(compared):,} gradients agree within {comparison.tolerance:g}{how}."
+    link = ", although" if comparison.problems and agreeing == len(compared) else ":"
+    return f"{answer}{link} {agreeing:,} of {len(compared):,} gradients agree within {comparison.tolerance:g}{how}."
 
 
 def comparison_json(comparison: Comparison) -> dict[str, Any]:

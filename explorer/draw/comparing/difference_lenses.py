@@ -102,7 +102,8 @@ def _node_by_node(compared: Compared, pair: PassPair, quantity: Quantity, graphs
             amounts[box] = Amount(box, parting.distance.error)
     caption = f"The graph of {compared.shown}: how far each {quantity} is from {compared.other_letter}'s"
     caption += "" if flow.event.number == other.event.number else f" in its pass {other.event.number:,}"
-    caption += "." if amounts.keys() >= set(range(len(flow.nodes))) else ". A box with no figure was not compared."
+    caption += ". A folded box has its largest."
+    caption += "" if amounts.keys() >= set(range(len(flow.nodes))) else " One with no figure was not compared."
     return LensPass([compared.stop(flow.event)], caption, rows(list(amounts.values())), rows(list(notes.values())))
 
 
