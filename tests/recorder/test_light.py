@@ -363,3 +363,20 @@ def test_a_window_longer_than_expected_gets_no_finding(windows):
     trace = trace_of(body, every=5)
     assert len(trace.passes) < trace.pass_count
     assert explorer.diagnose(trace) == []
+
+
+def test_the_command_for_a_jump_records_the_growth_from_its_start():
+    source = loop(fault="opt.param_groups[0]['lr'] = 0.01 if i < 30 else 2")
+    [jump] = [found for found in explorer.diagnose(trace_of(source, every=25)) if found.kind == "exploding"]
+    assert "start_at=25" in jump.fix
+    assert "exploding" in {found.kind for found in explorer.diagnose(trace_of(source, start_at=25))}
+
+
+def test_a_lasting_fault_is_dated_by_the_light_passes():
+    [finding] = explorer.diagnose(trace_of(loop(clears="i < 32"), every=25))
+    assert finding.event.number == 50 and "Pass 34, which was only watched lightly" in finding.message
+
+
+def test_a_light_nan_loss_with_finite_gradients_is_not_said_to_be_skipped():
+    [finding] = explorer.diagnose(trace_of(loop(fault="if i == 32: loss = loss + torch.nan"), every=25))
+    assert "its gradients were finite" in finding.message

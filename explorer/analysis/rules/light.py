@@ -1,8 +1,11 @@
 """Passes that went wrong while they were only watched lightly. Each finding says how to record them in full."""
 
+import dataclasses
 import math
 import shlex
 from collections.abc import Hashable, Iterator
+
+from msgspec.structs import replace
 
 from explorer.analysis import words
 from explorer.analysis.rule import LASTING
@@ -31,10 +34,18 @@ def with_light_passes(run: Run, found: list[Finding]) -> list[Finding]:
         if finding.kind == "non-finite" and finding.severity == "error":
             found = [other for other in found if other.kind != "non-finite"]
         elif alike:
+            found[found.index(alike[0])] = _seen_since(alike[0], number)
             continue
         found.append(finding)
     explained = {leaf for finding in found if finding.kind == "zero-gradient" for leaf in finding.leaves}
     return [*found, *_died(run, explained)]
+
+
+def _seen_since(finding: Finding, number: int) -> Finding:
+    if finding.event is None or finding.event.number <= number:
+        return finding
+    earlier = f"Pass {number:,}, which was only watched lightly, already had a fault of this kind."
+    return dataclasses.replace(finding, message=f"{finding.message} {earlier}")
 
 
 def how_to_record(trace: Trace, event: LightPass) -> str:
@@ -84,7 +95,7 @@ def _non_finite(run: Run) -> Iterator[tuple[int, Finding]]:
     if leaves:
         what += f" and the gradient of {words.leaves(run.trace, leaves)} was not finite"
     if not harmful:
-        what += ", but no optimizer stepped on that"
+        what += ", but no optimizer stepped on that" if leaves else ", though its gradients were finite"
     elif event in stalled:
         what += ", and no later loss of that backward() call was finite"
     yield _finding(run, event, "non-finite", "error" if harmful else "note", what)
@@ -116,7 +127,8 @@ def _jump(run: Run) -> Iterator[tuple[int, Finding]]:
         usual = max((norm for norm in norms if math.isfinite(norm)), default=0.0)
         if 0 < RUNAWAY * usual < event.norm < math.inf:
             what = f"the gradient's norm was {words.number(event.norm, 2)}, against {words.number(usual, 2)} earlier"
-            yield _finding(run, event, "exploding", "note", what)
+            since_calm = replace(event, replay_from=full[-1].number if full else 1)  # Growth shows only from its start.
+            yield _finding(run, since_calm, "exploding", "note", what)
             return
 
 
