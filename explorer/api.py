@@ -44,7 +44,7 @@ def assert_no_faults(trace: Trace, *, ignore: str | Iterable[str] = (), fail_on:
     ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore)
     kinds.check(ignored, kinds.known())
     reports = Reports([trace], ignored, fail_on)
-    if reports.failed or not trace.passes or trace.ending == "open":
+    if reports.failed or not trace.passes:
         raise AssertionError(reports.as_answer())
 
 

@@ -61,7 +61,9 @@ def test_a_killed_run_keeps_all_that_it_did_and_says_that_it_was_cut_short(tmp_p
     with start(tmp_path, program(THREE_STEPS) + "time.sleep(600)", preexec_fn=heed_hangups) as process:
         wait_until(lambda: events_in(tmp_path / "run.gradtrace") == ["backward", "read", "step", "clear"] * 3)
         process.send_signal(how)
-    report = json.loads(command("report", "--json", tmp_path / "run.gradtrace").stdout)
+    done = command("report", "--json", tmp_path / "run.gradtrace")
+    report = json.loads(done.stdout)
+    assert done.returncode == 1 and report["findings"] == []
     assert (report["pass_count"], report["ending"]) == (3, "cut short") and "cut short" in report["notices"][0]
 
 

@@ -30,7 +30,8 @@ class Reports:
     def failed(self) -> bool:
         severities = {finding.severity for process in self._processes for finding in process.findings}
         crashed = any(process.trace.error for process in self._processes)
-        return crashed or not severities.isdisjoint(self._failing)
+        cut_short = all(process.trace.ending == "open" for process in self._processes)
+        return crashed or cut_short or not severities.isdisjoint(self._failing)
 
     def as_answer(self) -> str:
         """Only the head of the text."""
