@@ -21,8 +21,9 @@ export function header(store) {
     show(list, [cutShort, crashRow(page), ...rows, ...page.notices.map((notice) => h("p.notice", {}, notice))]);
     rows[focused]?.focus({ preventScroll: true });
   });
-  store.watch(() => [store.page.state], () => {
-    state.textContent = state.dataset.state = store.page.state;
+  store.watch(() => [store.page.state, !store.withheld], () => {
+    state.dataset.state = store.page.state;
+    state.textContent = store.page.state + (store.withheld ? " · page held, End follows" : "");
     state.hidden = !store.page.state;
   });
   store.watch(() => [store.page, store.finding], () => {

@@ -80,10 +80,23 @@ export function hasTab({ training, tabs }, tab) {
   return ["gradient", "overview", LENS_TAB, training && "training", ...tabs.map(({ key }) => key)].includes(tab);
 }
 
+/**
+ * A long run drops its recent passes within seconds. Only a new finding or the end is worth losing the user's.
+ * @param {Store} store @param {Page} page
+ */
+function takesPassAway(store, page) {
+  const { pass } = store;
+  if (!pass || isFollowing(store) || page.state !== "recording") return false;
+  if (page.findings.length !== store.page.findings.length) return false;
+  return !passStops(page).some((stop) => passAt(page, stop)?.number === pass.number);
+}
+
 /** @param {Store} store @param {Page} page */
 export function follow(store, page) {
+  if (takesPassAway(store, page)) return store.set({ withheld: page });
   store.set({
     page,
+    withheld: null,
     ...momentIn(store, page),
     leaf: leafIn(store, page),
     finding: findingIn(store, page),

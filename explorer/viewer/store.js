@@ -34,6 +34,8 @@ export class Store extends Clock {
     this.reveals = 0;
     /** While a live run moves on to another graph: what each part has become. @type {?Counterparts} */
     this.carried = null;
+    /** The latest version of a live run, while it lacks the pass on show. @type {?Page} */
+    this.withheld = null;
     /** @type {Object<string, string>} */
     this.colours = {};
     /** @type {(() => void)[]} */

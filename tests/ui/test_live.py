@@ -172,6 +172,23 @@ def test_end_follows_again_after_a_finding_was_chosen(tmp_path, visit):
         expect(page.locator(".caption")).to_contain_text("step 120")
 
 
+def test_the_page_is_held_at_a_pass_that_the_trace_drops(tmp_path, visit):
+    script = write_script(tmp_path, GATED.replace("step < 100", "True"))
+    allow(tmp_path, 200)
+    with viewing(script) as server:
+        page = visit(server.url)
+        expect(page.locator("h1")).to_contain_text("200 backward calls fed 200")
+        page.locator(".viewer").evaluate("({ store }) => store.go(store.passStop - 9)")
+        chosen = page.locator(".caption").text_content()
+        allow(tmp_path, 300)
+        expect(page.locator(".state")).to_contain_text("held")
+        expect(page.locator(".caption")).to_have_text(chosen)
+        page.locator("h1").click()
+        page.keyboard.press("End")
+        expect(page.locator("h1")).to_contain_text("300 backward calls")
+        expect(page.locator(".state")).to_have_text("recording")
+
+
 def test_steps_are_still_followed_after_a_moment_between_a_pass_and_its_step(tmp_path, visit):
     held = "while step == 4 == int(gate.read_text() or 4): time.sleep(0.05)\n        optimizer.step()"
     script = write_script(tmp_path, GATED.replace("optimizer.step()", held))
