@@ -20,6 +20,14 @@ def additions(event: Pass) -> dict[LeafId, Summary]:
     return {gradient.leaf: gradient.added for gradient in event.leaves if gradient.added}
 
 
+def is_library_input(trace: Trace, leaf: int) -> bool:
+    """A library has made an activation require grad, as it does to a frozen embedding's output for a checkpoint."""
+    made = trace.leaves[leaf]
+    if made.parameter or made.owner or not trace.places[made.place].library:
+        return False
+    return not any(leaf in optimizer.leaves for optimizer in trace.optimizers)
+
+
 class Flow:
     def __init__(self, trace: Trace, event: Pass) -> None:
         self.trace, self.event = trace, event
@@ -187,6 +195,7 @@ class Flow:
         found: list[bool] = []
         for index, (op, node) in enumerate(zip(self.ops, self.nodes)):
             fed = op == "embedding" or ((op in PRODUCTS or "rnn" in op) and ABSENT in self.factors(index))
+            fed = fed or (node.leaf != ABSENT and is_library_input(self.trace, node.leaf))
             found.append(fed or any(found[child] for child in node.edges if child != ABSENT))
         return found
 

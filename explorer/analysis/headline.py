@@ -6,7 +6,7 @@ from explorer.analysis.coverage import never_called
 from explorer.analysis.flow import additions
 from explorer.analysis.run import Finding, Run
 from explorer.analysis.tracks import Frame
-from explorer.trace.model import PassKind, Summary, Trace
+from explorer.trace.model import ABSENT, PassKind, Summary, Trace
 
 
 def main_leaf(run: Run, tracks: dict[int, list[Frame]]) -> int | None:
@@ -39,6 +39,8 @@ def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], 
     calls = words.count(trace.pass_count, _kind_of_call(kinds))
     if run.step_count:
         return f"{calls} fed {words.count(run.step_count, _kind_of_step(run))}{_outcome(run, findings, verdicts)}"
+    if any(optimizer.frozen_step != ABSENT for optimizer in trace.optimizers):
+        return f"{calls}, and no step that had a weight to train"
     if not trace.passes:
         return f"{calls}, only watched lightly{_outcome(run, findings, verdicts)}"
     if (last_full := trace.passes[-1].number) < trace.pass_count:  # The values below are that pass's.

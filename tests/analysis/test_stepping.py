@@ -495,3 +495,30 @@ def test_first_order_maml_sums_the_gradients_of_its_copies(copying):
             opt.step()
     """)
     assert explorer.diagnose(trace) == []
+
+
+@pytest.mark.parametrize("trainable", [False, True])
+def test_a_frozen_model_whose_input_requires_grad_trains_nothing(trainable):
+    body = f"""
+        net = nn.Linear(3, 1).requires_grad_({trainable}); start = net.weight.clone()
+        opt = torch.optim.SGD(net.parameters(), 0.1)
+        for _ in range(4):
+            net(torch.randn(2, 3).requires_grad_()).sum().backward(); opt.step(); opt.zero_grad()
+    """
+    real = plain(program(body))
+    findings = explorer.diagnose(trace_of(body))
+    assert [finding.kind for finding in findings] == ["no-update"] * real["net"].weight.equal(real["start"])
+    assert all("frozen at line 2" in finding.message for finding in findings)
+
+
+@pytest.mark.parametrize(("clearing", "kinds"), [("opt.zero_grad()", []), ("pass", ["stale-gradient"])])
+def test_a_weight_that_is_perturbed_between_two_passes_has_not_used_their_gradient(clearing, kinds):
+    trace = trace_of(f"""
+        net = nn.Linear(3, 1); opt = torch.optim.SGD(net.parameters(), 0.01)
+        for _ in range(4):
+            x = torch.randn(2, 3); net(x).pow(2).mean().backward()
+            backup = net.weight.data.clone(); net.weight.data.add_(0.1 * net.weight.grad.sign())
+            net(x).pow(2).mean().backward()
+            net.weight.data = backup; opt.step(); {clearing}
+    """)
+    assert [finding.kind for finding in explorer.diagnose(trace)] == kinds

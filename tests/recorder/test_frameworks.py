@@ -89,3 +89,37 @@ def test_an_unused_pooler_is_a_note_and_an_unused_model_a_warning(features, seve
     """)
     found = {(finding.kind, finding.severity, finding.line) for finding in explorer.diagnose(trace)}
     assert found == {("unused-parameter", severity, 4)}
+
+
+@pytest.mark.parametrize(
+    ("loss", "severity"),
+    [
+        ("model(images, labels=torch.tensor([0, 1])).loss", "note"),
+        ("model(images).logits.pow(2).mean()", "note"),
+        ("model.dinov2(images).last_hidden_state[:, 0, 0].mean()", "warning"),
+    ],
+)
+def test_a_mask_token_is_a_spare_part_and_a_head_is_not(loss, severity):
+    trace = trace_of(f"""
+        import transformers
+        sizes = dict(hidden_size=8, num_hidden_layers=1, num_attention_heads=2, image_size=28)
+        model, images = transformers.Dinov2ForImageClassification(transformers.Dinov2Config(**sizes)), torch.randn(2, 3, 28, 28)
+        opt = torch.optim.SGD(model.parameters(), 0.01)
+        for _ in range(3):
+            opt.zero_grad(); {loss}.backward(); opt.step()
+    """)
+    assert [found.severity for found in explorer.diagnose(trace) if found.kind == "unused-parameter"] == [severity]
+
+
+def test_a_checkpointed_model_with_frozen_embeddings_gets_a_verdict():
+    frozen = TRAINER.replace("    data = ", "    model.transformer.wte.requires_grad_(False)\n    data = ")
+    frozen = frozen.replace("use_cpu=True", "use_cpu=True, gradient_checkpointing=True")
+    trace = trace_of(frozen.replace("    data = ", "    model.transformer.wpe.requires_grad_(False)\n    data = "))
+    assert not all(leaf.parameter for leaf in trace.leaves)
+    assert [verdict.answer for verdict in verdicts(Run(trace))] == ["equal"] * 2
+
+
+def test_a_trainers_user_is_not_told_to_call_backward():
+    own = "type('Own', (transformers.Trainer,), dict(compute_loss=lambda _, model, batch, **__: model(**batch).loss))"
+    findings = explorer.diagnose(trace_of(TRAINER.replace("transformers.Trainer(", f"{own}(")))
+    assert findings and all("num_items_in_batch" in found.fix and "backward" not in found.fix for found in findings)

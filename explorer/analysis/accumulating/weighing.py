@@ -15,6 +15,10 @@ from explorer.analysis.accumulating.summands import Summand
 from explorer.analysis.accumulating.windows import Window, close
 from explorer.analysis.run import Run, Severity
 
+_TRAINERS_COUNT = (
+    "If the trainer passes in a count of items, such as num_items_in_batch, divide the loss's sum by that."
+)
+
 
 class Usual(NamedTuple):
     """The window that a loop was written for."""
@@ -57,7 +61,7 @@ def weigh(run: Run, window: Window, loss: Loss, usual: Usual) -> Weighing:
 
     worst = max(range(len(rights)), key=lambda index: loss.columns[index].spread)
     if not close(loss.columns[worst].spread, 1):
-        weighing.causes.append(_uneven(loss.columns[worst]))
+        weighing.causes.append(_uneven(run, window, loss.columns[worst]))
     if not weighing.doubt:
         weighing.batches = _batches(window, loss.columns[worst], rights[worst])
     if all(close(a, b) for other in factors for a, b in zip(other, factors[0])):
@@ -143,7 +147,10 @@ def _wrong_total(run: Run, window: Window, main: Column, total: float, usual: Us
         message = (
             f"{size} mean losses are added up without dividing by {size}, so the gradient is {size} times too large."
         )
-        return Cause("no 1/N", "note", backward, message, f"Call (loss / {size}).backward().")
+        fix = f"Call (loss / {size}).backward()."
+        if _inside_trainer(run, window):
+            fix = f"Divide the loss that you give the trainer by {size}. {_TRAINERS_COUNT}"
+        return Cause("no 1/N", "note", backward, message, fix)
     if size != usual.size and main.averaged and close(total / size, usual.total / usual.size):
         return _odd_window(run, window, usual)
     if size > 2 and close(total, 1 / size):
@@ -188,7 +195,7 @@ def _inside_trainer(run: Run, window: Window) -> bool:
     return bool(backward.library) and (backward.source, backward.line) == (step.source, step.line)
 
 
-def _uneven(column: Column) -> Cause:
+def _uneven(run: Run, window: Window, column: Column) -> Cause:
     flow, node = column.flow, column.rows[0].term.node
     held = f" over {words.listing(map(words.number, column.counts), 6)} items" if len(set(column.counts)) > 1 else ""
     message = (
@@ -196,6 +203,8 @@ def _uneven(column: Column) -> Cause:
         f"{words.number(column.spread, 3)} times as much as others."
     )
     fix = 'Use reduction="sum", and divide by the number of items in the whole window.'
+    if _inside_trainer(run, window):
+        fix += f" {_TRAINERS_COUNT}"
     severity: Severity = "warning" if column.spread > 1.1 else "note"
     return Cause("uneven", severity, flow.nodes[node].place or flow.event.place, message, fix, flow.event, (node,))
 

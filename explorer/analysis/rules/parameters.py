@@ -7,7 +7,7 @@ from explorer.analysis.rule import Rule
 from explorer.analysis.rules.cuts import cut_off, starved
 from explorer.analysis.rules.untrained import by_cause, not_in_optimizer
 from explorer.analysis.run import Finding, Run, Severity
-from explorer.trace.model import Pass
+from explorer.trace.model import ABSENT, Pass
 
 
 def non_leaf_grad(run: Run) -> Iterator[Finding]:
@@ -56,11 +56,36 @@ def unused_parameter(run: Run) -> Iterator[Finding]:
         if not first.held:
             fix += " If it was replaced, as in weight tying, make the optimizer after that."
         severity: Severity = "warning"
-        if run.trace.places[first.place].library and all(".pooler." in run.trace.leaves[leaf].name for leaf in ids):
-            severity, fix = "note", "Nothing, if you use the library's encoder without its pooled output."
+        if _is_spare_part(run, ids):
+            severity, fix = "note", "Nothing, unless you meant to use this part: the library's model runs without it."
         event = run.backwards[0].event
         place = first.place or event.place
         yield run.finding("unused-parameter", severity, place, message, fix, event, leaves=tuple(ids))
+
+
+def _is_spare_part(run: Run, ids: list[int]) -> bool:
+    """Of a library's model, such as a mask token or BERT's pooler. A head that the script's loss leaves out is none."""
+    leaves = run.trace.leaves
+    made = run.trace.places[leaves[ids[0]].place]
+    if not made.library:
+        return False
+    lines_fed = {run.trace.where(leaves[leaf].place) for leaf in run.fed}
+    if _computes_the_loss(run, leaves[ids[0]].owner) and run.trace.where(leaves[ids[0]].place) in lines_fed:
+        return True
+    ran = {scope.name for flow in run.distinct for scope in flow.graph.scopes}
+    return all(".pooler." in leaves[leaf].name or leaves[leaf].name.rpartition(".")[0] in ran for leaf in ids)
+
+
+def _computes_the_loss(run: Run, model: str) -> bool:
+    """Whether every total over the batch is taken in the library's code, inside this model."""
+    totals = [(flow.graph, flow.nodes[term.node]) for flow in run.distinct for term in flow.event.terms]
+    inside = (
+        node.scope != ABSENT
+        and graph.scopes[node.scope].name.startswith(model)
+        and run.trace.places[node.place].library
+        for graph, node in totals
+    )
+    return bool(totals) and all(inside)
 
 
 NON_LEAF_GRAD = Rule("non-leaf-grad", "non-leaf tensors", (non_leaf_grad,))

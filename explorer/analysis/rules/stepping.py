@@ -10,7 +10,7 @@ from explorer.analysis import words
 from explorer.analysis.flow import additions
 from explorer.analysis.rule import LASTING, Rule
 from explorer.analysis.run import Finding, Run, Severity
-from explorer.trace.model import ABSENT, Change, LeafId, Move, Optimizer, Pass, Step, Summary
+from explorer.trace.model import ABSENT, NOWHERE, Change, LeafId, Move, Optimizer, Pass, Step, Summary
 from explorer.trace.rounds import Round
 
 COLLAPSED = 1e-3  # Of the largest learning rate.
@@ -189,14 +189,25 @@ def only_frozen_weights(run: Run) -> Iterator[Finding]:
     for optimizer in trace.optimizers:
         spans = [span for span in trace.history if trained_until < span.first <= optimizer.frozen_after]
         fed = sorted({leaf for span in spans for leaf in span.norms if trace.leaves[leaf].parameter})
-        if fed and optimizer.frozen_after - trained_until >= too_long:
-            since = f" from pass {trained_until + 1:,} on" if trained_until else ""
-            message = (
-                f"No parameter of the {optimizer.name} made at {trace.where(optimizer.place)} requires grad, so this "
-                f"step changes nothing{since}. {words.leaves(trace, fed)} got gradients instead."
-            )
+        if optimizer.frozen_after - trained_until < too_long or (trained_until and not fed):
+            continue
+        since = f" from pass {trained_until + 1:,} on" if trained_until else ""
+        message = (
+            f"No parameter of the {optimizer.name} made at {trace.where(optimizer.place)} requires grad, so this "
+            f"step changes nothing{since}."
+        )
+        if fed:
+            message += f" {words.leaves(trace, fed)} got gradients instead."
             fix = "Make the optimizer from the parameters that should train, once they are there and unfrozen."
-            yield run.finding("no-update", "warning", optimizer.frozen_step, message, fix, run.last_backward)
+        else:
+            message += f" No parameter got a gradient at all.{_where_frozen(run)}"
+            fix = "Unfreeze what should train, before the optimizer is made. A library may load an adapter frozen."
+        yield run.finding("no-update", "warning", optimizer.frozen_step, message, fix, run.last_backward)
+
+
+def _where_frozen(run: Run) -> str:
+    seen = (frozen for frozen in run.trace.frozen if frozen.place != NOWHERE)
+    return next((f" {frozen.name} was frozen at {run.trace.where(frozen.place)}." for frozen in seen), "")
 
 
 def optimizer_recreated(run: Run) -> Iterator[Finding]:

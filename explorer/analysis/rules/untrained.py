@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from explorer.analysis import words
-from explorer.analysis.flow import Flow, additions
+from explorer.analysis.flow import Flow, additions, is_library_input
 from explorer.analysis.rule import LASTING, Rule
 from explorer.analysis.rules.cuts import cut_off, late_cuts
 from explorer.analysis.rules.stepping import awaiting_step
@@ -43,7 +43,7 @@ def _left_out(run: Run, flows: list[Flow]) -> set[int]:
     piled_up = {g.leaf for flow in run.backwards for g in flow.event.leaves if g.added and g.before}
     inputs = {leaf for flow in run.distinct if flow.event.kind == "grad" for leaf in _asked_about(flow)}
     read = {leaf for change in run.changes if change.kind in ("read", "collect") for leaf, _ in change.grads}
-    forgotten = piled_up - inputs - read
+    forgotten = {leaf for leaf in piled_up - inputs - read if not is_library_input(trace, leaf)}
     untrained: set[int] = {leaf for leaf in fed - run.trained - waiting if not trace.leaves[leaf].flattened}
     untrained -= _working_copies(run, untrained, read)
     return {leaf for leaf in untrained if leaf in forgotten or (trace.leaves[leaf].parameter and not trace.error)}
