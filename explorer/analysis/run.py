@@ -54,6 +54,13 @@ class Run:
         return list(first.values())
 
     @functools.cached_property
+    def brief_names(self) -> dict[int, str]:
+        """By leaf. A wrapped model's names are long, and differ only in a few of their parts."""
+        names = {index: leaf.name for index, leaf in enumerate(self.trace.leaves)}
+        long = {index: name for index, name in names.items() if len(name) > words.LONG_NAME}
+        return names | dict(zip(long, words.telling_parts(list(long.values()))))
+
+    @functools.cached_property
     def fed(self) -> set[int]:
         """Leaves that got a gradient at any time in the run."""
         in_changes = {leaf for change in self.changes for leaf, grad in change.grads if grad}

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from explorer.trace.model import Summary, Trace
 
+LONG_NAME = 40
+
 
 def number(value: float | None, digits: int = 4) -> str:
     if value is None:
@@ -69,7 +71,26 @@ def listing(items: Iterable[str], most: int = 3) -> str:
 
 
 def leaves(trace: Trace, ids: Iterable[int]) -> str:
-    return listing(trace.leaves[leaf].name for leaf in sorted(set(ids)))
+    names = [trace.leaves[leaf].name for leaf in sorted(set(ids))]
+    return listing(names, most=1 if any(len(name) > LONG_NAME for name in names[:3]) else 3)
+
+
+def telling_parts(names: list[str]) -> list[str]:
+    """Dotted names, with … for the parts that all of them have. They are left whole if that would make two alike."""
+    paths = [name.split(".") for name in names]
+    if len(paths) < 2:
+        return names
+    shared = set(paths[0]).intersection(*paths)
+    short = [_without(path, shared) for path in paths]
+    return short if len(set(short)) == len(set(names)) and "…" not in short else names
+
+
+def _without(path: list[str], shared: set[str]) -> str:
+    """A number stays, and so does the name before it."""
+    kept = []
+    for part, following in zip(path, [*path[1:], ""]):
+        kept.append("…" if part in shared and not part.isdigit() and not following.isdigit() else part)
+    return re.sub(r"\.?…(\.…)*\.?", "…", ".".join(kept))
 
 
 def loss(scaled: bool) -> str:

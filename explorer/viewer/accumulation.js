@@ -63,7 +63,7 @@ function leafPicker(store) {
   const picker = h("select", { "aria-label": "Leaf", onchange: () => store.chooseLeaf(Number(picker.value)) });
   let listed = "";
   store.watch(() => [store.page, store.leaf], () => {
-    const names = store.page.leafOrder.map((id) => ({ id, name: store.page.leaves[id].name }));
+    const names = store.page.leafOrder.map((id) => ({ id, name: store.page.leaves[id].brief }));
     const wanted = JSON.stringify(names);
     // Filling it again would close it while the user chooses.
     if (listed !== wanted) show(picker, names.map(({ id, name }) => h("option", { value: id }, name)));

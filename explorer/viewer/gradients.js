@@ -4,6 +4,7 @@ import { button, h, show } from "./dom.js";
 import { downloadMenu } from "./download.js";
 import { LENS_TAB } from "./lenses.js";
 import { plot, themed } from "./plots.js";
+import { absenceOf } from "./lensview.js";
 import { showSections } from "./sections.js";
 import { trainingView } from "./training.js";
 import { vectorsOf } from "./vectors.js";
@@ -31,11 +32,13 @@ export function gradientPanel(store) {
     return tab;
   };
   const lensTab = addTab(LENS_TAB, "");
-  store.watch(() => [store.lens, store.lensPass, store.colours], () => {
+  store.watch(() => [store.lens, store.lensPass ?? store.passStop, store.colours], () => {
     const { lens, lensPass } = store;
     lensTab.opener.hidden = !lens?.tab;
     show(lensTab.opener, [lens?.tab]);
-    showSections(store, lensTab.body, [...lensPass?.sections ?? [], ...lens?.sections ?? []]);
+    const sections = [...lensPass?.sections ?? [], ...lens?.sections ?? []];
+    showSections(store, lensTab.body, sections);
+    if (lens && !lensPass && !sections.length) show(lensTab.body, [h("p", {}, ...absenceOf(store, lens))]);
   });
   store.watch(() => [store.page, store.colours], () => {
     training.opener.hidden = !store.page.training;

@@ -53,7 +53,7 @@ function inspect(store, part, picker) {
   if (part !== null) return part < 0 ? aboutGroup(store, ~part) : aboutNode(store, part, picker);
   const leaf = store.leaf === null ? undefined : store.page.leaves[store.leaf];
   if (!leaf) return { name: "", about: "", body: () => [] };
-  return { name: leaf.name, about: "not in this graph", body: () => aboutLeaf(store, leaf, null, picker) };
+  return { name: leaf.brief, about: "not in this graph", body: () => aboutLeaf(store, leaf, null, picker) };
 }
 
 /** @param {Store} store @param {number[]} nodes */
@@ -87,7 +87,8 @@ function aboutNode(store, node, picker) {
   }
   const about = [kind === "second" ? subtitle : op, module, timingOf(store, node)].filter(Boolean).join(" · ");
   if (leaf in page.leaves) {
-    return { name, about, body: () => [...aboutLeaf(store, page.leaves[leaf], node, picker), ...footer] };
+    const body = () => [...aboutLeaf(store, page.leaves[leaf], node, picker), ...footer];
+    return { name: page.leaves[leaf].brief, about, body };
   }
   const bad = store.pass?.badValues.includes(node) && store.hasComputed(node);
   const warning = bad && h("p.muted", {}, "Its result in the forward pass held NaN or infinity.");

@@ -52,7 +52,7 @@ export function lensCaption(store) {
 }
 
 /** @param {Store} store @param {Lens} lens */
-function absenceOf(store, lens) {
+export function absenceOf(store, lens) {
   const stop = nearestStop(lens.passes, store.passStop);
   const pass = passAt(store.page, stop);
   const go = () => store.go(stop, lens.beforeBackward ? 0 : Infinity, { playing: false });

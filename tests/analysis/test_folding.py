@@ -89,7 +89,7 @@ def test_steps_fold_with_or_without_modules(step):
     """)
     assert "step ×1,000" in titles(diagram_of(trace))
     layouts = SentLayouts()
-    graph_data(Flow(trace, trace.passes[0]), frozenset(), layouts)
+    graph_data([Flow(trace, trace.passes[0])], frozenset(), layouts)
     assert len(layouts.all) < 30 and not layouts.ran_out
 
 
@@ -128,7 +128,7 @@ def test_a_small_repeat_and_loose_leaves_give_way_to_the_terms_of_a_loss():
 
 def test_past_the_time_limit_every_box_still_has_a_place():
     trace, layouts = preset_trace("linear"), SentLayouts(seconds=0)
-    graph_data(Flow(trace, trace.passes[0]), frozenset(), layouts)
+    graph_data([Flow(trace, trace.passes[0])], frozenset(), layouts)
     assert layouts.ran_out and len({tuple(box[:2]) for box in layouts.all[0].boxes}) == 8
 
 

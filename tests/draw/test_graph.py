@@ -3,6 +3,7 @@ import json
 import re
 from xml.etree import ElementTree
 
+import msgspec
 import pytest
 import torch
 from playwright.sync_api import expect
@@ -368,3 +369,41 @@ def test_a_node_with_several_results_shows_them_in_its_box_the_export_and_the_in
     box(page, "x.chunk(2)").click()
     cells = page.locator(".inspector .card", has=page.get_by_text("output 1", exact=True)).locator(".numbers > *")
     assert [float(text) for text in cells.all_text_contents()] == ran["b"].tolist()
+
+
+ADAPTED = """
+    class Adapted(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lora_A, self.lora_B = (nn.ModuleDict({"default": nn.Linear(4, 4, bias=False)}) for _ in range(2))
+        def forward(self, x):
+            return x + self.lora_B["default"](self.lora_A["default"](x))
+    model = nn.ModuleDict({"base_model": nn.ModuleDict({"layers": nn.Sequential(*(Adapted() for _ in range(5)))})})
+    model["base_model"]["layers"](torch.randn(2, 4)).sum().backward()
+"""
+
+
+def test_adapters_whose_names_end_alike_are_told_apart(view):
+    page, real = view(trace_of(ADAPTED)), plain(program(ADAPTED))["model"]["base_model"]["layers"]
+    others = box(page, "Adapted 0–3")
+    expect(others.locator(".leaf-name")).to_have_count(8)
+    names, norms = (others.locator(part).all_text_contents()[:8] for part in (".leaf-name", ".gradient"))
+    for name, norm in zip(names, norms):
+        layer, half = re.search(r"(\d)\.(lora_.)", name).groups()
+        expected = real.get_parameter(f"{layer}.{half}.default.weight").grad.norm().item()
+        assert float(norm.strip("∇ ‖")) == pytest.approx(expected, rel=0.05)
+    assert page.get_by_label("Leaf", exact=True).locator("option").first.text_content() == "…layers.0.lora_A…"
+
+
+def test_a_box_has_room_for_a_value_that_only_early_passes_have():
+    trace = trace_of("""
+        w = torch.ones(2, 3, 4, 4, requires_grad=True)
+        for _ in range(2): (w @ w).sum().backward()
+    """)
+    early, late = (Flow(trace, event) for event in trace.passes)
+    late = Flow(trace, msgspec.structs.replace(late.event, values=()))
+    product = early.ops.index("bmm")
+    needed = Diagram(early, frozenset()).figures(product)
+    assert (
+        Diagram(late, frozenset()).figures(product) < needed == Diagram(late, frozenset(), first=early).figures(product)
+    )

@@ -6,6 +6,7 @@ import pytest
 import torch
 from playwright.sync_api import expect
 
+from explorer import exports
 from explorer.analysis import words
 from explorer.draw import page as documents
 from explorer.draw.data.page_data import page_data
@@ -100,3 +101,13 @@ def test_picking_a_term_redraws_the_graph(trace, oracle, tmp_path, visit):
         page.locator(".sections").get_by_role("button", name=name, exact=True).click()
         page.wait_for_url(f"**lens=term-{name}*")
         expect(page.locator(".graph")).to_contain_text(f"‖{words.number(gradients[0].norm().item(), 3)}‖")
+
+
+def test_a_lens_says_in_its_tab_that_a_pass_was_not_measured(tmp_path, visit):
+    trace = preset_trace("two-terms", steps=7)
+    [*_, unmeasured] = [event.number for event in trace.passes if not event.term_gradients]
+    (tmp_path / "page.html").write_bytes(exports.export(trace, "html", pass_number=unmeasured))
+    page = visit((tmp_path / "page.html").as_uri())
+    page.get_by_label("Lens").select_option("term-price")
+    page.locator(".sections:visible").get_by_role("button", name="Go to pass").click()
+    expect(page.locator(".sections:visible table").first).to_be_visible()

@@ -66,7 +66,7 @@ def test_markup_stays_text_in_an_exported_graph():
 def test_groups_open_in_place_without_overlaps_and_close_again(view):
     page = view(preset_trace("transformer", steps=1))
     before = page.locator(".box").count()
-    for name in ("Block 1–3", "model.blocks.1,", "model.blocks.1.attention", "model.blocks.2,"):
+    for name in ("Block 0–2", "model.blocks.1,", "model.blocks.1.attention", "model.blocks.2,"):
         box(page, name).locator(".toggle").dispatch_event("click")
         expect(box(page, name)).to_have_attribute("aria-expanded", "true")
     rectangles = page.evaluate(
@@ -79,7 +79,7 @@ def test_groups_open_in_place_without_overlaps_and_close_again(view):
         if a is not b
     ]
     assert len(rectangles) > 20 and all(apart)
-    box(page, "Block 1–3").locator(".toggle").dispatch_event("click")
+    box(page, "Block 0–2").locator(".toggle").dispatch_event("click")
     expect(page.locator(".box")).to_have_count(before)
 
 
@@ -90,7 +90,7 @@ def test_groups_open_in_place_without_overlaps_and_close_again(view):
 def test_search_reaches_into_closed_groups(view, query, found):
     page = view(preset_trace("transformer", steps=1))
     page.get_by_label("Search the graph").fill(query)
-    expect(box(page, "Block 1–3")).to_have_class(re.compile("hit"))
+    expect(box(page, "Block 0–2")).to_have_class(re.compile("hit"))
     page.keyboard.press("Enter")
     expect(page.locator(".box.selected")).to_have_attribute("aria-label", re.compile(found))
     expect(page.locator(".box.selected")).to_be_in_viewport()

@@ -46,7 +46,7 @@ def test_each_preset_can_be_picked_inspected_and_played(app, visit):
         ("Accumulation vs full batch", "equal to the full batch", "loss / 4", "0.25"),
         ("Classic faults", "with 1 fault", "head(code)", "codeᵀ @ g"),
         ("One term drowns another", "16 optimizer steps", "price = ", "MseLossBackward0"),
-        ("Transformer", "3 optimizer steps", "Block 1–3", "norm into each repeat"),
+        ("Transformer", "3 optimizer steps", "Block 0–2", "norm into each repeat"),
         ("Linear", "norm 55.07", "model.weight", "-13.62"),
     ]:
         choose(page, title)

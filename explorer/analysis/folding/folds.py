@@ -106,8 +106,9 @@ class _Folder:
                 items.append(Group("step", f"{name} {number:,}", self._narrowed(inner), detail))
         # Opened, it shows its last round, which is the first to run backward, beside one box for the others.
         *others, last = items
-        title = f"{name} 1–{len(others):,}"
-        earlier = Group("earlier", title, _in_ranges(others, COMFORTABLE, name), detail, repeats=others)
+        first = _first_number(items)
+        title = f"{name} {first:,}–{first + len(others) - 1:,}"
+        earlier = Group("earlier", title, _in_ranges(others, COMFORTABLE, name, first=first), detail, repeats=others)
         return Group("repeat", f"{name} ×{len(rounds):,}", [earlier, last], detail, repeats=items)
 
     def _narrowed(self, parts: list[Part]) -> list[Part]:
@@ -139,13 +140,20 @@ class _Folder:
         return Group("line", ", ".join(dict.fromkeys(telling)), parts)
 
 
-def _in_ranges(parts: list[Part], most: int, noun: str, kind: GroupKind = "range") -> list[Part]:
+def _first_number(rounds: list[Part]) -> int:
+    """Layers that their own names number in order go by those numbers. Other rounds are counted from 1."""
+    ends = [part.title.rpartition(".")[2] if isinstance(part, Group) else "" for part in rounds]
+    first = int(ends[0]) if ends[0].isdecimal() else 1
+    return first if ends == [str(first + position) for position in range(len(ends))] else 1
+
+
+def _in_ranges(parts: list[Part], most: int, noun: str, kind: GroupKind = "range", first: int = 1) -> list[Part]:
     """Group by tens until no more than `most` are left."""
     total = len(parts)
     span = 1
     while len(parts) > most:
         span *= 10
-        titles = [f"{noun} {low + 1:,}–{min(low + span, total):,}" for low in range(0, total, span)]
+        titles = [f"{noun} {first + low:,}–{first + min(low + span, total) - 1:,}" for low in range(0, total, span)]
         tens = [parts[at : at + 10] for at in range(0, len(parts), 10)]
         parts = [Group(kind, title, ten) for title, ten in zip(titles, tens)]
     return parts

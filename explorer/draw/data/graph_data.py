@@ -78,9 +78,11 @@ class Graph(Shown, frozen=True):
     tree_note: str
 
 
-def graph_data(flow: Flow, severed: frozenset[int], layouts: SentLayouts) -> Graph:
-    whole = Diagram(flow, severed)
-    compact = Diagram(flow, severed, hide_reshapes=True)
+def graph_data(flows: list[Flow], severed: frozenset[int], layouts: SentLayouts) -> Graph:
+    """`flows` are the passes over one graph."""
+    flow = flows[-1]
+    whole = Diagram(flow, severed, first=flows[0])
+    compact = Diagram(flow, severed, hide_reshapes=True, first=flows[0])
     compact.labels = list(whole.labels)
     for heir in compact.heirs:
         compact.labels[heir] = compact.node_label(heir)

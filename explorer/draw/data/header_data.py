@@ -59,8 +59,9 @@ def all_clear(trace: Trace) -> AllClear | None:
 
 def gradient_stops(run: Run) -> GradientStops:
     found = stops(run)
+    lines = {(stop.how, run.trace.where(stop.place)) for stop in found}
     return GradientStops(
-        label=f"Gradient stops in {words.count(len(found), 'place')}",
+        label=f"Gradient stops in {words.count(len(lines), 'place')}",
         rows=[GradientStop(stop.how, stop.place, _behind(stop)) for stop in found],
     )
 

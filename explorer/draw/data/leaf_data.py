@@ -28,6 +28,7 @@ class LeafFrame(Equation, frozen=True):
 
 class Leaf(Shown, frozen=True):
     name: str
+    brief: str  # For a narrow place: a long name lacks the parts that every leaf's has.
     value: int
     form: int  # A tensor on the grid that all its frames with values share.
     opening: Equation  # Before its first frame.
@@ -55,6 +56,7 @@ def leaf_data(
     form = next((summary for summary in distinct.values() if summary.data), about.value)
     return Leaf(
         name=about.name,
+        brief=run.brief_names[leaf],
         value=tensors.add(about.value),
         form=tensors.add(form),
         opening=_opening(shown),

@@ -1,5 +1,6 @@
 """Everything that the viewer shows of one trace, as JSON. viewer/types.js is generated from `Page`."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
@@ -7,6 +8,7 @@ import msgspec
 
 from explorer.analysis.accumulating.verdicts import Verdict, verdicts
 from explorer.analysis.findings import diagnose_run
+from explorer.analysis.flow import Flow
 from explorer.analysis.headline import headline, main_leaf
 from explorer.analysis.run import Run
 from explorer.analysis.tracks import timeline, tracks
@@ -96,8 +98,10 @@ def page_of(trace: Trace, title: str = "", lesson: str = "", live: bool = False,
 
     layouts = SentLayouts()
     severed = frozenset(finding.cut for finding in findings)
-    flows = {event.graph: run.flow(event) for event in trace.passes}
-    graphs = {graph: graph_data(flow, severed, layouts) for graph, flow in flows.items()}
+    flows: dict[int, list[Flow]] = defaultdict(list)
+    for event in trace.passes:
+        flows[event.graph].append(run.flow(event))
+    graphs = {graph: graph_data(over_it, severed, layouts) for graph, over_it in flows.items()}
 
     tensors = Tensors()
     stops = [stop_data(trace, event, at, findings, tensors) for event, at in zip(events, positions(events))]
@@ -121,7 +125,7 @@ def page_of(trace: Trace, title: str = "", lesson: str = "", live: bool = False,
         sources=[source_data.listing(source) for source in trace.sources],
         places=rows(source_data.places(trace)),
         graphs=graphs,
-        rules=rule_data(flows),
+        rules=rule_data({graph: over_it[-1] for graph, over_it in flows.items()}),
         checks=check_data(run),
         layouts=layouts.all,
         edge_widths=(THINNEST, THICKEST),

@@ -58,6 +58,7 @@ class Diagram:
     flow: Flow
     severed: frozenset[int]  # The cuts that findings are about.
     hide_reshapes: bool = False
+    first: Flow | None = None  # An earlier pass over the same graph. It may have values that this one lacks.
 
     @functools.cached_property
     def ends(self) -> list[tuple[int, int]]:
@@ -128,7 +129,10 @@ class Diagram:
     def figures(self, node: int) -> int:
         if node == ABSENT:
             return 0
-        forward = RESULTS_COLUMNS if node in self.results else value_columns(self.value(node))
+        value = self.value(node)
+        if value is None and self.first and node < len(self.flow.nodes):
+            value = self.first.value(node)
+        forward = RESULTS_COLUMNS if node in self.results else value_columns(value)
         return forward + 1 + GRADIENT_COLUMNS if self.flow.event.firings else forward
 
     def _cut_label(self, index: int) -> Label:

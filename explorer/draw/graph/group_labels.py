@@ -167,8 +167,12 @@ class GroupLabels:
 
     def _rows(self, group: Group, listed: list[Part]) -> list[Listed]:
         """The last made comes first, as in the graph."""
-        parts = map(_representative, reversed(listed))
-        return [Listed(self._row_name(group, part), result(part)) for part in parts]
+        parts = [_representative(part) for part in reversed(listed)]
+        paths = [self._row_path(group, part) for part in parts]
+        names = [_by_its_end(path) for path in paths]
+        if len(set(names)) < len(set(paths)):
+            names = [_by_its_end(path) for path in words.telling_parts(paths)]
+        return [Listed(name + self._row_shape(part), result(part)) for name, part in zip(names, parts)]
 
     def _listed(self, group: Group) -> list[Part]:
         """Its leaves if they are few. Otherwise its rounds, or the parts of it that hold leaves."""
@@ -195,17 +199,23 @@ class GroupLabels:
             self._held[part] = [*sorted(self._all_leaves.intersection(self.diagram.levels.nodes(part)))]
         return self._held[part]
 
-    def _row_name(self, group: Group, part: Part) -> str:
+    def _row_path(self, group: Group, part: Part) -> str:
         around = group.within if group.kind in ("stage", "leaves") else group.title
         name = self.name(part).removeprefix(f"{around}.")
         if isinstance(part, Group) and part.kind == "module":
             name = f"{name} {part.detail}" if name.isdigit() else module_title(name, SHORT_PATH)
-        name = shorten(module_title(name, LONGEST_ROW_NAME - 2), keep_end=True, most=LONGEST_ROW_NAME)
+        return name
+
+    def _row_shape(self, part: Part) -> str:
+        """With no gradients to show, there is room for a leaf's shape."""
         flow = self.diagram.flow
         if flow.event.firings or isinstance(part, Group) or flow.nodes[part].leaf == ABSENT:
-            return name
-        # With no gradients to show, there is room for the shape.
-        return f"{name} {shape_text(flow.trace.leaves[flow.nodes[part].leaf].value.shape)}"
+            return ""
+        return f" {shape_text(flow.trace.leaves[flow.nodes[part].leaf].value.shape)}"
+
+
+def _by_its_end(path: str) -> str:
+    return shorten(module_title(path, LONGEST_ROW_NAME - 2), keep_end=True, most=LONGEST_ROW_NAME)
 
 
 def _is_module(part: Part) -> bool:
