@@ -137,13 +137,12 @@ def _smoothed(flow: Flow, terms: list[int]) -> dict[int, tuple[int, int]]:
     """
     found = {}
     for node, other in zip(terms, terms[1:]):
-        first, second = flow.nodes[node], flow.nodes[other]
-        one_call = first.place == second.place and first.role == second.role == "inner"
-        if not (one_call and flow.ops[node].startswith("nll_loss") and flow.ops[other] == "sum"):
+        picking, summing = _way_to_log_softmax(flow, node), _way_to_log_softmax(flow, other)
+        if not picking or not summing or picking[-1] != summing[-1] or not flow.incoming(picking[-1]):
             continue
-        source = _log_softmax_behind(flow, node)
-        if source is not None and source == _log_softmax_behind(flow, other) and flow.incoming(source):
-            found[node] = other, flow.incoming(source)[0].shape[:2][-1]
+        picks = any(flow.ops[step].startswith(("nll_loss", "gather")) for step in picking)
+        if picks and [flow.ops[step] for step in summing].count("sum") == 2:  # Over the classes, and then the items.
+            found[node] = other, flow.incoming(picking[-1])[0].size // flow.outgoing(other)[0].size
     return found
 
 
@@ -152,12 +151,14 @@ def _with_smoothing(row: Row, second: Row, classes: int) -> Row:
     return Row(replace(row.term, weight=weight), row.times)
 
 
-def _log_softmax_behind(flow: Flow, node: int) -> int | None:
-    while flow.ops[node] != "log_softmax":
-        if len(children := flow.children(node)) != 1:
-            return None
-        [node] = children
-    return node
+def _way_to_log_softmax(flow: Flow, node: int) -> list[int]:
+    """Empty if the way down forks before it meets one."""
+    way = [node]
+    while flow.ops[way[-1]] != "log_softmax":
+        if len(children := flow.children(way[-1])) != 1:
+            return []
+        way += children
+    return way
 
 
 def _count(column: Column, window: Window, sizes: set[int]) -> None:
