@@ -196,3 +196,23 @@ def test_the_line_that_left_gradients_off_is_named(before, around, line, how):
         """)
     assert (finding.kind, finding.line) == ("cut-graph", line)
     assert f"{how} here" in finding.message
+
+
+def test_a_line_with_several_cuts_names_all_that_it_starves():
+    [finding] = diagnosis("""
+        one, two, head = nn.Linear(2, 2), nn.Linear(2, 2), nn.Linear(2, 1); x = torch.ones(2)
+        opt = torch.optim.SGD([*one.parameters(), *two.parameters(), *head.parameters()], 0.1)
+        head(one(x).detach() * two(x).detach()).sum().backward(); opt.step()
+    """)
+    assert "one.weight, one.bias, two.weight and two.bias never got" in finding.message
+
+
+def test_a_model_whose_copy_gets_its_gradients_is_told_of_the_copy():
+    [finding] = diagnosis("""
+        import copy; net = nn.Linear(4, 1); opt = torch.optim.SGD(net.parameters(), 0.1)
+        for _ in range(4):
+            fast = copy.deepcopy(net); inner = torch.optim.SGD(fast.parameters(), 0.1)
+            fast(torch.randn(3, 4)).pow(2).mean().backward(); inner.step(); inner.zero_grad()
+            fast(torch.randn(3, 4)).pow(2).mean().backward(); opt.step()
+    """)
+    assert finding.kind == "unused-parameter" and "copy that is made at line 4" in finding.message

@@ -83,7 +83,12 @@ def _sent_none(flow: Flow) -> Iterator[tuple[int, list[int]]]:
 
 def cut_parameters(run: Run) -> Iterator[Finding]:
     trace = run.trace
-    for (place, _), (flow, node, cut, leaves) in _blockages(run).items():
+    blockages = _blockages(run)
+    by_line: dict[str, list[int]] = defaultdict(list)  # A library's call makes many cuts, and gets one finding.
+    for (place, _), blockage in blockages.items():
+        by_line[trace.where(place)] += blockage.leaves
+    for (place, _), (flow, node, cut, _) in blockages.items():
+        leaves = sorted(by_line[trace.where(place)])
         lost = f"{words.leaves(trace, leaves)} never got a gradient"
         if cut == ABSENT and flow.nodes[node].op == "CompiledFunctionBackward":
             message = f"{lost}: the code that was compiled here takes that input, but sends it none."

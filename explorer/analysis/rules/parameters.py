@@ -7,7 +7,7 @@ from explorer.analysis.rule import Rule
 from explorer.analysis.rules.cuts import cut_off, starved
 from explorer.analysis.rules.untrained import by_cause, not_in_optimizer
 from explorer.analysis.run import Finding, Run, Severity
-from explorer.trace.model import ABSENT, Pass
+from explorer.trace.model import ABSENT, NOWHERE, Pass
 
 
 def non_leaf_grad(run: Run) -> Iterator[Finding]:
@@ -55,12 +55,23 @@ def unused_parameter(run: Run) -> Iterator[Finding]:
         fix = "Call the layer in forward() and call backward() on a loss that includes its result, or remove it."
         if not first.held:
             fix += " If it was replaced, as in weight tying, make the optimizer after that."
+        if copied := _copied_at(run, ids):
+            message += f" The copy that is made at {run.trace.where(copied)} got gradients."
+            fix = "A copy sends no gradient back. Step the copy, or run the original with torch.func.functional_call."
         severity: Severity = "warning"
         if _is_spare_part(run, ids):
             severity, fix = "note", "Nothing, unless you meant to use this part: the library's model runs without it."
         event = run.backwards[0].event
         place = first.place or event.place
         yield run.finding("unused-parameter", severity, place, message, fix, event, leaves=tuple(ids))
+
+
+def _copied_at(run: Run, ids: list[int]) -> int:
+    """Where a call both took these leaves' values and made leaves that got gradients, after the optimizer was made."""
+    trace = run.trace
+    optimizer_born = min((optimizer.born for optimizer in trace.optimizers), default=0)
+    made_at = {trace.leaves[leaf].place for leaf in run.fed if trace.leaves[leaf].born > optimizer_born}
+    return next((cut.place for cut in trace.cuts if cut.place in made_at and set(ids) <= set(cut.leaves)), NOWHERE)
 
 
 def _is_spare_part(run: Run, ids: list[int]) -> bool:
