@@ -58,7 +58,7 @@ def difference_lenses(compared: Compared, graphs: Mapping[int, Graph], sections:
                 title=f"Δ {quantity}",
                 passes=passes,
                 absent=f"This pass has no counterpart in {compared.other_letter}, or is one of too many to colour.",
-                scale=Scale(f"relative error (0: within {tolerance:g})", "max", log_range=(faintest, 0)),
+                scale=Scale(f"largest relative error inside (0: within {tolerance:g})", "max", log_range=(faintest, 0)),
                 outlines=[("bold", "first difference"), ("dashed", f"only in {compared.shown}")],
                 tab="A and B",
                 sections=sections,
@@ -102,8 +102,7 @@ def _node_by_node(compared: Compared, pair: PassPair, quantity: Quantity, graphs
             amounts[box] = Amount(box, parting.distance.error)
     caption = f"The graph of {compared.shown}: how far each {quantity} is from {compared.other_letter}'s"
     caption += "" if flow.event.number == other.event.number else f" in its pass {other.event.number:,}"
-    caption += ". A folded box has its largest."
-    caption += "" if amounts.keys() >= set(range(len(flow.nodes))) else " One with no figure was not compared."
+    caption += "." if amounts.keys() >= set(range(len(flow.nodes))) else ". A box with no figure was not compared."
     return LensPass([compared.stop(flow.event)], caption, rows(list(amounts.values())), rows(list(notes.values())))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from explorer.analysis import words
+from explorer.analysis.run import Run
 from explorer.draw.plots import charts
 from explorer.trace.model import LeafId, Span, Trace
 
@@ -15,11 +16,12 @@ MOST_LABELLED_COLUMNS = 10
 MOST_LABELLED_ROWS = 24
 
 
-def overview(trace: Trace, leaves: list[int]) -> charts.Figure:
+def overview(run: Run, leaves: list[int]) -> charts.Figure:
     """Where a column stands for several passes, it shows their largest."""
+    trace = run.trace
     spans = trace.history
     leaves = leaves[: MOST_CELLS // (len(spans) or 1)]
-    names = [html.escape(trace.leaves[leaf].name[-LONGEST_NAME:], quote=False) for leaf in leaves]
+    names = [html.escape(run.brief_names[leaf][-LONGEST_NAME:], quote=False) for leaf in leaves]
     norms = [[span.norms.get(LeafId(leaf)) for span in spans] for leaf in leaves]
     unmeasured = _unmeasured(trace)
     kept = {event.number for event in trace.passes}
