@@ -14,6 +14,6 @@ def main() -> None:
     A TARGET is a .py script, -m MODULE, an .ipynb notebook, a saved .gradtrace file or preset:NAME. Arguments after --
     go to the script.
 
-    Exit status: 0 for success, 1 if the script failed or there is a warning, an error or a mismatch, 2 for a bad call
-    or an unreadable file.
+    Exit status: 0 for success, 1 if the script failed or was cut short, or there is a warning, an error or a mismatch,
+    2 for a bad call or an unreadable file.
     """

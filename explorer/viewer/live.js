@@ -80,6 +80,11 @@ export function hasTab({ training, tabs }, tab) {
   return ["gradient", "overview", LENS_TAB, training && "training", ...tabs.map(({ key }) => key)].includes(tab);
 }
 
+/** @param {Page} page */
+function findingsKey({ findings }) {
+  return findings.map(({ kind, severity, place }) => [kind, severity, place]).join();
+}
+
 /**
  * A long run drops its recent passes within seconds. Only a new finding or the end is worth losing the user's.
  * @param {Store} store @param {Page} page
@@ -87,7 +92,7 @@ export function hasTab({ training, tabs }, tab) {
 function takesPassAway(store, page) {
   const { pass } = store;
   if (!pass || isFollowing(store) || page.state !== "recording") return false;
-  if (page.findings.length !== store.page.findings.length) return false;
+  if (findingsKey(page) !== findingsKey(store.page)) return false;
   return !passStops(page).some((stop) => passAt(page, stop)?.number === pass.number);
 }
 
@@ -103,6 +108,11 @@ export function follow(store, page) {
     litPlace: page.places[store.litPlace ?? -1] ? store.litPlace : null,
     tab: hasTab(page, store.tab) ? store.tab : "gradient",
   });
+}
+
+/** Once the user has moved on from the pass that held the page. @param {Store} store */
+export function catchUp(store) {
+  if (store.withheld && !takesPassAway(store, store.withheld)) follow(store, store.withheld);
 }
 
 let pointerDown = false;

@@ -6,7 +6,7 @@ import { header } from "./header.js";
 import { inspectorPanel } from "./inspector.js";
 import { fullLayout, sourceLayout } from "./layout.js";
 import { followLink } from "./link.js";
-import { follow } from "./live.js";
+import { catchUp, follow } from "./live.js";
 import { Player } from "./player.js";
 import { purgePlots } from "./plots.js";
 import { unpack } from "./rows.js";
@@ -41,6 +41,7 @@ export function mount(host, page, theme, home) {
   show(host, [root]);
   graph.home();
   followLink({ store, graph }, root, home, gone.signal);
+  store.listeners.push(() => store.withheld && queueMicrotask(() => catchUp(store)));
   listenForKeys(root, store, player, gone.signal);
   refitOnResize(root, graph, gone.signal);
 

@@ -1,6 +1,5 @@
 // Plays and steps through the run: each pass forward and then backward, and the events between passes.
 import { clamp } from "./dom.js";
-import { follow } from "./live.js";
 
 /** @import { Store } from "./store.js" */
 
@@ -50,7 +49,6 @@ export class Player {
   toEnd() {
     if (this.store.page.state === "recording") this.store.set({ finding: null });
     this.jump(Infinity);
-    if (this.store.withheld) follow(this.store, this.store.withheld);
   }
 
   /** To the next end of an event or of this forward pass, or the chosen leaf's next share. @param {number} by */

@@ -129,7 +129,11 @@ def test_a_penalty_on_a_state_dict_is_told_to_use_parameters():
         ("torch.autograd.grad(y, x[:1], allow_unused=True)", None, ""),
         ("torch.autograd.grad(y, x, allow_unused=True); None + 1", None, ""),
         ("with contextlib.suppress(RuntimeError): torch.autograd.grad(y, x[:1])", None, ""),
-        ("with contextlib.suppress(RuntimeError): torch.autograd.grad(y, x[:1])\n        x @ torch.ones(3)", None, ""),
+        (
+            "with contextlib.suppress(RuntimeError): torch.autograd.grad(y, x[:1])\n        x @ torch.ones(3)",
+            ("cut-graph", "note", 4),
+            "not in the graph",
+        ),
         (
             "try: torch.autograd.grad(y, x[:1])\n        except RuntimeError as error: raise ValueError(error)",
             ("cut-graph", "error", 4),

@@ -508,11 +508,11 @@ def test_a_frozen_model_whose_input_requires_grad_trains_nothing(trainable):
     real = plain(program(body))
     findings = explorer.diagnose(trace_of(body))
     assert [finding.kind for finding in findings] == ["no-update"] * real["net"].weight.equal(real["start"])
-    assert all("frozen at line 2" in finding.message for finding in findings)
+    assert all("froze net at line 2" in finding.message for finding in findings)
 
 
-@pytest.mark.parametrize(("clearing", "kinds"), [("opt.zero_grad()", []), ("pass", ["stale-gradient"])])
-def test_a_weight_that_is_perturbed_between_two_passes_has_not_used_their_gradient(clearing, kinds):
+@pytest.mark.parametrize(("clearing", "severity"), [("opt.zero_grad()", "note"), ("pass", "warning")])
+def test_a_gradient_that_only_perturbed_a_weight_may_be_added_to(clearing, severity):
     trace = trace_of(f"""
         net = nn.Linear(3, 1); opt = torch.optim.SGD(net.parameters(), 0.01)
         for _ in range(4):
@@ -521,4 +521,5 @@ def test_a_weight_that_is_perturbed_between_two_passes_has_not_used_their_gradie
             net(x).pow(2).mean().backward()
             net.weight.data = backup; opt.step(); {clearing}
     """)
-    assert [finding.kind for finding in explorer.diagnose(trace)] == kinds
+    worst = explorer.diagnose(trace)[0]
+    assert (worst.kind, worst.severity) == ("stale-gradient", severity)

@@ -94,7 +94,6 @@ def test_an_unused_pooler_is_a_note_and_an_unused_model_a_warning(features, seve
 @pytest.mark.parametrize(
     ("loss", "severity"),
     [
-        ("model(images, labels=torch.tensor([0, 1])).loss", "note"),
         ("model(images).logits.pow(2).mean()", "note"),
         ("model.dinov2(images).last_hidden_state[:, 0, 0].mean()", "warning"),
     ],

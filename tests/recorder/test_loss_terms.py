@@ -55,7 +55,11 @@ SUMS = {
     "a function's dict": (
         "def total():\n d = {'fit': F.mse_loss(out, y), 'l1': 0.3 * out.abs().mean()}\n return sum(d.values())\n"
         "loss = total()",
-        {"fit": (1, "F.mse_loss(out, y)"), "l1": (1, "0.3 * out.abs().mean()")},
+        {"fit": (1, "F.mse_loss(out, y)"), "l1": (0.3, "out.abs().mean()")},
+    ),
+    "a dict's entries with a sign and a count": (
+        "d = {'kl': -0.5 * (1 - out.exp()).mean(), 'l1': out.abs().sum() / 8}\nloss = sum(d.values())",
+        {"kl": (1, "d['kl']"), "l1": (1, "d['l1']")},
     ),
     "a dict's entry with a factor of its own": (
         "d = {'fit': F.mse_loss(out, y), 'kl': -0.5 * (1 - out.exp()).mean()}\nloss = d['fit'] + 0.1 * d['kl']",

@@ -154,11 +154,11 @@ class PassPair:
         """Each operation with the one that follows it in A and precedes it in B, as in `sqrt(x + eps)`."""
         found = {}
         for first in self.partners:
-            for own, theirs in self.changed_operands(first):
-                second = self.partners_of_b.get(theirs)
+            for input_in_a, second_in_b in self.changed_operands(first):
+                second = self.partners_of_b.get(second_in_b)
                 if second is None or first not in self.a.children(second):
                     continue
-                if self.partners.get(own) in self.b.children(theirs):
+                if self.partners.get(input_in_a) in self.b.children(second_in_b):
                     found[first] = second
         return found
 

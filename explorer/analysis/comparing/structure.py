@@ -74,7 +74,9 @@ def swapped(pair: PassPair, user: int, theirs: int) -> Edit | None:
 
 def _follows_from_swap(pair: PassPair, user: int, own: int, theirs: int) -> bool:
     """The second of the two takes another operand as well, and so does whatever comes after both."""
-    return pair.swaps.get(own) == user or pair.swaps.get(pair.partners_of_b.get(theirs, ABSENT)) == own
+    is_the_second = pair.swaps.get(own) == user
+    comes_after_both = pair.swaps.get(pair.partners_of_b.get(theirs, ABSENT)) == own
+    return is_the_second or comes_after_both
 
 
 def other_results(pair: PassPair, user: int) -> Iterator[Edit]:

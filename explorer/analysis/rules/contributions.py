@@ -14,6 +14,7 @@ class Contribution:
 
     event: Pass
     stepped: set[int] = field(default_factory=set)  # The leaves at which a step has used it.
+    optimized: bool = False  # One of those steps was an optimizer's.
     used: bool = False  # By a step or by the program, at any leaf.
 
 
@@ -23,31 +24,15 @@ Held = dict[int, list[Contribution]]  # What each leaf's .grad is the sum of.
 def replay(run: Run) -> Iterator[tuple[Pass | Change, Held]]:
     """Each event, with the contributions that every .grad held just before it."""
     held: Held = defaultdict(list)
-    nudges = _nudges(run)
     for event in run.trace.events:
         if isinstance(event, Gap):
             held.clear()
             continue
         yield event, held
         if isinstance(event, Change):
-            _apply_change(event, held, is_step=event.kind == "step" and id(event) not in nudges)
+            _apply_change(event, held)
         elif event.kind == "backward":
             _apply_backward(event, held)
-
-
-def _nudges(run: Run) -> set[int]:
-    """The ids of hand-written changes to weights whose next step is an optimizer's, as in adversarial training."""
-    nudges = set()
-    awaited: set[int] = set()
-    for step in reversed(run.steps):
-        leaves = {leaf for leaf, _ in step.grads}
-        if step.name:
-            awaited |= leaves
-            continue
-        if leaves <= awaited:
-            nudges.add(id(step))
-        awaited -= leaves
-    return nudges
 
 
 def _apply_backward(event: Pass, held: Held) -> None:
@@ -59,13 +44,14 @@ def _apply_backward(event: Pass, held: Held) -> None:
             held[gradient.leaf].append(contribution)
 
 
-def _apply_change(change: Change, held: Held, is_step: bool) -> None:
+def _apply_change(change: Change, held: Held) -> None:
     for leaf, _ in change.grads:
         for contribution in held[leaf]:
             # Clipping returns the norm, on which a loop may rightly decide to skip its step.
             contribution.used |= change.kind in ("step", "read", "collect", "clip")
-            if is_step:
+            if change.kind == "step":
                 contribution.stepped.add(leaf)
+                contribution.optimized |= bool(change.name)
         decayed = change.kind == "edit" and all(leaf in contribution.stepped for contribution in held[leaf])
         if change.kind == "clear" or decayed:
             held[leaf] = []

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from explorer.analysis.run import Finding, Run
+from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import LightPass, Pass
 
 _CHECK_THE_WAY = (
     "Check that nothing cuts the graph in between, and that the forward used this very tensor, with requires_grad "
     "already set: a slice or a .to() that is made afterwards is another."
 )
-_IN_BOTH_REFUSALS = "differentiated Tensor"
+_IN_BOTH_REFUSALS = "differentiated Tensor"  # Words of torch's two messages.
 _REFUSALS = {
     "constant-input": (
         "one of its inputs does not require grad",
@@ -31,9 +31,10 @@ def refused_input(run: Run) -> Iterator[Finding]:
     trace, full = run.trace, _last_pass(run)
     light = (event for event in trace.light_passes if event.number == trace.pass_count)
     event: Pass | LightPass | None = full or next(light, None)
-    if event and event.failure in _REFUSALS and trace.error and _IN_BOTH_REFUSALS in trace.error.message:
+    if event and event.failure in _REFUSALS and trace.error:
         why, fix = _REFUSALS[event.failure]
-        yield run.finding("cut-graph", "error", event.place, f"autograd.grad raised because {why}.", fix, full)
+        severity: Severity = "error" if _IN_BOTH_REFUSALS in trace.error.message else "note"
+        yield run.finding("cut-graph", severity, event.place, f"autograd.grad raised because {why}.", fix, full)
 
 
 def none_returned(run: Run) -> Iterator[Finding]:

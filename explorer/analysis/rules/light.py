@@ -5,8 +5,6 @@ import math
 import shlex
 from collections.abc import Hashable, Iterator
 
-from msgspec.structs import replace
-
 from explorer.analysis import words
 from explorer.analysis.rule import LASTING
 from explorer.analysis.rules.own_checks import error_names_non_finite, gave_up
@@ -15,6 +13,7 @@ from explorer.analysis.run import Finding, Run, Severity
 from explorer.trace.model import ABSENT, NOWHERE, LightPass, Trace
 
 AFTERWARDS = 3  # Passes to record after it, to see whether the fault lasts.
+BEFORE_A_JUMP = 100  # Growth is found only against the calm before it.
 _CAUSE_UNSEEN = "That pass was only watched lightly, so its cause was not seen."
 _IN_FULL = "in-full.gradtrace"
 _RAISED = {"freed": "second-backward", "overwritten": "in-place", "no-graph": "cut-graph"}
@@ -34,18 +33,20 @@ def with_light_passes(run: Run, found: list[Finding]) -> list[Finding]:
         if finding.kind == "non-finite" and finding.severity == "error":
             found = [other for other in found if other.kind != "non-finite"]
         elif alike:
-            found[found.index(alike[0])] = _seen_since(alike[0], number)
+            found = [_seen_since(other, finding, number) for other in found]
             continue
         found.append(finding)
     explained = {leaf for finding in found if finding.kind == "zero-gradient" for leaf in finding.leaves}
     return [*found, *_died(run, explained)]
 
 
-def _seen_since(finding: Finding, number: int) -> Finding:
-    if finding.event is None or finding.event.number <= number:
-        return finding
-    earlier = f"Pass {number:,}, which was only watched lightly, already had a fault of this kind."
-    return dataclasses.replace(finding, message=f"{finding.message} {earlier}")
+def _seen_since(full: Finding, light: Finding, number: int) -> Finding:
+    """`number` is the light finding's pass."""
+    is_same = (full.kind, full.place) == (light.kind, light.place)
+    if not is_same or full.event is None or full.event.number <= number:
+        return full
+    earlier = f"Pass {number:,}, which was only watched lightly, already showed that at this line."
+    return dataclasses.replace(full, message=f"{full.message} {earlier}")
 
 
 def how_to_record(trace: Trace, event: LightPass) -> str:
@@ -67,10 +68,13 @@ def how_to_record_passes(trace: Trace, first: int, last: int) -> str:
     return f"Record it in full, with the same seed: {command}"
 
 
-def _finding(run: Run, event: LightPass, kind: str, severity: Severity, what: str) -> tuple[int, Finding]:
+def _finding(
+    run: Run, event: LightPass, kind: str, severity: Severity, what: str, record_from: int = 0
+) -> tuple[int, Finding]:
     message = f"In pass {event.number:,}, {what}. {_CAUSE_UNSEEN}"
     place = event.step if kind == "stale-gradient" and event.step != ABSENT else event.place
-    return event.number, run.finding(kind, severity, place, message, how_to_record(run.trace, event))
+    fix = how_to_record_passes(run.trace, record_from or event.replay_from, event.number)
+    return event.number, run.finding(kind, severity, place, message, fix)
 
 
 def _raised(run: Run) -> Iterator[tuple[int, Finding]]:
@@ -127,8 +131,8 @@ def _jump(run: Run) -> Iterator[tuple[int, Finding]]:
         usual = max((norm for norm in norms if math.isfinite(norm)), default=0.0)
         if 0 < RUNAWAY * usual < event.norm < math.inf:
             what = f"the gradient's norm was {words.number(event.norm, 2)}, against {words.number(usual, 2)} earlier"
-            since_calm = replace(event, replay_from=full[-1].number if full else 1)  # Growth shows only from its start.
-            yield _finding(run, since_calm, "exploding", "note", what)
+            first = max(full[-1].number if full else 1, event.replay_from - BEFORE_A_JUMP)
+            yield _finding(run, event, "exploding", "note", what, first)
             return
 
 

@@ -5,8 +5,8 @@ from explorer.trace.model import BadValue, Summary
 
 ANY_FIX = "Check this operation's inputs for zeros, huge values or empty selections."
 ALL_IGNORED = (
-    "The loss counted no item: every target is its ignore_index (-100), or has a weight of 0. "
-    "Check how the labels are masked or truncated."
+    "The loss counted no item. Check whether its batch is empty, or whether masking or truncation has left only "
+    "targets that are its ignore_index (-100 by default) or have a weight of 0."
 )
 _ZERO = "Keep its input away from 0: add a small epsilon, or clamp it."
 _ZERO_DIVISOR = "Keep the divisor away from 0: add a small epsilon, or clamp it."

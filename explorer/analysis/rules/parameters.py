@@ -7,7 +7,7 @@ from explorer.analysis.rule import Rule
 from explorer.analysis.rules.cuts import cut_off, starved
 from explorer.analysis.rules.untrained import by_cause, not_in_optimizer
 from explorer.analysis.run import Finding, Run, Severity
-from explorer.trace.model import ABSENT, NOWHERE, Pass
+from explorer.trace.model import NOWHERE, Pass
 
 
 def non_leaf_grad(run: Run) -> Iterator[Finding]:
@@ -75,28 +75,12 @@ def _copied_at(run: Run, ids: list[int]) -> int:
 
 
 def _is_spare_part(run: Run, ids: list[int]) -> bool:
-    """Of a library's model, such as a mask token or BERT's pooler. A head that the script's loss leaves out is none."""
-    leaves = run.trace.leaves
-    made = run.trace.places[leaves[ids[0]].place]
-    if not made.library:
+    """BERT's pooler, or a library's parameter whose own module ran without it, such as a mask token."""
+    leaves = [run.trace.leaves[leaf] for leaf in ids]
+    if not run.trace.places[leaves[0].place].library:
         return False
-    lines_fed = {run.trace.where(leaves[leaf].place) for leaf in run.fed}
-    if _computes_the_loss(run, leaves[ids[0]].owner) and run.trace.where(leaves[ids[0]].place) in lines_fed:
-        return True
     ran = {scope.name for flow in run.distinct for scope in flow.graph.scopes}
-    return all(".pooler." in leaves[leaf].name or leaves[leaf].name.rpartition(".")[0] in ran for leaf in ids)
-
-
-def _computes_the_loss(run: Run, model: str) -> bool:
-    """Whether every total over the batch is taken in the library's code, inside this model."""
-    totals = [(flow.graph, flow.nodes[term.node]) for flow in run.distinct for term in flow.event.terms]
-    inside = (
-        node.scope != ABSENT
-        and graph.scopes[node.scope].name.startswith(model)
-        and run.trace.places[node.place].library
-        for graph, node in totals
-    )
-    return bool(totals) and all(inside)
+    return all(".pooler." in leaf.name or leaf.name.rpartition(".")[0] in ran for leaf in leaves)
 
 
 NON_LEAF_GRAD = Rule("non-leaf-grad", "non-leaf tensors", (non_leaf_grad,))

@@ -6,12 +6,13 @@ from itertools import pairwise
 from explorer.analysis import words
 from explorer.analysis.flow import additions
 from explorer.analysis.rule import Rule
-from explorer.analysis.rules.contributions import Contribution, replay
-from explorer.analysis.run import Finding, Run
-from explorer.trace.model import Change, Gap, Pass, Summary
+from explorer.analysis.rules.contributions import Contribution, Held, replay
+from explorer.analysis.run import Finding, Run, Severity
+from explorer.trace.model import Change, Gap, LeafId, Pass, Summary
 from explorer.trace.rounds import Round
 
 _CLEAR = "Call zero_grad() on these parameters after each step, or just before their own backward()."
+_CLEAR_UNLESS_ADDED = "Adversarial training adds the two on purpose. For SAM or an inner loop, clear them in between."
 
 
 def _spilled_before(old: Contribution, event: Pass) -> bool:
@@ -25,6 +26,7 @@ def _spilled_before(old: Contribution, event: Pass) -> bool:
 def stale_gradient(run: Run) -> Iterator[Finding]:
     spilled: set[tuple[int, Contribution]] = set()  # In a leaf's .grad, though another model's step had used the pass.
     stepped_at: dict[int, int] = {}
+    noted = False
     for event, held in replay(run):
         if isinstance(event, Pass):
             fed = additions(event) if event.kind == "backward" else {}
@@ -33,7 +35,7 @@ def stale_gradient(run: Run) -> Iterator[Finding]:
             continue
         if event.kind != "step":
             continue
-        stale = {}
+        stale: Held = {}
         for leaf, grad in event.grads:
             if grad is None:
                 continue
@@ -42,20 +44,35 @@ def stale_gradient(run: Run) -> Iterator[Finding]:
             if reused and (len(reused) < len(held[leaf]) or stepped_at.get(leaf) == event.place_of(leaf)):
                 stale[leaf] = reused
             stepped_at[leaf] = event.place_of(leaf)
-        if not stale:
-            continue
-        leaf = max(stale, key=lambda leaf: run.trace.leaves[leaf].value.size)
-        old, latest = stale[leaf][0], held[leaf][-1].event
-        whose = "an earlier step already used" if leaf in old.stepped else "was meant for other parameters"
-        message = (
-            f"This step uses a gradient that still holds pass {old.event.number:,} "
-            f"({run.trace.where(old.event.place)}), which {whose}. "
-            f"{run.trace.leaves[leaf].name}.grad has {words.size(dict(event.grads)[leaf])}; "
-            f"pass {latest.number:,} added {words.size(additions(latest)[leaf])}."
-        )
-        place = event.place_of(leaf)
-        yield run.finding("stale-gradient", "warning", place, message, _CLEAR, latest, leaves=tuple(stale))
-        return
+        if stale and not _only_perturbed(run, stale):
+            yield _finding(run, event, held, stale)
+            return
+        if stale and not noted:
+            noted = True
+            yield _finding(run, event, held, stale)
+
+
+def _only_perturbed(run: Run, stale: Held) -> bool:
+    """Only a hand-written change to an optimizer's weights has used the old gradient."""
+    used = (old for contributions in stale.values() for old in contributions)
+    return all(not old.optimized and old.stepped <= run.optimized for old in used)
+
+
+def _finding(run: Run, step: Change, held: Held, stale: Held) -> Finding:
+    leaf = max(stale, key=lambda leaf: run.trace.leaves[leaf].value.size)
+    old, latest = stale[leaf][0], held[leaf][-1].event
+    whose = "an earlier step already used" if leaf in old.stepped else "was meant for other parameters"
+    severity: Severity = "warning"
+    fix = _CLEAR
+    if _only_perturbed(run, stale):
+        whose, severity, fix = "a hand-written change to the weights already used", "note", _CLEAR_UNLESS_ADDED
+    message = (
+        f"This step uses a gradient that still holds pass {old.event.number:,} "
+        f"({run.trace.where(old.event.place)}), which {whose}. "
+        f"{run.trace.leaves[leaf].name}.grad has {words.size(dict(step.grads)[LeafId(leaf)])}; "
+        f"pass {latest.number:,} added {words.size(additions(latest)[LeafId(leaf)])}."
+    )
+    return run.finding("stale-gradient", severity, step.place_of(leaf), message, fix, latest, leaves=tuple(stale))
 
 
 def stuck_non_finite(run: Run) -> Iterator[Finding]:

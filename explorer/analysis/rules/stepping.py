@@ -206,8 +206,9 @@ def only_frozen_weights(run: Run) -> Iterator[Finding]:
 
 
 def _where_frozen(run: Run) -> str:
-    seen = (frozen for frozen in run.trace.frozen if frozen.place != NOWHERE)
-    return next((f" {frozen.name} was frozen at {run.trace.where(frozen.place)}." for frozen in seen), "")
+    """Which of the frozen modules the optimizer holds is not known."""
+    seen = [f"{one.name} at {run.trace.where(one.place)}" for one in run.trace.frozen if one.place != NOWHERE]
+    return f" The program froze {words.listing(seen)}." if seen else ""
 
 
 def optimizer_recreated(run: Run) -> Iterator[Finding]:

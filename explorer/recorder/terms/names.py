@@ -77,19 +77,25 @@ class TermNames:
     def name(self, part: Part) -> Named:
         """The first name on the way down through its factors. With none, it is called by its expression."""
         way = list(_through_factors(part.edge))
-        entry = None  # In a dict. Its own factors are a weight only if they multiply a variable.
+        entry = None  # In a dict.
         for edge in way:
             alias = self._alias(edge)
             if alias and alias.is_key and alias.name not in part.totals:
                 entry = entry or Named(alias.name, _place(edge), edge)
             elif name := self._variable(edge, part):
                 return Named(entry.name if entry else name, _place(edge), edge)
-        if entry:
+        if entry and not (entry.edge is way[0] and self._is_weighted(entry.edge.child)):
             return entry
         edge = self._last_written_together(way)
-        if name := self._reduced_variable(edge.child, part):
+        if not entry and (name := self._reduced_variable(edge.child, part)):
             return Named(name, _place(sums.edges_of(edge.child)[0]), edge)
-        return Named(self._unnamed(edge), _place(edge), edge)
+        return Named(entry.name if entry else self._unnamed(edge), _place(edge), edge)
+
+    def _is_weighted(self, live: LiveNode) -> bool:
+        """A sign, or a division by a count, belongs to the term itself, as in `-0.5 * total / n`."""
+        if sums.family(live) == "Div":
+            return len(sums.edges_of(live)) == 2  # By a learned weight.
+        return sums.family(live) == "Mul" and not self._code(live).startswith("-")
 
     def _alias(self, edge: Edge) -> _Alias | None:
         aliases: dict[int, _Alias] = edge.child.metadata.get(self._key, {})
