@@ -89,9 +89,9 @@ def _moves(changes: dict[LeafId, LeafChange], most_values: int) -> tuple[Move, .
 
 
 def _with_hand_written_steps_together(batch: list[LeafChange]) -> list[LeafChange]:
-    """Other changes may stand between the lines of one update. Each leaf's own changes keep their order."""
+    """Other changes may stand between the parts of one update. Each leaf's own changes keep their order."""
     steps = [change for change in batch if change.kind == "step" and not change.name]
-    if len({step.place for step in steps}) < 2:
+    if len(steps) < 2:
         return batch
     to_come = {step.leaf: step for step in steps}
     before: list[LeafChange] = []

@@ -180,7 +180,7 @@ class Dispatcher:
                 scene.settle()
         elif in_graph:
             for tensor in outputs:
-                if tensor.requires_grad and tensor.is_leaf and internals.base_of(tensor) is None:
+                if tensor.requires_grad and internals.base_of(tensor) is None and tensor.is_leaf:
                     self.tell("made_leaf", tensor, [])
         return None
 
@@ -256,7 +256,7 @@ class Dispatcher:
     def _attribute(self, name: str, tensor: torch.Tensor, value: Any) -> None:
         if name == "grad":
             self.tell("grad_read", tensor, value)
-        elif not tensor.is_leaf:
+        elif not internals.is_leaf(tensor):
             return
         elif name == "set grad":
             self.tell("grads_assigned", [tensor])

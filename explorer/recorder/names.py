@@ -107,4 +107,4 @@ class Names:
 
 
 def _is_leaf(value: object) -> TypeGuard[torch.Tensor]:
-    return isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf
+    return isinstance(value, torch.Tensor) and value.requires_grad and internals.is_leaf(value)

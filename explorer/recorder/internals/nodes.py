@@ -47,6 +47,11 @@ def node_of(tensor: torch.Tensor) -> Node:
         return None
 
 
+def is_leaf(tensor: torch.Tensor) -> bool:
+    """`tensor.is_leaf` raises for the same views. They were made with gradients off, and have no node."""
+    return node_of(tensor) is None
+
+
 def inside_backward() -> bool:
     return bool(_graph_task() != -1)
 

@@ -101,7 +101,7 @@ class BatchStatistics(Probe):
 
     def _behind(self, tensors: list[torch.Tensor]) -> int:
         """The rows of a statistic that they were just computed from, or 0."""
-        nodes = [internals.node_of(tensor) for tensor in tensors if not tensor.is_leaf]
+        nodes = [internals.node_of(tensor) for tensor in tensors]
         for node in itertools.islice(filter(None, nodes), MOST_SEARCHED):  # Grows as it goes.
             if rows := node.metadata.get(self._statistic_key):
                 return int(rows)

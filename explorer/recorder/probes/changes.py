@@ -97,7 +97,7 @@ class Changes(Probe):
         if operation.name not in ALIASES:
             self._used(operation)
         alias = self._aliases.get(source)
-        if not alias and source.requires_grad and source.is_leaf:
+        if not alias and source.requires_grad and internals.is_leaf(source):
             alias = _Alias("values", self._leaves.known(source))
             if operation.name == "data":
                 self._expect_step(alias.leaf.index, source)

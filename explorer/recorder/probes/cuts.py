@@ -59,7 +59,7 @@ class Cuts(Probe):
 
     def is_from_node(self, tensor: torch.Tensor) -> bool:
         if tensor.requires_grad:
-            return not tensor.is_leaf
+            return not internals.is_leaf(tensor)
         return bool(self._of_nodes and self._of_nodes & (self._carried.get(tensor) or 0))
 
     def made_nodes(self, operation: Operation, nodes: NewNodes) -> None:
@@ -103,7 +103,7 @@ class Cuts(Probe):
 
     def made_leaf(self, tensor: torch.Tensor, sources: list[torch.Tensor]) -> None:
         """nn.Parameter(x) starts a new graph, whatever x was part of."""
-        if attached := [source for source in sources if source.grad_fn is not None]:
+        if attached := [source for source in sources if not internals.is_leaf(source)]:
             self._carried.set(tensor, self._cut("Parameter", attached))
         elif self._escapes.recent and not self._carried.get(tensor) and (cuts := self._escapes.among_values(tensor)):
             self._carried.set(tensor, cuts)
@@ -205,9 +205,9 @@ class Cuts(Probe):
         """`name` made a constant out of `tensors`. A graph that a pass has already run has lost nothing by that."""
         leaves, nodes = [], []
         for tensor in tensors:
-            if tensor.is_leaf:
+            if (node := internals.node_of(tensor)) is None:
                 leaves.append(tensor)
-            elif (node := internals.node_of(tensor)) is not None and not self._has_run(node):
+            elif not self._has_run(node):
                 nodes.append(node)
         if not leaves and not nodes:
             return 0

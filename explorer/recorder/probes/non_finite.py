@@ -128,7 +128,7 @@ class NonFiniteValues(Probe):
                 suspect=suspect,
                 place=node.metadata[self._scene.origin_key].place,
                 inputs=self.operands(operation, node),
-                leaves=[self._scene.leaves.known(tensor) for tensor in operation.sources if tensor.is_leaf],
+                leaves=[self._scene.leaves.known(tensor) for tensor in filter(internals.is_leaf, operation.sources)],
                 may_be_mask=operation.name.strip("_") in _MASKS,
             )
 

@@ -16,7 +16,8 @@ class NonLeaves(Probe):
         self._seen: set[tuple[PlaceId, PlaceId]] = set()
 
     def grad_read(self, tensor: torch.Tensor, grad: torch.Tensor | None) -> None:
-        if grad is None and not tensor.is_leaf and not tensor.retains_grad and self._scene.places.called_directly():
+        is_lost = grad is None and not internals.is_leaf(tensor) and not tensor.retains_grad
+        if is_lost and self._scene.places.called_directly():
             self._used("read", tensor)
 
     def optimizer_given(self, optimizer: torch.optim.Optimizer, tensors: list[torch.Tensor]) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 
 import torch
 
-from explorer.recorder import variables
+from explorer.recorder import internals, variables
 from explorer.recorder.backward import Backward
 from explorer.recorder.probe import Probe
 from explorer.recorder.scene import Scene
@@ -25,7 +25,7 @@ class NoneReads(Probe):
 
     def grad_read(self, tensor: torch.Tensor, grad: torch.Tensor | None) -> None:
         scene = self._scene
-        if grad is not None or not tensor.is_leaf or not scene.places.called_directly():
+        if grad is not None or not internals.is_leaf(tensor) or not scene.places.called_directly():
             return
         site, _ = scene.places.site()
         key = site.place, id(tensor), self._passes > 0

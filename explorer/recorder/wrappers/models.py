@@ -58,7 +58,7 @@ def wrap_function_apply(watcher: Watcher) -> Wrapper:
     original = inspect.getattr_static(*internals.FUNCTION_APPLY)
 
     def applied(args: tuple[Any, ...], result: Any, first: int) -> None:
-        if any(tensor.grad_fn is not None for tensor in tensors_in([result])):
+        if not all(map(internals.is_leaf, tensors_in([result]))):
             watcher.dispatcher.operation(Function("apply"), args, {}, result, first, sys._getframe())
 
     def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
