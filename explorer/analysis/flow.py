@@ -12,7 +12,10 @@ RESHAPES = {
 }
 PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "linear", "convolution"}
 COMMUTING = {"add", "mul", "maximum", "minimum"}
-LINEAR = RESHAPES | {"add", "sub", "rsub", "neg", "mean", "sum", "stack", "cat", "to_copy", "select", "copy_slices"}
+LINEAR = RESHAPES | {
+    *("add", "sub", "rsub", "neg", "mean", "sum", "stack", "cat", "to_copy", "select"),
+    *("copy_slices", "as_strided"),  # A write to a view, which every result of a tensor subclass is.
+}
 
 
 def additions(event: Pass) -> dict[LeafId, Summary]:

@@ -38,7 +38,7 @@ def headline(run: Run, tracks: dict[int, list[Frame]], findings: list[Finding], 
     only_grad = kinds == {"grad"}
     calls = words.count(trace.pass_count, _kind_of_call(kinds))
     if run.step_count:
-        return f"{calls} fed {words.count(run.step_count, _kind_of_step(run))}{_outcome(run, findings, verdicts)}"
+        return f"{calls} fed {run.all_steps(_kind_of_step(run))}{_outcome(run, findings, verdicts)}"
     if any(optimizer.frozen_step != ABSENT for optimizer in trace.optimizers):
         return f"{calls}, and no step that had a weight to train"
     if not trace.passes:

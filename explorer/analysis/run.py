@@ -126,6 +126,12 @@ class Run:
         whole = not any(isinstance(event, Gap) for event in self.trace.events)
         return words.count(len(kept), noun if whole else f"fully recorded {noun}")
 
+    def all_steps(self, noun: str) -> str:
+        """Their count. A hand-written one is not seen in a lightly watched pass."""
+        by_hand = any(not step.name for step in self.steps)
+        may_be_more = by_hand and any(span.light for span in self.trace.history)
+        return f"{'at least ' * may_be_more}{words.count(self.step_count, noun)}"
+
     def matters(self, leaf: int) -> bool:
         """Whether the program cares about this leaf's gradient: it is trained, or nothing is."""
         return leaf in self.trained or not self.trained

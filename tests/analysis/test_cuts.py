@@ -220,3 +220,51 @@ def test_a_model_whose_copy_gets_its_gradients_is_told_of_the_copy():
             fast(torch.randn(3, 4)).pow(2).mean().backward(); opt.step()
     """)
     assert finding.kind == "unused-parameter" and "copy that is made at line 4" in finding.message
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "row.zero_()",
+        "nn.init.orthogonal_(nn.Linear(4, 3).weight)",
+        "row.add_(1); row.mean(0), row.detach(), row.grad, nn.Parameter(row), row.requires_grad_()",
+        "row.div_(0); row * 2",
+    ],
+)
+def test_a_write_to_a_view_of_a_weight_under_no_grad_hides_nothing(use):
+    trace = trace_of(f"""
+        net, rows = nn.Linear(4, 3), []; opt = torch.optim.SGD(net.parameters(), 0.1)
+        for _ in range(3):
+            h = nn.Linear(3, 1)(net(torch.randn(8, 4))); (h - h.mean(0)).abs().sum().backward(); opt.step()
+            with torch.no_grad(): rows.append(row := net.weight[0]); {use}
+    """)
+    assert trace.notices == ()
+    assert "stale-gradient" in {finding.kind for finding in explorer.diagnose(trace)}
+
+
+LIBRARY = """
+def density(z):
+    return z.square().sum() + (z == z).float().log().sum()
+
+def private_step(weight, optimizer, total, is_due):
+    if is_due:
+        weight.grad = total.clone()
+        optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+@pytest.mark.parametrize(("folder", "severity"), [("site-packages", "note"), ("own", "warning")])
+def test_what_a_library_does_by_design_is_a_note(tmp_path, monkeypatch, folder, severity):
+    (tmp_path / folder).mkdir()
+    (tmp_path / folder / f"by_design_{severity}.py").write_text(LIBRARY)
+    monkeypatch.syspath_prepend(tmp_path / folder)
+    findings = diagnosis(f"""
+        import by_design_{severity} as library
+        w = torch.randn(3, requires_grad=True); opt = torch.optim.SGD([w], 0.1)
+        for step in range(6):
+            library.density(w + 0.01 * torch.randn(3)).backward()
+            library.private_step(w, opt, 0.01 * torch.ones(3), step % 2)
+    """)
+    found = {(finding.kind, finding.severity) for finding in findings}
+    assert found == {("cut-graph", severity), ("cleared-before-step", severity)}

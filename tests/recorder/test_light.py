@@ -380,3 +380,11 @@ def test_a_lasting_fault_is_dated_by_the_light_passes():
 def test_a_light_nan_loss_with_finite_gradients_is_not_said_to_be_skipped():
     [finding] = explorer.diagnose(trace_of(loop(fault="if i == 32: loss = loss + torch.nan"), every=25))
     assert "its gradients were finite" in finding.message
+
+
+def test_hand_written_steps_are_not_given_a_full_count():
+    by_hand = loop().replace("opt.step()", "[p.data.sub_(0.01 * p.grad) for p in model.parameters()]")
+    by_hand = by_hand.replace("opt = torch.optim.SGD(model.parameters(), 0.01)", "opt = model")
+    assert "fed 60 hand-written steps" in json.loads(page_data(trace_of(by_hand)))["headline"]
+    assert "at least" in json.loads(page_data(trace_of(by_hand, every=25)))["headline"]
+    assert "fed 60 optimizer steps" in json.loads(page_data(trace_of(loop(), every=25)))["headline"]

@@ -90,6 +90,13 @@ def _looks_like_a_freeze(run: Run, one: _Discarded) -> bool:
     return any(grad and grad.norm for step in run.steps for leaf, grad in step.grads if leaf == one.leaves[0])
 
 
+def _library_writes_its_own(run: Run, one: _Discarded) -> bool:
+    """As for the clipped gradients of single examples, in private training."""
+    places = run.trace.places
+    edits = (change for change in run.changes if change.kind == "edit" and places[change.place].library)
+    return bool(places[one.clear.place].library) and any(dict(edit.grads).get(one.leaves[0]) for edit in edits)
+
+
 def cleared_before_step(run: Run) -> Iterator[Finding]:
     found, feeding_places = _discarded(run)
     if not found:
@@ -116,8 +123,10 @@ def cleared_before_step(run: Run) -> Iterator[Finding]:
         fix = "Clear right after step(), or before the first backward() that feeds it."
         if freeze := _looks_like_a_freeze(run, one):
             fix = "Nothing, if this is meant to hold these parameters still. Otherwise, clear them after the step."
+        if replaced := _library_writes_its_own(run, one):
+            fix = "Nothing, if the library takes the gradients through hooks: it writes .grad itself before the step."
         trial_run = times[event.place] == 1 and event.place not in feeding_places
-        harmless = freeze or trial_run or event.number in spikes or _is_repeated(run, event, one.step)
+        harmless = freeze or replaced or trial_run or event.number in spikes or _is_repeated(run, event, one.step)
         looks_meant = harmless and not one.step_was_empty
         severity: Severity = "note" if looks_meant else "warning"
         leaves = tuple(one.leaves)

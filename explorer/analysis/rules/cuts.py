@@ -203,7 +203,9 @@ def dead_terms(run: Run) -> Iterator[Finding]:
             f"but sends no gradient to {words.leaves(run.trace, leaves)}."
         )
         fix = fix_for(run, index)
-        yield run.finding("cut-graph", "warning", cut.place, message, fix, flow.event, (nodes[0],), leaves, index)
+        librarys_own = all(run.trace.places[place].library for place in (cut.place, flow.nodes[nodes[0]].place))
+        severity: Severity = "note" if librarys_own else "warning"
+        yield run.finding("cut-graph", severity, cut.place, message, fix, flow.event, (nodes[0],), leaves, index)
 
 
 def missing_create_graph(run: Run) -> Iterator[Finding]:

@@ -19,7 +19,7 @@ def title(run: Run) -> Line:
     name = trace.title if trace.rank is None else f"{trace.title}, rank {trace.rank}"
     parts = [words.count(trace.pass_count, "pass")]
     if run.step_count:
-        parts.append(words.count(run.step_count, "step"))
+        parts.append(run.all_steps("step"))
     parts.append(words.count(len(trace.leaves), "leaf"))
     if trace.ending == "stopped":
         parts.append("then stopped")
