@@ -89,9 +89,9 @@ def _moves(changes: dict[LeafId, LeafChange], most_values: int) -> tuple[Move, .
 
 
 def _with_hand_written_steps_together(batch: list[LeafChange]) -> list[LeafChange]:
-    """Other changes may stand between the parts of one update. Each leaf's own changes keep their order."""
+    """Other changes may stand between the lines of one update. Each leaf's own changes keep their order."""
     steps = [change for change in batch if change.kind == "step" and not change.name]
-    if len(steps) < 2:
+    if len({step.place for step in steps}) < 2:
         return batch
     to_come = {step.leaf: step for step in steps}
     before: list[LeafChange] = []
@@ -111,17 +111,22 @@ def _merged(batch: list[LeafChange]) -> list[tuple[_Key, dict[LeafId, LeafChange
     events: list[tuple[_Key, dict[LeafId, LeafChange]]] = []
     event_of_key: dict[_Key, int] = {}
     event_of_leaf: dict[LeafId, int] = {}
+    write_of_leaf: dict[LeafId, int] = {}
     for change in batch:
         kind, leaf = change.kind, change.leaf
         if kind == "edit" and (change.grad is None or change.grad.summary.norm == 0):
             kind = "clear"
         key = _HAND_WRITTEN if kind == "step" and not change.name else (kind, change.place, change.name)
-        position, latest = event_of_key.get(key, -1), event_of_leaf.get(leaf, -1)
+        # An update reads each gradient as it goes, and is still one update.
+        must_follow = write_of_leaf if key is _HAND_WRITTEN else event_of_leaf
+        position, latest = event_of_key.get(key, -1), must_follow.get(leaf, -1)
         if position < 0 or position < latest or (position == latest and _would_hide(change, events[latest][1][leaf])):
             position = event_of_key[key] = len(events)
             events.append((key, {}))
         events[position][1][leaf] = change
         event_of_leaf[leaf] = position
+        if kind != "read":
+            write_of_leaf[leaf] = position
     return events
 
 

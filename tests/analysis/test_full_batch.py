@@ -426,6 +426,7 @@ def test_a_count_from_the_model_is_still_a_divisor():
         "torch.einsum('id,id->i', model(a), a).square().mean()",
         "F.cross_entropy(-torch.cdist(model(a), model[0].weight), b)",
         "F.cross_entropy(model(a), b, label_smoothing=0.1)",
+        "(0.5 * F.nll_loss(p := model(a).log_softmax(1), b) + 0.5 * -(a.softmax(1) * p).sum(1).sum() / len(b))",
         "F.cross_entropy(model(a).as_subclass(type('Own', (torch.Tensor,), {})), b).clone().div_(1)",
         "(0.9 * (p := -model(a).log_softmax(1)).gather(1, b[:, None]).sum() / 8 + 0.1 * p.sum(1).sum() / p.numel())",
         "F.cross_entropy(model(a), b, label_smoothing=0.1, reduction='sum') / len(a)",

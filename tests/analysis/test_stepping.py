@@ -523,3 +523,16 @@ def test_a_gradient_that_only_perturbed_a_weight_may_be_added_to(clearing, sever
     """)
     worst = explorer.diagnose(trace)[0]
     assert (worst.kind, worst.severity) == ("stale-gradient", severity)
+
+
+def test_a_clear_between_two_halves_of_a_hand_written_update_is_found():
+    body = """
+        net = nn.Linear(3, 1); start = net.bias.clone()
+        for _ in range(3):
+            net(torch.randn(2, 3)).sum().backward()
+            for parameter in net.parameters():
+                parameter.data -= 0.1 * parameter.grad; net.zero_grad(set_to_none=False)
+    """
+    real = plain(program(body))
+    assert real["net"].bias.equal(real["start"])
+    assert "cleared-before-step" in {finding.kind for finding in explorer.diagnose(trace_of(body))}

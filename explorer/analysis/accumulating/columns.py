@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from explorer.analysis.accumulating.summands import Summand, hides_its_items, is_penalty, summands
 from explorer.analysis.accumulating.windows import Window, close
-from explorer.analysis.flow import Flow
+from explorer.analysis.flow import RESHAPES, Flow
 from explorer.analysis.run import Run
 from explorer.trace.model import Term
 
 UNCOUNTED = "The loss is not a mean or a sum whose items could be counted."
+_ONLY_MASKS = RESHAPES | {"masked_fill", "to_copy"}
 
 
 class Row(NamedTuple):
@@ -140,10 +141,23 @@ def _smoothed(flow: Flow, terms: list[int]) -> dict[int, tuple[int, int]]:
         picking, summing = _way_to_log_softmax(flow, node), _way_to_log_softmax(flow, other)
         if not picking or not summing or picking[-1] != summing[-1] or not flow.incoming(picking[-1]):
             continue
-        picks = any(flow.ops[step].startswith(("nll_loss", "gather")) for step in picking)
-        if picks and [flow.ops[step] for step in summing].count("sum") == 2:  # Over the classes, and then the items.
+        if _is_built_in(flow, node, other) or _is_by_hand(flow, picking, summing):
             found[node] = other, flow.incoming(picking[-1])[0].size // flow.outgoing(other)[0].size
     return found
+
+
+def _is_built_in(flow: Flow, node: int, other: int) -> bool:
+    first, second = flow.nodes[node], flow.nodes[other]
+    one_call = first.place == second.place and first.role == second.role == "inner"
+    return one_call and flow.ops[node].startswith("nll_loss") and flow.ops[other] == "sum"
+
+
+def _is_by_hand(flow: Flow, picking: list[int], summing: list[int]) -> bool:
+    """Any other operation on the way, such as a teacher's factor, makes it another loss."""
+    first, second = (
+        [flow.ops[step] for step in way if flow.ops[step] not in _ONLY_MASKS] for way in (picking, summing)
+    )
+    return first == ["sum", "gather", "neg", "log_softmax"] and second == ["sum", "sum", "neg", "log_softmax"]
 
 
 def _with_smoothing(row: Row, second: Row, classes: int) -> Row:

@@ -53,11 +53,11 @@ def distance(a: Summary | None, b: Summary | None, noise: float = 0) -> Distance
 
 @np.errstate(all="ignore")
 def _norm_of_difference(a: Summary, b: Summary) -> float:
-    """A sample that happens to hold the large values, as of an attention's first column, is scaled to the norms."""
+    """A sample that gives more than the norms allow, as an attention's first column does, is scaled down to them."""
     own, theirs = vector([a]), vector([b])
     apart = float(np.linalg.norm(own - theirs))
     by_sample, by_norms = float(np.linalg.norm(own) + np.linalg.norm(theirs)), a.norm + b.norm
-    return apart * by_norms / by_sample if a.sampled and by_sample > by_norms else apart
+    return apart * by_norms / by_sample if a.sampled and apart > by_norms else apart
 
 
 def _at_same_positions(a: Summary, b: Summary) -> list[Summary]:

@@ -1,5 +1,6 @@
 """Gradients that are cleared before any step uses them."""
 
+import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
@@ -92,9 +93,13 @@ def _looks_like_a_freeze(run: Run, one: _Discarded) -> bool:
 
 def _library_writes_its_own(run: Run, one: _Discarded) -> bool:
     """As for the clipped gradients of single examples, in private training."""
-    places = run.trace.places
-    edits = (change for change in run.changes if change.kind == "edit" and places[change.place].library)
-    return bool(places[one.clear.place].library) and any(dict(edit.grads).get(one.leaves[0]) for edit in edits)
+    package = _package(run, one.clear)
+    edits = (change for change in run.changes if change.kind == "edit" and _package(run, change) == package)
+    return bool(package) and any(dict(edit.grads).get(one.leaves[0]) for edit in edits)
+
+
+def _package(run: Run, change: Change) -> str:
+    return re.split(r"[/\\,]", run.trace.places[change.place].library)[0]
 
 
 def cleared_before_step(run: Run) -> Iterator[Finding]:

@@ -15,6 +15,7 @@ from explorer.trace.rounds import Round
 
 GRADIENT_CUTS = ("autograd.grad", ".grad")
 _GRADIENTS_OFF = ("no_grad", "inference_mode", "set_grad_enabled()")
+_COMPARISONS = ("eq()", "ne()", "lt()", "le()", "gt()", "ge()")  # A density tests its support with one.
 _CREATE_GRAPH = "Take the gradient with torch.autograd.grad(..., create_graph=True)."
 
 
@@ -81,14 +82,18 @@ def _sent_none(flow: Flow) -> Iterator[tuple[int, list[int]]]:
             yield firing.node, children
 
 
+def _line_and_how(run: Run, place: int, cut: int) -> tuple[str, str]:
+    return run.trace.where(place), "" if cut == ABSENT else run.trace.cuts[cut].how
+
+
 def cut_parameters(run: Run) -> Iterator[Finding]:
     trace = run.trace
     blockages = _blockages(run)
-    by_line: dict[str, list[int]] = defaultdict(list)  # A library's call makes many cuts, and gets one finding.
-    for (place, _), blockage in blockages.items():
-        by_line[trace.where(place)] += blockage.leaves
+    alike: dict[tuple[str, str], list[int]] = defaultdict(list)  # A library's call makes many cuts for one finding.
+    for (place, cut), blockage in blockages.items():
+        alike[_line_and_how(run, place, cut)] += blockage.leaves
     for (place, _), (flow, node, cut, _) in blockages.items():
-        leaves = sorted(by_line[trace.where(place)])
+        leaves = sorted(alike[_line_and_how(run, place, cut)])
         lost = f"{words.leaves(trace, leaves)} never got a gradient"
         if cut == ABSENT and flow.nodes[node].op == "CompiledFunctionBackward":
             message = f"{lost}: the code that was compiled here takes that input, but sends it none."
@@ -204,7 +209,7 @@ def dead_terms(run: Run) -> Iterator[Finding]:
         )
         fix = fix_for(run, index)
         librarys_own = all(run.trace.places[place].library for place in (cut.place, flow.nodes[nodes[0]].place))
-        severity: Severity = "note" if librarys_own else "warning"
+        severity: Severity = "note" if librarys_own and cut.how in _COMPARISONS else "warning"
         yield run.finding("cut-graph", severity, cut.place, message, fix, flow.event, (nodes[0],), leaves, index)
 
 

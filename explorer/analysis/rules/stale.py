@@ -44,7 +44,7 @@ def stale_gradient(run: Run) -> Iterator[Finding]:
             if reused and (len(reused) < len(held[leaf]) or stepped_at.get(leaf) == event.place_of(leaf)):
                 stale[leaf] = reused
             stepped_at[leaf] = event.place_of(leaf)
-        if stale and not _only_perturbed(run, stale):
+        if stale and not _only_perturbed(event, stale):
             yield _finding(run, event, held, stale)
             return
         if stale and not noted:
@@ -52,10 +52,11 @@ def stale_gradient(run: Run) -> Iterator[Finding]:
             yield _finding(run, event, held, stale)
 
 
-def _only_perturbed(run: Run, stale: Held) -> bool:
-    """Only a hand-written change to an optimizer's weights has used the old gradient."""
+def _only_perturbed(step: Change, stale: Held) -> bool:
+    """Before this optimizer's step, only a hand-written change to its own weights has used the old gradient."""
+    own = {leaf for leaf, _ in step.grads}
     used = (old for contributions in stale.values() for old in contributions)
-    return all(not old.optimized and old.stepped <= run.optimized for old in used)
+    return bool(step.name) and all(not old.optimized and old.stepped <= own for old in used)
 
 
 def _finding(run: Run, step: Change, held: Held, stale: Held) -> Finding:
@@ -64,7 +65,7 @@ def _finding(run: Run, step: Change, held: Held, stale: Held) -> Finding:
     whose = "an earlier step already used" if leaf in old.stepped else "was meant for other parameters"
     severity: Severity = "warning"
     fix = _CLEAR
-    if _only_perturbed(run, stale):
+    if _only_perturbed(step, stale):
         whose, severity, fix = "a hand-written change to the weights already used", "note", _CLEAR_UNLESS_ADDED
     message = (
         f"This step uses a gradient that still holds pass {old.event.number:,} "
