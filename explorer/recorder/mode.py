@@ -12,6 +12,8 @@ from explorer.recorder import internals, warning_lines
 from explorer.recorder.operations import RANDOM_INSIDE, Function, classify
 from explorer.recorder.scene import Scene
 
+_TOLD_BEFORE = {internals.GRAD_SWITCH, "detach_", *RANDOM_INSIDE}
+
 
 class Mode(torch.overrides.TorchFunctionMode):
     def __init__(
@@ -44,13 +46,14 @@ class Mode(torch.overrides.TorchFunctionMode):
         scene = self._scene
         if scene.thread.stepping or scene.thread.muted or internals.is_tracing():
             return func(*args, **kwargs)
-        if function.name == internals.GRAD_SWITCH:
-            self._tell("switching_grad", any(args), caller)
-            return func(*args, **kwargs)
-        if function.name == "detach_":
-            self._tell("detaching", args[0])
-        elif function.name in RANDOM_INSIDE:
-            self._tell("drawing")
+        if function.name in _TOLD_BEFORE:
+            if function.name == internals.GRAD_SWITCH:
+                self._tell("switching_grad", any(args), caller)
+                return func(*args, **kwargs)
+            if function.name == "detach_":
+                self._tell("detaching", args[0])
+            else:
+                self._tell("drawing")
         first = internals.next_sequence_number()
         try:
             result = func(*args, **kwargs)

@@ -49,7 +49,10 @@ def node_of(tensor: torch.Tensor) -> Node:
 
 def is_leaf(tensor: torch.Tensor) -> bool:
     """`tensor.is_leaf` raises for the same views. They were made with gradients off, and have no node."""
-    return node_of(tensor) is None
+    try:
+        return tensor.is_leaf
+    except RuntimeError:
+        return True
 
 
 def inside_backward() -> bool:

@@ -211,7 +211,8 @@ class Cuts(Probe):
                 nodes.append(node)
         if not leaves and not nodes:
             return 0
-        cut = self._running(*self._where_and_how(name, caller))
+        place, how = self._where_and_how(name, caller)
+        cut = self._running(place, how)
         if nodes:
             self._of_nodes |= 1 << cut.index
         while nodes:
