@@ -212,7 +212,7 @@
 /**
  * @typedef {object} Leaf
  * @property {string} name
- * @property {string} brief For a narrow place: a long name lacks the parts that every leaf's has.
+ * @property {string} brief For a narrow place: a long name lacks the parts that all long ones have.
  * @property {number} value
  * @property {number} form A tensor on the grid that all its frames with values share.
  * @property {Equation} opening Before its first frame.

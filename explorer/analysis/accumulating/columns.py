@@ -12,7 +12,7 @@ from explorer.analysis.run import Run
 from explorer.trace.model import Term
 
 UNCOUNTED = "The loss is not a mean or a sum whose items could be counted."
-_ONLY_MASKS = RESHAPES | {"masked_fill", "to_copy"}
+_NO_ARITHMETIC = RESHAPES | {"masked_fill", "to_copy"}
 
 
 class Row(NamedTuple):
@@ -154,10 +154,13 @@ def _is_built_in(flow: Flow, node: int, other: int) -> bool:
 
 def _is_by_hand(flow: Flow, picking: list[int], summing: list[int]) -> bool:
     """Any other operation on the way, such as a teacher's factor, makes it another loss."""
-    first, second = (
-        [flow.ops[step] for step in way if flow.ops[step] not in _ONLY_MASKS] for way in (picking, summing)
-    )
-    return first == ["sum", "gather", "neg", "log_softmax"] and second == ["sum", "sum", "neg", "log_softmax"]
+    picks_targets = _arithmetic(flow, picking) == ["sum", "gather", "neg", "log_softmax"]
+    sums_classes = _arithmetic(flow, summing) == ["sum", "sum", "neg", "log_softmax"]
+    return picks_targets and sums_classes
+
+
+def _arithmetic(flow: Flow, way: list[int]) -> list[str]:
+    return [flow.ops[node] for node in way if flow.ops[node] not in _NO_ARITHMETIC]
 
 
 def _with_smoothing(row: Row, second: Row, classes: int) -> Row:

@@ -28,7 +28,7 @@ class LeafFrame(Equation, frozen=True):
 
 class Leaf(Shown, frozen=True):
     name: str
-    brief: str  # For a narrow place: a long name lacks the parts that every leaf's has.
+    brief: str  # For a narrow place: a long name lacks the parts that all long ones have.
     value: int
     form: int  # A tensor on the grid that all its frames with values share.
     opening: Equation  # Before its first frame.
