@@ -116,10 +116,13 @@ def test_new_passes_and_findings_leave_the_selection_and_the_camera(tmp_path, vi
         expect(caption).to_have_text(moment)
 
         allow(tmp_path, 300)
-        expect(page.locator("h1")).to_contain_text("300 backward calls")
-        expect(caption).to_contain_text(re.compile(r"Pass 1[01]\d:"))  # The nearest that was kept.
+        expect(page.locator(".state")).to_contain_text("held")
+        expect(caption).to_have_text(moment)
+        page.wait_for_function("document.querySelector('.viewer').store.withheld.headline.startsWith('300 ')")
         press(page, "Stop")
         expect(page.locator(".state")).to_have_text("stopped")
+        expect(page.locator("h1")).to_contain_text("300 backward calls")
+        expect(caption).to_contain_text(re.compile(r"Pass 1[01]\d:"))  # The nearest that was kept.
         expect(page.locator(".inspector h2")).to_have_text("model.3.0.bias")
 
 
